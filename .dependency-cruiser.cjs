@@ -1,0 +1,39 @@
+// An import points down this list: never up, and never sideways within a row.
+const rows = [
+  ['cli'],
+  ['install'],
+  ['agent', 'controller'],
+  ['pods', 'drivers', 'ipam', 'overlay', 'system-network', 'neutron'],
+  ['engine', 'linux', 'kube', 'cni'],
+  ['model'],
+];
+
+const layering = rows.flatMap((row, depth) =>
+  row.map((folder) => ({
+    name: `${folder}-imports-downward`,
+    severity: 'error',
+    from: { path: `^src/${folder}/` },
+    to: { path: '^src/', pathNot: `^src/(${[folder, ...rows.slice(depth + 1).flat()].join('|')})/` },
+  })),
+);
+
+module.exports = {
+  forbidden: [
+    ...layering,
+    { name: 'no-cycles', severity: 'error', from: {}, to: { circular: true } },
+    { name: 'resolvable', severity: 'error', from: {}, to: { couldNotResolve: true } },
+    { name: 'ships-alone', severity: 'error', from: { path: '^src/' }, to: { path: '^(lab|test|bench)/' } },
+    {
+      name: 'model-is-pure',
+      severity: 'error',
+      from: { path: '^src/model/' },
+      to: { dependencyTypes: ['core'], pathNot: '^(node:)?(crypto|util)$' },
+    },
+  ],
+  options: {
+    parser: 'swc',
+    doNotFollow: { path: 'node_modules' },
+    exclude: { path: '\\.test\\.ts$' },
+    enhancedResolveOptions: { exportsFields: ['exports'], conditionNames: ['import', 'node', 'default'] },
+  },
+};

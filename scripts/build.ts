@@ -1,0 +1,37 @@
+// Builds dist/: the bundle, split so that each role loads only what it needs, and the static shim.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, mkdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { build } from 'esbuild';
+
+const root = fileURLToPath(new URL('..', import.meta.url));
+const out = process.argv[2] ?? join(root, 'dist');
+
+for (const stale of ['chunks', 'shim']) rmSync(join(out, stale), { recursive: true, force: true });
+mkdirSync(join(out, 'shim'), { recursive: true });
+
+await build({
+  absWorkingDir: root,
+  entryPoints: { patchbay: 'src/cli/main.ts' },
+  outdir: out,
+  chunkNames: 'chunks/[name]-[hash]',
+  bundle: true,
+  splitting: true,
+  format: 'esm',
+  platform: 'node',
+  target: 'node20.19',
+  minifyWhitespace: true,
+  external: ['koffi'],
+  // Bundled CommonJS libraries require Node's own modules at run time.
+  banner: {
+    js: "import { createRequire as requireFrom } from 'node:module'; const require = requireFrom(import.meta.url);",
+  },
+});
+chmodSync(join(out, 'patchbay.js'), 0o755);
+
+const flags = ['-static', '-Os', '-s', '-std=gnu11', '-Wall', '-Wextra', '-Werror'];
+const shim = join(out, 'shim', `patchbay-${process.arch}`);
+execFileSync(process.env['CC'] ?? 'cc', [...flags, '-o', shim, join(root, 'shim/shim.c')], {
+  stdio: 'inherit',
+});

@@ -1,0 +1,96 @@
+// What is wanted. These shapes are stored in the journal: a change to one is a change of its format.
+import { createHash } from 'node:crypto';
+import * as z from 'zod';
+import { JsonObject } from './schema.ts';
+
+/** One entry of a Pod's annotation. Addresses and MACs are in their canonical spelling. */
+export const Selection = z.object({
+  namespace: z.string(),
+  name: z.string(),
+  interface: z.string().optional(),
+  /** Each with or without a prefix length, as it was asked for. */
+  ips: z.array(z.string()).optional(),
+  mac: z.string().optional(),
+  /** Gateways. An empty list asks for the network's own gateway. */
+  defaultRoute: z.array(z.string()).optional(),
+  cniArgs: JsonObject.optional(),
+  portMappings: z.array(JsonObject).optional(),
+  bandwidth: JsonObject.optional(),
+  infinibandGuid: z.string().optional(),
+  deviceId: z.string().optional(),
+  /** The name of an IPAMClaim in the Pod's namespace. */
+  ipamClaim: z.string().optional(),
+});
+export type Selection = Readonly<z.infer<typeof Selection>>;
+
+export const PluginConfig = z.looseObject({ type: z.string() });
+export type PluginConfig = Readonly<z.infer<typeof PluginConfig>>;
+
+/** A CNI configuration, always as a list. */
+export const NetworkConfig = z.object({
+  cniVersion: z.string(),
+  name: z.string(),
+  plugins: z.array(PluginConfig),
+  disableCheck: z.boolean().optional(),
+  disableGC: z.boolean().optional(),
+});
+export type NetworkConfig = Readonly<z.infer<typeof NetworkConfig>>;
+
+/** A NAD as it was when resolved, or a primary network's file, whose namespace is empty. */
+export const Network = z.object({
+  namespace: z.string(),
+  name: z.string(),
+  config: NetworkConfig,
+  resourceName: z.string().optional(),
+  /** The NAD's annotations that start with `patchbay.dev/`. */
+  annotations: z.record(z.string(), z.string()),
+});
+export type Network = Readonly<z.infer<typeof Network>>;
+
+export const PodRef = z.object({
+  namespace: z.string(),
+  name: z.string(),
+  uid: z.string(),
+  /** The workload that controls the Pod, such as its StatefulSet. */
+  controller: z
+    .object({ apiVersion: z.string(), kind: z.string(), name: z.string(), uid: z.string() })
+    .optional(),
+});
+export type PodRef = Readonly<z.infer<typeof PodRef>>;
+
+export const Sandbox = z.object({
+  /** The runtime's container ID. */
+  id: z.string(),
+  /** The path of the network namespace. */
+  netns: z.string(),
+  pod: PodRef,
+  /** The pairs in the runtime's `CNI_ARGS`. */
+  args: z.array(z.tuple([z.string(), z.string()])),
+});
+export type Sandbox = Readonly<z.infer<typeof Sandbox>>;
+
+/** One network on one interface, with all that is needed to make it and to take it down. */
+export const AttachmentSpec = z.object({
+  interface: z.string(),
+  selection: Selection,
+  network: Network,
+  /** The device that the kubelet gave the Pod for `network.resourceName`, with its device plugin's description. */
+  device: z.object({ id: z.string(), info: JsonObject.optional() }).optional(),
+  /** The runtime's own capability arguments. Only the primary network has them. */
+  runtimeConfig: JsonObject.optional(),
+});
+export type AttachmentSpec = Readonly<z.infer<typeof AttachmentSpec>>;
+
+export interface Attachment extends AttachmentSpec {
+  readonly sandbox: Sandbox;
+}
+
+/** `namespace/name`, or the name alone where there is no namespace. */
+export function qualifiedName({ namespace, name }: { namespace: string; name: string }): string {
+  return namespace ? `${namespace}/${name}` : name;
+}
+
+/** Hex digits that stand for an attachment's owner, for names that must be found again with no record. */
+export function ownerHash({ sandbox, interface: name }: Attachment, digits: number): string {
+  return createHash('sha256').update(`${sandbox.id}/${name}`).digest('hex').slice(0, digits);
+}

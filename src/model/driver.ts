@@ -1,0 +1,94 @@
+import * as z from 'zod';
+import type { Lease } from './address-source.ts';
+import type { Attachment, PluginConfig } from './attachment.ts';
+import { JsonObject } from './schema.ts';
+
+/** What a driver made. Stored in the journal. */
+export const Link = z.object({
+  /** Its index in the sandbox, which survives a rename. Absent where nothing is in the sandbox, as with vfio-pci. */
+  index: z.int().optional(),
+  mac: z.string().optional(),
+  mtu: z.int().optional(),
+  /** The host's interfaces, in the order that the CNI result lists them before the sandbox's. */
+  hostInterfaces: z.array(z.object({ name: z.string(), mac: z.string().optional() })),
+  /** Host links, by name. An event on one of them makes the engine check this link. */
+  dependsOn: z.array(z.string()),
+  /** In the format of the device-info specification. */
+  deviceInfo: JsonObject.optional(),
+  /** Facts of the driver's own that later calls need. */
+  details: JsonObject.optional(),
+});
+export type Link = Readonly<z.infer<typeof Link>>;
+
+export interface LinkRequest {
+  readonly attachment: Attachment;
+  /** The chain member that the driver accepted, with the selection's `cni-args` merged into `args.cni`. */
+  readonly plugin: PluginConfig;
+}
+
+export interface LinkJob extends LinkRequest {
+  readonly lease: Lease;
+  /** The MAC to set, ahead of any in the config: the lease's, the selection's, or that of the link being repaired. */
+  readonly mac?: string;
+  /** What `prepare` returned. */
+  readonly state?: JsonObject;
+}
+
+export interface Preparation {
+  /**
+   * Takes a node-wide device, such as a PCI address, for this attachment until its link is removed.
+   * Returns undefined on success, or else a description of the holder.
+   */
+  readonly reserve: (device: string) => string | undefined;
+  /** The state of the link that this one repairs or replaces. */
+  readonly previous?: JsonObject;
+}
+
+export type Health =
+  | { readonly kind: 'healthy' }
+  /** The link is there and its host side is not as it was made. `update` with an unchanged job mends it. */
+  | { readonly kind: 'broken'; readonly why: string }
+  /** The link is no more. The engine calls `remove`, then `create`. */
+  | { readonly kind: 'gone'; readonly why: string };
+
+/**
+ * Makes, updates, checks and removes a link. The engine puts the addresses and routes on it.
+ * The job is in the journal before any call with an effect, and the agent may be killed inside one.
+ */
+export interface Driver {
+  /** Stored in the journal, to find the driver again. */
+  readonly name: string;
+  /**
+   * True where the driver also serves configs whose IPAM plugin must be executed.
+   * Otherwise such a config runs the real plugin as a whole.
+   */
+  readonly standalone?: boolean;
+
+  /** False leaves the config to the real plugin. Never throws. */
+  accepts(plugin: PluginConfig): boolean;
+  /** Throws a Fault for a request that is malformed or not allowed, and returns warnings. Reads no kernel state. */
+  validate(request: LinkRequest): readonly string[];
+  /** Chooses a device and records how it is, changing nothing. The result is journaled before `create`. */
+  prepare?(request: LinkRequest, preparation: Preparation): Promise<JsonObject>;
+  /** The addresses and routes to set and report, where the config adds to the lease, as on a gateway bridge. */
+  addressing?(job: LinkJob): Lease;
+
+  /**
+   * Leaves the link up in the sandbox under the attachment's interface name, which is free.
+   * `former` is the link that this one repairs. After a failure the engine calls `remove` with no link.
+   */
+  create(job: LinkJob, former?: Link): Promise<Link>;
+  /** Whether `update` can turn one into the other on the same link. If not, the engine replugs. */
+  canUpdate(before: LinkRequest, after: LinkRequest): boolean;
+  /**
+   * Sets what differs between the jobs and mends the host side; what the Pod did to its link stays.
+   * It is undone by a call with the jobs swapped, which must cope with a half-applied change.
+   */
+  update(before: LinkJob, after: LinkJob, link: Link): Promise<Link>;
+  check(job: LinkJob, link: Link): Promise<Health>;
+  /**
+   * Succeeds only once the link is known to be gone and any device is as it was found. Repeatable.
+   * With no link, `create` may have stopped anywhere. `netns` is undefined when the namespace is gone.
+   */
+  remove(job: LinkJob, link: Link | undefined, netns: string | undefined): Promise<void>;
+}

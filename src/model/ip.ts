@@ -1,0 +1,74 @@
+import ipaddr from 'ipaddr.js';
+
+export type Family = 4 | 6;
+
+export interface Ip {
+  readonly family: Family;
+  readonly value: bigint;
+}
+
+/** An address with a prefix length. Host bits are kept. */
+export interface Cidr extends Ip {
+  readonly prefix: number;
+}
+
+export function bitsOf(family: Family): number {
+  return family === 4 ? 32 : 128;
+}
+
+export function ipFromBytes(bytes: ArrayLike<number>): Ip {
+  const value = Array.from(bytes).reduce((sum, byte) => (sum << 8n) | BigInt(byte), 0n);
+  return { family: bytes.length === 4 ? 4 : 6, value };
+}
+
+export function ipToBytes({ family, value }: Ip): Uint8Array {
+  const length = bitsOf(family) / 8;
+  return Uint8Array.from({ length }, (_, at) => Number((value >> BigInt(8 * (length - 1 - at))) & 0xffn));
+}
+
+/** Refuses zones, and the octal, hexadecimal and short forms of IPv4, which tools read differently. */
+export function parseIp(text: string): Ip | undefined {
+  const valid =
+    ipaddr.IPv4.isValidFourPartDecimal(text) || (ipaddr.IPv6.isValid(text) && !text.includes('%'));
+  return valid ? ipFromBytes(ipaddr.parse(text).toByteArray()) : undefined;
+}
+
+export function parseCidr(text: string): Cidr | undefined {
+  const [, address = '', length] = /^(.+)\/(\d{1,3})$/.exec(text) ?? [];
+  const ip = parseIp(address);
+  return ip && Number(length) <= bitsOf(ip.family) ? { ...ip, prefix: Number(length) } : undefined;
+}
+
+export function formatIp(ip: Ip): string {
+  return ipaddr.fromByteArray([...ipToBytes(ip)]).toString();
+}
+
+export function formatCidr(cidr: Cidr): string {
+  return `${formatIp(cidr)}/${cidr.prefix}`;
+}
+
+function hostMask({ family, prefix }: Cidr): bigint {
+  return (1n << BigInt(bitsOf(family) - prefix)) - 1n;
+}
+
+/** The same prefix with its host bits cleared. */
+export function networkOf(cidr: Cidr): Cidr {
+  return { ...cidr, value: cidr.value & ~hostMask(cidr) };
+}
+
+export function lastOf(cidr: Cidr): Ip {
+  return { family: cidr.family, value: cidr.value | hostMask(cidr) };
+}
+
+export function contains(cidr: Cidr, ip: Ip): boolean {
+  return cidr.family === ip.family && networkOf(cidr).value === (ip.value & ~hostMask(cidr));
+}
+
+/** The family of an address or prefix that is known to be well formed. */
+export function familyOf(text: string): Family {
+  return text.includes(':') ? 6 : 4;
+}
+
+export function withoutPrefix(text: string): string {
+  return text.replace(/\/\d+$/, '');
+}

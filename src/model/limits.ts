@@ -1,0 +1,5 @@
+export const MAX_ATTACHMENTS = 64;
+/** For a CNI request and for a plugin's output. The shim has the same figure. */
+export const MAX_MESSAGE_BYTES = 1024 * 1024;
+export const MAX_JSON_DEPTH = 64;
+export const PLUGIN_TIMEOUT_MS = 60_000;

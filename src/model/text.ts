@@ -1,0 +1,14 @@
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+
+/** Text from a tenant or a plugin, made safe for a terminal and cut to `limit` characters. */
+export function printable(text: string, limit = 900): string {
+  const escaped = text
+    .replace(/\s*\r?\n\s*/g, ' ')
+    .replace(UNPRINTABLE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  return escaped.length > limit ? `${escaped.slice(0, limit - 3)}...` : escaped;
+}
+
+/** A user's value as it appears inside a message. */
+export function quote(value: string): string {
+  return `"${printable(JSON.stringify(value).slice(1, -1), 100)}"`;
+}
