@@ -1,0 +1,27 @@
+import type { KubeClient } from '../kube/client.ts';
+import type { Node } from '../kube/core.ts';
+import type { EventRecorder } from '../kube/events.ts';
+import type { Informer } from '../kube/informer.ts';
+import type { Settings } from '../kube/settings.ts';
+import type { Log } from '../model/log.ts';
+
+export interface ControllerOptions {
+  readonly kubeconfig?: string;
+  readonly logLevel: string;
+}
+
+/** What the leader's duties share. The signal is aborted when it stops being the leader. */
+export interface ControllerContext {
+  /** Patchbay's own namespace. */
+  readonly namespace: string;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  readonly kube: KubeClient;
+  /** Loaded before any duty starts, as are the Nodes. */
+  readonly settings: Settings;
+  readonly nodes: Informer<Node>;
+  readonly events: EventRecorder;
+}
+
+/** Starts a capability's cluster half, which then runs until the signal is aborted. */
+export type Duty = (context: ControllerContext) => void;

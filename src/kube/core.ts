@@ -1,0 +1,77 @@
+// Kubernetes' own kinds, and the NAD, with the fields that Patchbay reads.
+import * as z from 'zod';
+import { Condition, Metadata, type Resource } from './resource.ts';
+
+const Pod = z.object({
+  metadata: Metadata,
+  spec: z.object({
+    nodeName: z.string().optional(),
+    hostNetwork: z.boolean().optional(),
+    readinessGates: z.array(z.object({ conditionType: z.string() })).optional(),
+  }),
+  status: z
+    .object({
+      phase: z.string().optional(),
+      podIP: z.string().optional(),
+      conditions: z.array(Condition).optional(),
+    })
+    .optional(),
+});
+export type Pod = Readonly<z.infer<typeof Pod>>;
+export const PODS: Resource<Pod> = { apiVersion: 'v1', kind: 'Pod', plural: 'pods', schema: Pod };
+
+const Node = z.object({
+  metadata: Metadata,
+  spec: z
+    .object({
+      unschedulable: z.boolean().optional(),
+      taints: z.array(z.object({ key: z.string(), effect: z.string() })).optional(),
+    })
+    .optional(),
+  status: z
+    .object({
+      addresses: z.array(z.object({ type: z.string(), address: z.string() })).optional(),
+      conditions: z.array(Condition).optional(),
+    })
+    .optional(),
+});
+export type Node = Readonly<z.infer<typeof Node>>;
+export const NODES: Resource<Node> = { apiVersion: 'v1', kind: 'Node', plural: 'nodes', schema: Node };
+
+const Nad = z.object({ metadata: Metadata, spec: z.object({ config: z.string().optional() }).optional() });
+export type Nad = Readonly<z.infer<typeof Nad>>;
+export const NADS: Resource<Nad> = {
+  apiVersion: 'k8s.cni.cncf.io/v1',
+  kind: 'NetworkAttachmentDefinition',
+  plural: 'network-attachment-definitions',
+  schema: Nad,
+};
+
+const Lease = z.object({
+  metadata: Metadata,
+  spec: z
+    .object({
+      holderIdentity: z.string().optional(),
+      leaseDurationSeconds: z.int().optional(),
+      acquireTime: z.string().optional(),
+      renewTime: z.string().optional(),
+      leaseTransitions: z.int().optional(),
+    })
+    .optional(),
+});
+export type Lease = Readonly<z.infer<typeof Lease>>;
+export const LEASES: Resource<Lease> = {
+  apiVersion: 'coordination.k8s.io/v1',
+  kind: 'Lease',
+  plural: 'leases',
+  schema: Lease,
+};
+
+const Secret = z.object({ metadata: Metadata, data: z.record(z.string(), z.string()).optional() });
+export type Secret = Readonly<z.infer<typeof Secret>>;
+export const SECRETS: Resource<Secret> = {
+  apiVersion: 'v1',
+  kind: 'Secret',
+  plural: 'secrets',
+  schema: Secret,
+};

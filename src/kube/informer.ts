@@ -1,0 +1,144 @@
+import { backoff } from '../model/backoff.ts';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import type { KubeClient, Listing, Query } from './client.ts';
+import { pause } from './pause.ts';
+import { keyOf, type KubeObject, type Ref, type Resource } from './resource.ts';
+import { hasStatus } from './transport.ts';
+
+/** `before` is absent for a new object and `after` for a deleted one. A reused name gives both calls. */
+export type Listener<T> = (before: T | undefined, after: T | undefined) => void;
+
+export interface InformerOptions extends Query {
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  /** A kind whose CRD is not installed counts as loaded and empty, until the CRD arrives. */
+  readonly optional?: boolean;
+  /** How long a watch may be silent before it counts as stalled. */
+  readonly silenceMs?: number;
+}
+
+/** A copy of the objects that match a query, kept current until the signal is aborted. */
+export class Informer<T extends KubeObject> {
+  readonly #kube: KubeClient;
+  readonly #resource: Resource<T>;
+  readonly #options: InformerOptions;
+  readonly #objects = new Map<string, T>();
+  readonly #listeners: Listener<T>[] = [];
+  readonly #listListeners: (() => void)[] = [];
+  #loaded = false;
+  #resourceVersion: string | undefined;
+
+  constructor(kube: KubeClient, resource: Resource<T>, options: InformerOptions) {
+    this.#kube = kube;
+    this.#resource = resource;
+    this.#options = options;
+    void this.#run();
+  }
+
+  /** False until the first list is in. Absence means nothing before that. */
+  get loaded(): boolean {
+    return this.#loaded;
+  }
+
+  get(ref: Ref): T | undefined {
+    return this.#objects.get(keyOf(ref));
+  }
+
+  list(): T[] {
+    return [...this.#objects.values()];
+  }
+
+  /** Objects that are loaded already are not replayed. */
+  onChange(listener: Listener<T>): void {
+    this.#listeners.push(listener);
+  }
+
+  /** Called after each full list: the first, and one after every outage. */
+  onListed(listener: () => void): void {
+    this.#listListeners.push(listener);
+  }
+
+  whenLoaded(): Promise<void> {
+    return this.#loaded ? Promise.resolve() : new Promise((resolve) => this.onListed(resolve));
+  }
+
+  async #run(): Promise<void> {
+    const { log, signal, optional } = this.#options;
+    const { kind } = this.#resource;
+    let failures = 0;
+    let reported: string | undefined;
+    while (!signal.aborted) {
+      const started = Date.now();
+      try {
+        this.#replace(await this.#list());
+        if (reported !== undefined) log.info({ kind }, 'the watch works again');
+        reported = undefined;
+        await this.#follow();
+      } catch (error) {
+        if (signal.aborted) return;
+        const absent = hasStatus(error, 404);
+        if (absent && optional && (!this.#loaded || this.#objects.size > 0)) this.#replace(undefined);
+        const cause = absent ? `the cluster has no ${kind} CRD` : messageOf(error);
+        if (cause !== reported && !hasStatus(error, 410))
+          log.warn({ kind, cause }, 'cannot watch; will retry');
+        reported = cause;
+        failures = Date.now() - started > 30_000 ? 1 : failures + 1;
+        await pause(backoff(failures, 200, absent ? 30_000 : 5000), signal);
+      }
+    }
+  }
+
+  async #list(): Promise<Listing<T>> {
+    try {
+      return await this.#kube.list(this.#resource, this.#options, this.#resourceVersion);
+    } catch (error) {
+      // After a restore of etcd, the version that was seen lies in the server's future.
+      if (hasStatus(error, 410, 504)) this.#resourceVersion = undefined;
+      throw error;
+    }
+  }
+
+  /** Resumes a watch that the server ended in good order. Any failure leads to a new list. */
+  async #follow(): Promise<void> {
+    const { signal, silenceMs = 100_000 } = this.#options;
+    while (!signal.aborted) {
+      const started = Date.now();
+      const from = { resourceVersion: this.#resourceVersion ?? '', signal, silenceMs };
+      for await (const event of this.#kube.watch(this.#resource, this.#options, from)) {
+        this.#resourceVersion = event.resourceVersion;
+        if (event.object) this.#set(keyOf(event.object.metadata), event.deleted ? undefined : event.object);
+      }
+      await pause(1000 - Math.min(1000, Date.now() - started), signal);
+    }
+  }
+
+  #replace(listing: Listing<T> | undefined): void {
+    const listed = new Map(listing?.items.map((item) => [keyOf(item.metadata), item]));
+    const before = new Map(this.#objects);
+    // Listeners must never see half of a list.
+    this.#objects.clear();
+    for (const [key, object] of listed) this.#objects.set(key, object);
+    this.#resourceVersion = listing?.resourceVersion;
+    this.#loaded = true;
+    for (const key of new Set([...before.keys(), ...listed.keys()]))
+      this.#tell(before.get(key), listed.get(key));
+    for (const listener of this.#listListeners) listener();
+  }
+
+  #set(key: string, after: T | undefined): void {
+    const before = this.#objects.get(key);
+    if (after) this.#objects.set(key, after);
+    else this.#objects.delete(key);
+    this.#tell(before, after);
+  }
+
+  #tell(before: T | undefined, after: T | undefined): void {
+    if (before && after && before.metadata.uid !== after.metadata.uid) {
+      this.#tell(before, undefined);
+      this.#tell(undefined, after);
+    } else if (before?.metadata.resourceVersion !== after?.metadata.resourceVersion) {
+      for (const listener of this.#listeners) listener(before, after);
+    }
+  }
+}

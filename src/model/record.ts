@@ -1,0 +1,81 @@
+// What is there: the journal's record of one sandbox, in format 1.
+import * as z from 'zod';
+import { Lease } from './address-source.ts';
+import { AttachmentSpec, Sandbox } from './attachment.ts';
+import { Link } from './driver.ts';
+import { DefaultRoute } from './interior.ts';
+import { Result } from './result.ts';
+import { JsonObject } from './schema.ts';
+
+/**
+ * - `adding`: part of a change that has not committed. It is undone after a crash.
+ * - `changing`: likewise, on the link of the `attached` record with the same interface.
+ * - `attached`: whole and in use.
+ * - `unplugging`: its link is to be removed, and made again. It keeps its addresses.
+ * - `unplugged`: its link is gone, and is to be made again. It keeps its addresses.
+ * - `removing`: its link is to be removed for good.
+ * - `releasing`: its link is gone, and its addresses are to be released.
+ */
+export const Phase = z.enum([
+  'adding',
+  'changing',
+  'attached',
+  'unplugging',
+  'unplugged',
+  'removing',
+  'releasing',
+]);
+export type Phase = z.infer<typeof Phase>;
+
+export const AttachmentRecord = z.object({
+  phase: Phase,
+  spec: AttachmentSpec,
+  primary: z.boolean().optional(),
+  /** The chain member that a native driver serves. Every other member is executed. */
+  driver: z.object({ name: z.string(), member: z.int() }).optional(),
+  /** The chain member whose `ipam` block an address source serves. */
+  source: z.object({ name: z.string(), member: z.int() }).optional(),
+  /** What the driver's `prepare` returned, and the devices that it reserved. */
+  state: JsonObject.optional(),
+  devices: z.array(z.string()).optional(),
+  lease: Lease.optional(),
+  /** Set when another owner took one of the lease's addresses, so that a new one is wanted. */
+  shortOfAddresses: z.boolean().optional(),
+  link: Link.optional(),
+  result: Result.optional(),
+});
+export type AttachmentRecord = z.infer<typeof AttachmentRecord>;
+
+export const SandboxRecord = z.object({
+  version: z.literal(1),
+  /** The sandbox's ID or, for a delegate, that and the interface. */
+  key: z.string(),
+  /**
+   * - `added`: the runtime's ADD came to Patchbay.
+   * - `found`: the Pod started past Patchbay, which therefore has no record of its primary network.
+   * - `delegate`: one attachment that another runtime asked for. No annotation governs it.
+   */
+  origin: z.enum(['added', 'found', 'delegate']),
+  sandbox: Sandbox,
+  /** With the namespace's identity, this tells whether link indexes still mean what they did. */
+  bootId: z.string(),
+  netnsIdentity: z.number().optional(),
+  /** Set once all of it is to go. */
+  deleted: z.boolean().optional(),
+  /** In the order that they were attached. */
+  attachments: z.array(AttachmentRecord),
+  /** The routes that `default-route` added, and those that it set aside. */
+  steering: z.object({ added: z.array(DefaultRoute), displaced: z.array(DefaultRoute) }).optional(),
+});
+export type SandboxRecord = z.infer<typeof SandboxRecord>;
+
+/** The node's attachments, as a capability sees them. The records are live: read them, never keep or change them. */
+export interface Sandboxes {
+  records(): Iterable<Readonly<SandboxRecord>>;
+  /** Has the sandbox's links checked, and repaired where they need it. */
+  checkLinks(key: string): void;
+  /** Has `restore` called for each of the sandbox's leases. An address that another owner holds is dropped. */
+  checkAddresses(key: string): void;
+  /** Called after each pass over a sandbox, also the one that ends its record. */
+  onSettled(listener: (key: string) => void): void;
+}
