@@ -1,0 +1,100 @@
+import { Fault, hasCode } from '../model/fault.ts';
+import {
+  type Cidr,
+  type Family,
+  formatCidr,
+  ipFromBytes,
+  ipToBytes,
+  lastOf,
+  parseCidr,
+} from '../model/ip.ts';
+import { quote } from '../model/text.ts';
+import { attribute, type AttributeList, Attributes, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL } from './codec.ts';
+import type { Namespace } from './namespace.ts';
+
+const RTM_NEWADDR = 20;
+const RTM_DELADDR = 21;
+const RTM_GETADDR = 22;
+const IFA = { ADDRESS: 1, LOCAL: 2, BROADCAST: 4 } as const;
+const IFA_F_NODAD = 0x2;
+const RT_SCOPE_LINK = 253;
+const HEADER_BYTES = 8;
+
+export const ADDRESS_FAMILY: Readonly<Record<Family, number>> = { 4: 2, 6: 10 };
+
+export interface KernelAddress {
+  readonly index: number;
+  /** With its prefix length. */
+  readonly address: string;
+  readonly linkLocal: boolean;
+}
+
+export function cidrOf(text: string): Cidr {
+  const cidr = parseCidr(text);
+  if (!cidr) throw new Fault('InvalidNetwork', `${quote(text)} is not an address with a prefix length`);
+  return cidr;
+}
+
+function addressPayload(index: number, cidr: Cidr): AttributeList {
+  const header = Buffer.of(
+    ADDRESS_FAMILY[cidr.family],
+    cidr.prefix,
+    cidr.family === 6 ? IFA_F_NODAD : 0,
+    0,
+    0,
+    0,
+    0,
+    0,
+  );
+  header.writeUInt32LE(index, 4);
+  return [header, attribute.bytes(IFA.LOCAL, ipToBytes(cidr)), attribute.bytes(IFA.ADDRESS, ipToBytes(cidr))];
+}
+
+/** Of one link, or of all. */
+export function listAddresses(namespace: Namespace, index?: number): KernelAddress[] {
+  const payload = [Buffer.alloc(HEADER_BYTES)];
+  const replies = namespace.request({
+    operation: 'list addresses',
+    type: RTM_GETADDR,
+    flags: NLM_F_DUMP,
+    payload,
+  });
+  return replies.flatMap((reply) => {
+    const owner = reply.readUInt32LE(4);
+    if (index !== undefined && owner !== index) return [];
+    const attributes = new Attributes(reply.subarray(HEADER_BYTES));
+    const bytes = attributes.bytes(IFA.LOCAL) ?? attributes.bytes(IFA.ADDRESS);
+    if (bytes?.length !== 4 && bytes?.length !== 16) return [];
+    const address = formatCidr({ ...ipFromBytes(bytes), prefix: reply.readUInt8(1) });
+    return [{ index: owner, address, linkLocal: reply.readUInt8(3) === RT_SCOPE_LINK }];
+  });
+}
+
+/** IPv6 skips duplicate detection, so the address works at once. One that is there already is no error. */
+export function addAddress(namespace: Namespace, index: number, address: string): void {
+  const cidr = cidrOf(address);
+  const broadcast = cidr.family === 4 && cidr.prefix < 31 ? ipToBytes(lastOf(cidr)) : undefined;
+  try {
+    namespace.request({
+      operation: `add address ${address}`,
+      type: RTM_NEWADDR,
+      flags: NLM_F_CREATE | NLM_F_EXCL,
+      payload: [...addressPayload(index, cidr), attribute.bytes(IFA.BROADCAST, broadcast)],
+    });
+  } catch (error) {
+    if (!hasCode(error, 'EEXIST')) throw error;
+  }
+}
+
+/**
+ * One that is gone already is no error. Later IPv4 addresses of its subnet go with it, unless the link's
+ * `promote_secondaries` is set.
+ */
+export function removeAddress(namespace: Namespace, index: number, address: string): void {
+  try {
+    const payload = addressPayload(index, cidrOf(address));
+    namespace.request({ operation: `remove address ${address}`, type: RTM_DELADDR, payload });
+  } catch (error) {
+    if (!hasCode(error, 'EADDRNOTAVAIL', 'ENODEV', 'ENXIO')) throw error;
+  }
+}

@@ -1,0 +1,49 @@
+import { closeSync, constants, openSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { backoff } from '../model/backoff.ts';
+import { Fault, hasCode } from '../model/fault.ts';
+import { quote } from '../model/text.ts';
+import { checked, libc } from './libc.ts';
+
+const LOCK_EX = 2;
+const LOCK_NB = 4;
+const LOCK_UN = 8;
+
+function tryLock(fd: number, path: string): boolean {
+  try {
+    checked(`lock ${quote(path)}`, libc.flock(fd, LOCK_EX | LOCK_NB));
+    return true;
+  } catch (error) {
+    if (hasCode(error, 'EAGAIN', 'EINTR')) return false;
+    throw error;
+  }
+}
+
+/**
+ * Runs work under an exclusive flock on the file, which is made if its folder exists. It excludes other processes
+ * and other calls in this one, and waits on timers, since a blocked pool thread would stall file I/O.
+ */
+export async function withFileLock<T>(
+  path: string,
+  work: () => T | Promise<T>,
+  patienceMs = 10_000,
+): Promise<T> {
+  const fd = openSync(path, constants.O_RDONLY | constants.O_CREAT, 0o640);
+  try {
+    const deadline = performance.now() + patienceMs;
+    for (let failures = 1; !tryLock(fd, path); failures++) {
+      if (performance.now() > deadline) {
+        throw new Fault(
+          'LockHeld',
+          `${quote(path)} stayed locked for ${patienceMs / 1000} s; find its holder with lslocks`,
+        );
+      }
+      await sleep(backoff(failures, 1, 20));
+    }
+    return await work();
+  } finally {
+    // A child between fork and exec shares the lock, and closing alone would leave it held.
+    libc.flock(fd, LOCK_UN);
+    closeSync(fd);
+  }
+}

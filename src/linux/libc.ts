@@ -1,0 +1,98 @@
+// The FFI boundary. Constants and layouts under src/linux/ are those that x64 and arm64 share.
+import { getSystemErrorMap } from 'node:util';
+import koffi from 'koffi';
+import { Fault } from '../model/fault.ts';
+import { printable } from '../model/text.ts';
+
+/** A system call or netlink request that the kernel refused. */
+export class KernelError extends Fault {
+  override readonly name = 'KernelError';
+  readonly operation: string;
+  readonly errno: number;
+  /** The errno's name, such as `ENODEV`. */
+  readonly code: string;
+  /** The kernel's own words, from an extended acknowledgement. */
+  readonly explanation: string | undefined;
+
+  constructor(operation: string, errno: number, explanation?: string) {
+    const [known, meaning] = getSystemErrorMap().get(-errno) ?? [];
+    const named = errno === koffi.os.errno.EOPNOTSUPP ? 'EOPNOTSUPP' : known;
+    const code = named ?? Object.entries(koffi.os.errno).find(([, n]) => n === errno)?.[0] ?? `E${errno}`;
+    super(
+      'KernelRefused',
+      printable(`cannot ${operation}: ${explanation ?? meaning ?? 'refused'} (${code})`),
+    );
+    this.operation = operation;
+    this.errno = errno;
+    this.code = code;
+    this.explanation = explanation;
+  }
+}
+
+interface Call<Arguments extends unknown[]> {
+  (...values: Arguments): number;
+  async(...values: [...Arguments, (error: unknown, result: number) => void]): void;
+}
+
+interface MessageHeader {
+  readonly iov: { readonly base: Buffer; readonly length: number };
+  readonly iovCount: number;
+  readonly control: Buffer;
+  readonly controlLength: number;
+}
+
+const library = koffi.load('libc.so.6');
+const iovec = koffi.struct({ base: 'void *', length: 'size_t' });
+const msghdr = koffi.struct({
+  name: 'void *',
+  nameLength: 'uint32_t',
+  iov: koffi.pointer(iovec),
+  iovCount: 'size_t',
+  control: 'void *',
+  controlLength: 'size_t',
+  flags: 'int',
+});
+
+function declare<Arguments extends unknown[]>(prototype: string): Call<Arguments> {
+  return library.func(prototype);
+}
+
+const recvmsg: Call<[number, MessageHeader, number]> = library.func('recvmsg', 'long', [
+  'int',
+  koffi.pointer(msghdr),
+  'int',
+]);
+
+export const libc = {
+  socket: declare<[number, number, number]>('int socket(int, int, int)'),
+  bind: declare<[number, Buffer, number]>('int bind(int, const void *, uint32_t)'),
+  setsockopt: declare<[number, number, number, Int32Array, number]>(
+    'int setsockopt(int, int, int, const void *, uint32_t)',
+  ),
+  send: declare<[number, Buffer, number, number]>('long send(int, const void *, size_t, int)'),
+  sendto: declare<[number, Buffer, number, number, Buffer, number]>(
+    'long sendto(int, const void *, size_t, int, const void *, uint32_t)',
+  ),
+  recv: declare<[number, Buffer, number, number]>('long recv(int, void *, size_t, int)'),
+  recvmsg,
+  close: declare<[number]>('int close(int)'),
+  setns: declare<[number, number]>('int setns(int, int)'),
+  ioctl: declare<[number, number, Buffer | null]>('int ioctl(int, unsigned long, void *)'),
+  flock: declare<[number, number]>('int flock(int, int)'),
+};
+
+export const SOCK_CLOEXEC = 0x80000;
+export const SOCK_NONBLOCK = 0x800;
+
+/** The result of the call that has just returned, or its errno as a KernelError. */
+export function checked(operation: string, result: number): number {
+  if (result < 0) throw new KernelError(operation, koffi.errno());
+  return result;
+}
+
+export function setSocketOption(fd: number, level: number, option: number, value: number): void {
+  checked(
+    `set socket option ${level}/${option}`,
+    libc.setsockopt(fd, level, option, Int32Array.of(value), 4),
+  );
+}

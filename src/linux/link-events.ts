@@ -1,0 +1,131 @@
+import koffi from 'koffi';
+import { hasCode } from '../model/fault.ts';
+import { attribute, Attributes, decodeMessages } from './codec.ts';
+import { findSandbox, type Host } from './host.ts';
+import { checked, libc, setSocketOption } from './libc.ts';
+import { decodeLink, RTM_DELLINK, RTM_NEWLINK } from './links.ts';
+import type { Namespace } from './namespace.ts';
+import { AF_NETLINK, NETLINK_ROUTE, netlinkDescriptor, SOL_NETLINK } from './netlink-socket.ts';
+
+const RTM_NEWNSID = 88;
+const RTM_GETNSID = 90;
+const NETNSA = { NSID: 1, FD: 3 } as const;
+const UNASSIGNED = -1;
+const RTMGRP_LINK = 1;
+const NETLINK_LISTEN_ALL_NSID = 8;
+const SOL_SOCKET = 1;
+const SO_RCVBUFFORCE = 33;
+const QUEUE_BYTES = 4 * 1024 * 1024;
+const DATAGRAMS_PER_TURN = 256;
+
+export type LinkEvent =
+  /** A host link appeared, changed, or was deleted or moved away. */
+  | { readonly kind: 'host'; readonly name: string; readonly index: number; readonly deleted: boolean }
+  /** A link left the namespace that `namespaceId` gave this number. */
+  | { readonly kind: 'peer-deleted'; readonly nsid: number; readonly index: number }
+  /** Events were lost, so anything may have changed. */
+  | { readonly kind: 'overflow' };
+
+function assignedId(host: Host, peer: Namespace): number | undefined {
+  const payload = [Buffer.alloc(4), attribute.u32(NETNSA.FD, peer.fd)];
+  const [reply] = host.request({ operation: 'read a namespace ID', type: RTM_GETNSID, payload });
+  const nsid = new Attributes(reply?.subarray(4)).i32(NETNSA.NSID);
+  return nsid === UNASSIGNED ? undefined : nsid;
+}
+
+/**
+ * The host's number for a sandbox's namespace, or undefined if that is gone. Only namespaces with a number send
+ * events, so one is assigned if need be. The kernel reuses it once the namespace has ended.
+ */
+export function namespaceId(host: Host, netns: string): number | undefined {
+  using sandbox = findSandbox(host, netns);
+  if (!sandbox) return undefined;
+  const known = assignedId(host, sandbox);
+  if (known !== undefined) return known;
+  try {
+    const payload = [
+      Buffer.alloc(4),
+      attribute.u32(NETNSA.FD, sandbox.fd),
+      attribute.i32(NETNSA.NSID, UNASSIGNED),
+    ];
+    host.request({ operation: 'assign a namespace ID', type: RTM_NEWNSID, payload });
+  } catch (error) {
+    if (!hasCode(error, 'EEXIST')) throw error;
+  }
+  return assignedId(host, sandbox);
+}
+
+function subscribe(host: Host): number {
+  const fd = host.enter(() => netlinkDescriptor(NETLINK_ROUTE));
+  try {
+    const address = Buffer.alloc(12);
+    address.writeUInt16LE(AF_NETLINK, 0);
+    address.writeUInt32LE(RTMGRP_LINK, 8);
+    setSocketOption(fd, SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, 1);
+    // Refused in a user namespace, where the default queue only overflows sooner.
+    libc.setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, Int32Array.of(QUEUE_BYTES), 4);
+    checked('subscribe to link events', libc.bind(fd, address, address.length));
+    return fd;
+  } catch (error) {
+    libc.close(fd);
+    throw error;
+  }
+}
+
+function eventsIn(datagram: Buffer, nsid: number | undefined): LinkEvent[] {
+  return decodeMessages(datagram).flatMap(({ type, payload }): LinkEvent[] => {
+    // A bridge reports on its ports in a family of its own, where a deletion only means that a port left.
+    if ((type !== RTM_NEWLINK && type !== RTM_DELLINK) || payload.readUInt8(0) !== 0) return [];
+    const deleted = type === RTM_DELLINK;
+    if (nsid !== undefined)
+      return deleted ? [{ kind: 'peer-deleted', nsid, index: payload.readInt32LE(4) }] : [];
+    const { name, index } = decodeLink(payload);
+    return [{ kind: 'host', name, index, deleted }];
+  });
+}
+
+function drain(host: Host, fd: number, inbox: Buffer): LinkEvent[] {
+  const events: LinkEvent[] = [];
+  const control = Buffer.alloc(32);
+  const header = {
+    iov: { base: inbox, length: inbox.length },
+    iovCount: 1,
+    control,
+    controlLength: control.length,
+  };
+  // Where the host has a number for itself, its own events carry it.
+  const own = assignedId(host, host);
+  for (let count = 0; count < DATAGRAMS_PER_TURN; count++) {
+    try {
+      control.fill(0);
+      const length = checked('read link events', libc.recvmsg(fd, header, 0));
+      const nsid = control.readInt32LE(12) === NETLINK_LISTEN_ALL_NSID ? control.readInt32LE(16) : undefined;
+      events.push(...eventsIn(inbox.subarray(0, length), nsid === own ? undefined : nsid));
+    } catch (error) {
+      if (hasCode(error, 'EAGAIN')) break;
+      events.push({ kind: 'overflow' });
+      if (!hasCode(error, 'ENOBUFS')) break;
+    }
+  }
+  return events;
+}
+
+/** Reports link events until the signal aborts. It holds nothing in a Pod's namespace, and lets the process exit. */
+export function watchLinks(host: Host, signal: AbortSignal, listener: (event: LinkEvent) => void): void {
+  if (signal.aborted) return;
+  const fd = subscribe(host);
+  const inbox = Buffer.allocUnsafeSlow(64 * 1024);
+  const onReadable = (status: number): void => {
+    const events = drain(host, fd, inbox);
+    // An overflow is an error on the socket, at which libuv stops polling.
+    if (status < 0) poll.start({ readable: true }, onReadable);
+    for (const event of events) if (!signal.aborted) listener(event);
+  };
+  const poll = koffi.node.poll(fd, { readable: true }, onReadable);
+  poll.unref();
+  const stop = (): void => {
+    poll.close();
+    libc.close(fd);
+  };
+  signal.addEventListener('abort', stop, { once: true });
+}

@@ -1,0 +1,101 @@
+import { closeSync, constants, fstatSync, openSync, statSync } from 'node:fs';
+import { hasCode } from '../model/fault.ts';
+import { checked, libc } from './libc.ts';
+import { NETLINK_ROUTE, netlinkDescriptor, NetlinkSocket, type Request } from './netlink-socket.ts';
+
+export const OWN_NAMESPACE = '/proc/thread-self/ns/net';
+
+const CLONE_NEWNET = 0x40000000;
+const NS_GET_NSTYPE = 0xb703;
+
+// Where the thread returns to after each visit. Node opens every file with O_CLOEXEC.
+let home: { readonly fd: number; readonly inode: number; readonly device: number } | undefined;
+
+function homeNamespace(): NonNullable<typeof home> {
+  if (home) return home;
+  const fd = openSync(OWN_NAMESPACE, 'r');
+  const { ino, dev } = fstatSync(fd);
+  home = { fd, inode: ino, device: dev };
+  return home;
+}
+
+/** An open network namespace. It keeps the namespace and its links alive until it is closed. */
+export class Namespace implements Disposable {
+  readonly path: string;
+  /** The kernel gives the number of a namespace that has ended to a later one. */
+  readonly inode: number;
+  readonly #sockets = new Map<number, NetlinkSocket>();
+  #fd: number | undefined;
+
+  private constructor(path: string, fd: number) {
+    this.path = path;
+    this.inode = fstatSync(fd).ino;
+    this.#fd = fd;
+  }
+
+  /** Undefined where the path is missing or is no network namespace, like the file that an unmount leaves. */
+  static open(path: string): Namespace | undefined {
+    let fd;
+    try {
+      if (statSync(path).dev !== homeNamespace().device) return undefined;
+      fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+    } catch (error) {
+      if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ESRCH')) return undefined;
+      throw error;
+    }
+    if (libc.ioctl(fd, NS_GET_NSTYPE, null) === CLONE_NEWNET) return new Namespace(path, fd);
+    closeSync(fd);
+    return undefined;
+  }
+
+  get fd(): number {
+    if (this.#fd === undefined) throw new Error(`namespace ${this.path} is used after it was closed`);
+    return this.#fd;
+  }
+
+  /** Runs synchronous work with this thread inside. Sockets and /proc/sys/net files opened there stay there. */
+  enter<T>(work: () => T): T {
+    const { fd, inode } = homeNamespace();
+    if (inode === this.inode) return work();
+    checked(`enter namespace ${this.path}`, libc.setns(this.fd, CLONE_NEWNET));
+    try {
+      return work();
+    } finally {
+      // A thread left in a Pod's namespace would do all later work there.
+      if (libc.setns(fd, CLONE_NEWNET) < 0) process.abort();
+    }
+  }
+
+  /** For requests that the kernel answers in microseconds. Gives the replies' payloads or throws a KernelError. */
+  request(request: Request): Buffer[] {
+    const { protocol = NETLINK_ROUTE } = request;
+    const socket = this.#sockets.get(protocol) ?? this.#openSocket(protocol);
+    this.#sockets.set(protocol, socket);
+    return socket.request(request);
+  }
+
+  /** For requests that wait for an RCU grace period or for hardware. */
+  async requestOffLoop(request: Request): Promise<Buffer[]> {
+    const socket = this.#openSocket(request.protocol ?? NETLINK_ROUTE);
+    try {
+      return await socket.requestOffLoop(request);
+    } finally {
+      socket.close();
+    }
+  }
+
+  close(): void {
+    for (const socket of this.#sockets.values()) socket.close();
+    this.#sockets.clear();
+    if (this.#fd !== undefined) closeSync(this.#fd);
+    this.#fd = undefined;
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  #openSocket(protocol: number): NetlinkSocket {
+    return new NetlinkSocket(this.enter(() => netlinkDescriptor(protocol)));
+  }
+}
