@@ -1,0 +1,129 @@
+// Which VF an attachment may have, and how that VF is before the attachment touches it.
+import { listAddresses } from '../../linux/addresses.ts';
+import { findLink } from '../../linux/links.ts';
+import { parsePciAddress, type VirtualFunction } from '../../linux/pci.ts';
+import { qualifiedName } from '../../model/attachment.ts';
+import type { LinkRequest, Preparation } from '../../model/driver.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
+import { type Cards, incarnationOf } from './cards.ts';
+import { parseConfig } from './config.ts';
+import { VfControl } from './control.ts';
+import type { Pool } from './feature.ts';
+import { grantedPool, inPool } from './pool.ts';
+import { describeVf, VfState } from './state.ts';
+
+/** Where a VF comes from. A `deviceID` only ever narrows a pool: alone it gives nothing. */
+export type Origin =
+  | { readonly kind: 'kubelet'; readonly id: string }
+  | { readonly kind: 'pool'; readonly pool: Pool; readonly id?: string };
+
+/** Throws a Fault unless the Pod was granted a VF for this network. */
+export function originOf({ attachment, plugin }: LinkRequest, pools: Cards['pools']): Origin {
+  const { device, network, sandbox, selection } = attachment;
+  const { pool, deviceID } = parseConfig(plugin);
+  if (pool !== undefined && network.resourceName !== undefined) {
+    const both = `it names both the VF pool ${quote(pool)} and the resource ${quote(network.resourceName)}`;
+    throw new Fault('InvalidNetwork', `${both}; keep one of them`);
+  }
+  const id = selection.deviceId ?? deviceID;
+  if (pool !== undefined) {
+    return { kind: 'pool', pool: grantedPool(pools(), pool, sandbox.pod.namespace), id };
+  }
+  if (device) return { kind: 'kubelet', id: device.id };
+  if (network.resourceName !== undefined) {
+    const resource = quote(network.resourceName);
+    throw new Fault('DeviceUnavailable', `the Pod has no VF; it must request the resource ${resource}`);
+  }
+  const remedy = `give ${qualifiedName(network)} the annotation k8s.v1.cni.cncf.io/resourceName and request that resource in the Pod, or name a "pool"`;
+  if (id === undefined) throw new Fault('InvalidNetwork', `nothing says where the VF comes from: ${remedy}`);
+  throw new Fault('NotAllowed', `deviceID ${quote(id)} was not given to this Pod: ${remedy}`);
+}
+
+function unavailable(message: string): Fault {
+  return new Fault('DeviceUnavailable', message);
+}
+
+function record({ host }: Cards, vf: VirtualFunction): VfState {
+  const { address, index, pfAddress, pfName, driver } = vf;
+  const name = describeVf(vf);
+  if (driver === undefined)
+    throw unavailable(`${name} has no driver; bind it to its card's VF driver or to vfio-pci`);
+  if (pfName === undefined)
+    throw unavailable(`the PF of ${name} has no link on the host; bind it to its kernel driver`);
+  const link = vf.netdev === undefined ? undefined : findLink(host, vf.netdev);
+  if (!link && !vf.userspace) {
+    const remedy =
+      'free it in the namespace that has it, or bind it to vfio-pci if that driver makes no link';
+    throw unavailable(`${name}, bound to ${driver}, has no link on the host; ${remedy}`);
+  }
+  const slot = { address, index, pfAddress, pfName };
+  const netdev = link && { name: link.name, mac: link.mac ?? '', mtu: link.mtu, up: link.up };
+  return {
+    ...slot,
+    incarnation: incarnationOf(vf),
+    driver,
+    settings: new VfControl(host, slot).read(),
+    netdev,
+  };
+}
+
+function fromKubelet({ pci }: Cards, id: string, { reserve }: Preparation): VirtualFunction {
+  const address = parsePciAddress(id) ?? '';
+  const vf = pci.virtualFunction(address);
+  if (!vf) {
+    const what = pci.has(address) ? 'is not a VF' : 'is not a PCI device of this node';
+    throw unavailable(`the Pod's device ${quote(id)} ${what}; check what the device plugin offers`);
+  }
+  const holder = reserve(vf.address);
+  if (holder)
+    throw unavailable(`${describeVf(vf)} still belongs to ${holder}; it is free once that is removed`);
+  return vf;
+}
+
+/** A VF that is in a bond or has an address is the node's own. */
+function isIdle({ host }: Cards, { netdev }: VirtualFunction): boolean {
+  const link = netdev === undefined ? undefined : findLink(host, netdev);
+  if (!link || link.master) return false;
+  return listAddresses(host, link.index).every(({ address }) => address.startsWith('fe80:'));
+}
+
+function fromPool(
+  cards: Cards,
+  { pool, id }: Origin & { kind: 'pool' },
+  preparation: Preparation,
+): VirtualFunction {
+  const name = `VF pool ${quote(pool.name)}`;
+  const all = cards.pci.physicalFunctions().flatMap(({ vfs }) => vfs.filter((vf) => inPool(pool, vf)));
+  if (all.length === 0) {
+    const remedy = "create them through the PF's sriov_numvfs, or run the Pod on another node";
+    throw unavailable(`${name} (${pool.pfs.join(', ')}) has no VFs on this node; ${remedy}`);
+  }
+  const members = all.filter(({ address }) => id === undefined || address === parsePciAddress(id));
+  if (id !== undefined && members.length === 0) {
+    throw new Fault(
+      'NotAllowed',
+      `deviceID ${quote(id)} is not in ${name}; leave it out to take any of its VFs`,
+    );
+  }
+  // A repaired link keeps its MAC, which must not end up on a second VF.
+  const previous = VfState.safeParse(preparation.previous).data?.address;
+  const preferred = members.toSorted(
+    (a, b) => Number(b.address === previous) - Number(a.address === previous),
+  );
+  const vf = preferred.find((one) => isIdle(cards, one) && preparation.reserve(one.address) === undefined);
+  if (vf) return vf;
+  const unfit = members.filter(({ driver, userspace }) => driver === undefined || userspace).length;
+  const counts = `${members.length - unfit} in use${unfit > 0 ? `, ${unfit} with no kernel driver` : ''}`;
+  throw unavailable(`${name} has no VF left on this node (${counts}); free one, or add VFs to the pool`);
+}
+
+/** Reserves a VF under its PCI address and records it, changing nothing. */
+export function chooseVf(cards: Cards, request: LinkRequest, preparation: Preparation): VfState {
+  const origin = originOf(request, cards.pools);
+  const vf =
+    origin.kind === 'pool'
+      ? fromPool(cards, origin, preparation)
+      : fromKubelet(cards, origin.id, preparation);
+  return record(cards, vf);
+}

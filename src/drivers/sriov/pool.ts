@@ -1,0 +1,34 @@
+import { parsePciAddress, type VirtualFunction } from '../../linux/pci.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
+import type { Pool } from './feature.ts';
+
+/** The pool of that name, if the Pods of `namespace` may use it. */
+export function grantedPool(pools: readonly Pool[], name: string, namespace: string): Pool {
+  const pool = pools.find((candidate) => candidate.name === name);
+  if (!pool) {
+    throw new Fault(
+      'InvalidNetwork',
+      `there is no VF pool ${quote(name)}: define it under spec.sriov.pools of the PatchbayConfig`,
+    );
+  }
+  if (!pool.namespaces?.some((granted) => granted === '*' || granted === namespace)) {
+    throw new Fault(
+      'NotAllowed',
+      `VF pool ${quote(name)} is not granted to namespace ${quote(namespace)}: add it to the pool's namespaces in the PatchbayConfig`,
+    );
+  }
+  return pool;
+}
+
+export function inPool(pool: Pool, vf: Pick<VirtualFunction, 'pfName' | 'pfAddress' | 'index'>): boolean {
+  return pool.pfs.some((entry) => {
+    const [pf = '', ranges] = entry.split('#');
+    if (pf !== vf.pfName && parsePciAddress(pf) !== vf.pfAddress) return false;
+    if (ranges === undefined) return true;
+    return ranges.split(',').some((range) => {
+      const [first = 0, last = first] = range.split('-').map(Number);
+      return first <= vf.index && vf.index <= last;
+    });
+  });
+}
