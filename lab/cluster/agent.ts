@@ -1,0 +1,115 @@
+import { readdirSync } from 'node:fs';
+import { connect } from 'node:net';
+import { basename, join } from 'node:path';
+import { until } from '../process.ts';
+import { Daemon, readIfThere, signalIfThere, startTimeOf } from './daemon.ts';
+import { AGENT_GATE } from './images.ts';
+import { keptPodLogs } from './logs.ts';
+import type { Worker } from './worker.ts';
+
+const RUN_FOLDER = '/run/patchbay';
+
+export interface ProcessOptions {
+  readonly args?: readonly string[];
+  readonly env?: Readonly<Record<string, string>>;
+  /** The `patchbay` to run; by default the lab's own build. */
+  readonly program?: string;
+  /** Whether to wait until it serves; true by default. */
+  readonly wait?: boolean;
+}
+
+function accepts(path: string): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect(path).on('error', () => resolve(false));
+    socket.on('connect', () => {
+      socket.destroy();
+      resolve(true);
+    });
+  });
+}
+
+function isAgent(pid: number): boolean {
+  const [program = '', ...args] = readIfThere(`/proc/${pid}/cmdline`).split('\0');
+  return basename(program) === 'node' && args.includes('agent');
+}
+
+/** The Patchbay agent of one worker, whether its Pod's or a plain process. */
+export class Agent {
+  readonly #worker: Worker;
+  readonly #process: Daemon;
+
+  constructor(worker: Worker) {
+    this.#worker = worker;
+    this.#process = new Daemon(`${worker.name}-agent`);
+  }
+
+  /** Its id on this machine, good for `process.kill` and /proc. */
+  get pid(): number | undefined {
+    const pids = readdirSync('/proc').map(Number).filter(Boolean);
+    return pids.find((pid) => this.#worker.runs(pid) && isAgent(pid));
+  }
+
+  /** Waits until its socket takes connections. */
+  async ready(signal?: AbortSignal): Promise<void> {
+    const serving = async () => {
+      const folder = this.#worker.path(RUN_FOLDER);
+      const sockets = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isSocket());
+      return (await Promise.all(sockets.map(({ name }) => accepts(join(folder, name))))).includes(true);
+    };
+    await until(`the agent on ${this.#worker.name}`, serving, { timeout: 60_000, signal }).catch(
+      (cause: unknown) => {
+        signal?.throwIfAborted();
+        throw new Error(`The agent on ${this.#worker.name} is not serving:\n${this.log().slice(-3000)}`, {
+          cause,
+        });
+      },
+    );
+  }
+
+  /** Returns once it is dead. The kubelet starts a Pod's agent again in a second or two. */
+  async kill(signal: NodeJS.Signals = 'SIGKILL'): Promise<void> {
+    const { pid } = this;
+    if (!pid) return;
+    signalIfThere(pid, signal);
+    await until('the agent to end', () => !startTimeOf(pid), { interval: 5 });
+  }
+
+  /** Kills it and keeps it down, across power cuts too, until `start` or `runAsProcess`. */
+  async stop(signal?: NodeJS.Signals): Promise<void> {
+    this.#worker.writeFile(AGENT_GATE, '');
+    do await this.kill(signal);
+    while (this.pid);
+    await this.#process.kill();
+  }
+
+  /** Lets the Pod's agent run again, in place of a plain process if there is one, and waits until it serves. */
+  async start(): Promise<void> {
+    if (this.#process.pid) await this.stop();
+    this.#worker.remove(AGENT_GATE);
+    await this.ready();
+  }
+
+  /** Replaces the running agent with `patchbay agent --kubeconfig FILE --node-name NAME`. Nothing restarts it. */
+  async runAsProcess({
+    args = [],
+    env,
+    program = 'patchbay',
+    wait = true,
+  }: ProcessOptions = {}): Promise<void> {
+    await this.stop();
+    const { kubeconfig, name } = this.#worker;
+    const command = [program, 'agent', '--kubeconfig', kubeconfig, '--node-name', name, ...args];
+    this.#process.start(this.#worker.commandLine(command, env), this.#processLog);
+    if (wait) await this.ready();
+  }
+
+  /** All that the worker's agents have printed: its Pods' in order, then the plain processes'. */
+  log(): string {
+    const pods = keptPodLogs(this.#worker.logs, 'patchbay-system_patchbay-agent-');
+    return pods + readIfThere(this.#processLog);
+  }
+
+  get #processLog(): string {
+    return join(this.#worker.logs, 'agent-process.log');
+  }
+}

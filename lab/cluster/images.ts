@@ -1,0 +1,120 @@
+// Images made without a container engine: a layer is a tar file, and an image a tar file of layers.
+import { createHash } from 'node:crypto';
+import { copyFileSync, mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join, normalize } from 'node:path';
+import { attempt, findProgram, run } from '../process.ts';
+import { cached } from '../setup/cache.ts';
+import { ensurePrograms } from '../setup/debian.ts';
+import { ensureImageNode, goArch } from '../setup/programs.ts';
+
+export const BUSYBOX_IMAGE = 'lab.invalid/busybox:1';
+export const PATCHBAY_IMAGE = 'lab.invalid/patchbay:dev';
+
+/** Programs that the Patchbay image has in /usr/bin, with the Debian package of each. */
+const EXTRA_PROGRAMS = { 'wireguard-go': 'wireguard-go' };
+
+/** While a worker has this file, its agent's container waits instead of starting the agent. */
+export const AGENT_GATE = '/lab/hold-agent';
+
+const LAUNCHER = `#!/bin/sh
+while [ "$1" = agent ] && [ -e /proc/1/root${AGENT_GATE} ]; do sleep 0.05; done
+exec node /opt/patchbay/dist/patchbay.js "$@"
+`;
+
+/** A folder with `layer.tar` and its `digest`. */
+type Layer = string;
+
+async function packLayer(layer: Layer, fill: (root: string) => Promise<unknown>): Promise<void> {
+  const root = join(layer, 'root');
+  mkdirSync(root, { recursive: true });
+  await fill(root);
+  await run(['tar', '-C', root, '--owner=0', '--group=0', '-cf', join(layer, 'layer.tar'), '.']);
+  rmSync(root, { recursive: true });
+  const digest = createHash('sha256')
+    .update(readFileSync(join(layer, 'layer.tar')))
+    .digest('hex');
+  writeFileSync(join(layer, 'digest'), digest);
+}
+
+/** Copies `program` to `path`, and the libraries that it loads to the paths that they have here. */
+async function addProgram(root: string, program: string, path = program): Promise<void> {
+  const libraries = (await attempt(['ldd', program])).stdout.match(/\/\S+(?= \(0x)/g) ?? [];
+  for (const [from, to] of [[program, path], ...libraries.map((library) => [library, normalize(library)])]) {
+    if (!from || !to) continue;
+    mkdirSync(dirname(join(root, to)), { recursive: true });
+    copyFileSync(from, join(root, to));
+  }
+}
+
+const recipeOf = (programs: string[]) =>
+  programs.map((path) => `${path}@${statSync(path).mtimeMs}`).join(' ');
+
+function busyboxLayer(): Promise<Layer> {
+  const busybox = findProgram('busybox') ?? 'busybox';
+  return cached('layers/busybox', recipeOf([busybox]), (layer) =>
+    packLayer(layer, async (root) => {
+      for (const folder of ['etc', 'run', 'tmp', 'var']) mkdirSync(join(root, folder));
+      await run(['chmod', '1777', join(root, 'tmp')]);
+      symlinkSync('../run', join(root, 'var/run'));
+      writeFileSync(join(root, 'etc/passwd'), 'root:x:0:0::/:/bin/sh\n');
+      await addProgram(root, busybox, '/bin/busybox');
+      const applets = (await run([busybox, '--list']))
+        .split('\n')
+        .filter((name) => name && name !== 'busybox');
+      for (const applet of applets) symlinkSync('busybox', join(root, 'bin', applet));
+    }),
+  );
+}
+
+async function runtimeLayer(): Promise<Layer> {
+  await ensurePrograms(EXTRA_PROGRAMS);
+  const node = await ensureImageNode();
+  const extras = Object.keys(EXTRA_PROGRAMS).map((name) => ({ name, path: findProgram(name) ?? name }));
+  const recipe = recipeOf([node, ...extras.map(({ path }) => path)]) + LAUNCHER;
+  return cached('layers/runtime', recipe, (layer) =>
+    packLayer(layer, async (root) => {
+      // Node stays at its own path, from where it finds its libraries.
+      await addProgram(root, node);
+      for (const { name, path } of extras) await addProgram(root, path, `/usr/bin/${name}`);
+      mkdirSync(join(root, 'usr/local/bin'), { recursive: true });
+      if (node !== '/usr/local/bin/node') symlinkSync(node, join(root, 'usr/local/bin/node'));
+      writeFileSync(join(root, 'usr/local/bin/patchbay'), LAUNCHER, { mode: 0o755 });
+    }),
+  );
+}
+
+async function packImage(folder: string, name: string, layers: Layer[], process: object): Promise<string> {
+  const digests = layers.map((layer) => readFileSync(join(layer, 'digest'), 'utf8'));
+  const config = {
+    architecture: goArch,
+    os: 'linux',
+    config: { Env: ['PATH=/usr/local/bin:/usr/bin:/bin'], ...process },
+    rootfs: { type: 'layers', diff_ids: digests.map((digest) => `sha256:${digest}`) },
+  };
+  const manifest = [
+    { Config: 'config.json', RepoTags: [name], Layers: layers.map((_, index) => `${index}.tar`) },
+  ];
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, 'config.json'), JSON.stringify(config));
+  writeFileSync(join(folder, 'manifest.json'), JSON.stringify(manifest));
+  layers.forEach((layer, index) => symlinkSync(join(layer, 'layer.tar'), join(folder, `${index}.tar`)));
+  await run(['tar', '-C', folder, '--dereference', '-cf', `${folder}.tar`, '.']);
+  return `${folder}.tar`;
+}
+
+/** The archive of an image that idles until SIGTERM. It is the sandboxes' image too. */
+export async function busyboxImage(folder: string): Promise<string> {
+  const idle = ['/bin/sh', '-c', 'trap exit TERM; sleep 2147483647 & wait'];
+  return packImage(join(folder, 'busybox'), BUSYBOX_IMAGE, [await busyboxLayer()], { Cmd: idle });
+}
+
+/** The archive of an image that runs `app`, a folder with the build and its one run-time dependency. */
+export async function patchbayImage(folder: string, app: string): Promise<string> {
+  const top = join(folder, 'app-layer');
+  await packLayer(top, async (root) => {
+    mkdirSync(join(root, 'opt'));
+    await run(['cp', '-a', app, join(root, 'opt/patchbay')]);
+  });
+  const layers = [await busyboxLayer(), await runtimeLayer(), top];
+  return packImage(join(folder, 'patchbay'), PATCHBAY_IMAGE, layers, { Entrypoint: ['patchbay'] });
+}

@@ -1,0 +1,117 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { buildApp, commandIn, scratchFolder } from '../build.ts';
+import { lockLab } from '../lock.ts';
+import { isRoot, run } from '../process.ts';
+import * as setup from '../setup/programs.ts';
+import { APP, Cluster } from './cluster.ts';
+import { busyboxImage, patchbayImage } from './images.ts';
+import { startKeeper } from './keeper.ts';
+import { KEPT_MARK, state, stateFolder } from './layout.ts';
+import { createLogFolder } from './logs.ts';
+import { createNetwork } from './network.ts';
+import { createPki, kubeconfigOf } from './pki.ts';
+import { tearDown } from './teardown.ts';
+import { createDisk } from './worker-disk.ts';
+
+export interface LabOptions {
+  /** Names the folder of logs. */
+  readonly label: string;
+  /** With none, the lab is etcd and the API server alone. */
+  readonly workers: number;
+  /** How much of Patchbay is installed: all of `patchbay manifests` (the default), its CRDs, or nothing. */
+  readonly install?: 'all' | 'crds' | 'nothing';
+  /** Folders of this machine that the workers see, read-only and at the same path. */
+  readonly share?: readonly string[];
+  /** Gives up the start and removes what there is of the lab. */
+  readonly signal?: AbortSignal;
+  /** Told of each step once it is done. */
+  readonly onStep?: (step: string) => void;
+}
+
+/** A running lab, in the hands of the process that started it. It ends with that process unless it is kept. */
+export interface Lab extends AsyncDisposable {
+  readonly cluster: Cluster;
+  /** Leaves the lab running after this process, until `npm run lab:down`. */
+  keep(): void;
+  stop(): Promise<void>;
+}
+
+/** Unlike `Promise.all`, leaves nothing running that would race with the teardown after a failure. */
+async function together(tasks: Promise<unknown>[]): Promise<void> {
+  await Promise.allSettled(tasks);
+  await Promise.all(tasks);
+}
+
+/** All that needs no lock, so that the next in the queue does it while waiting. */
+async function prepare({ workers, install = 'all', onStep, signal }: LabOptions, scratch: string) {
+  await setup.ensureControlPlanePrograms();
+  const programs = await setup.ensureKubernetes();
+  if (workers > 0) await setup.ensureWorkerPrograms().then(setup.ensureWitnesses);
+  const cniPlugins = workers > 0 ? await setup.ensureCniPlugins() : '';
+  const images = workers > 0 ? [await busyboxImage(scratch)] : [];
+  signal?.throwIfAborted();
+  onStep?.('Found or installed Kubernetes, containerd and the CNI plugins');
+
+  const app = join(scratch, 'app');
+  mkdirSync(app);
+  if (install !== 'nothing') await buildApp(app);
+  if (install === 'all') images.push(await patchbayImage(scratch, app));
+  if (install !== 'nothing') onStep?.(install === 'all' ? 'Built Patchbay and its image' : 'Built Patchbay');
+  return { programs, cniPlugins, images, app };
+}
+
+type Parts = Awaited<ReturnType<typeof prepare>>;
+
+async function boot(cluster: Cluster, { cniPlugins, images }: Parts, { share = [], signal }: LabOptions) {
+  const contents = { cniPlugins, programs: { patchbay: commandIn(APP) }, shared: [APP, ...share] };
+  const apiServer = cluster.startEtcd().then(() => cluster.startApiServer(signal));
+  const workers = cluster.workers.map(async (worker) => {
+    await createDisk(worker.name, cluster.handle, contents);
+    await worker.powerOn();
+    for (const image of images) await worker.importImage(image);
+    await apiServer;
+    worker.writeFile('/lab/join', '');
+  });
+  await together([apiServer.then(() => workers.length > 0 && cluster.startControllers()), ...workers]);
+}
+
+async function install(cluster: Cluster, { install = 'all', signal, onStep }: LabOptions): Promise<void> {
+  const { length } = cluster.workers;
+  const nodes = cluster.nodesReady(signal).then(() => onStep?.(`Started Kubernetes with ${length} workers`));
+  await together([
+    nodes,
+    install === 'nothing' ? nodes : cluster.applyManifests(install === 'crds' ? ['--crds'] : []),
+  ]);
+  if (install !== 'all') return;
+  await cluster.agentsReady(signal);
+  onStep?.('Installed Patchbay as a DaemonSet');
+}
+
+/** Installs what is missing, waits for its turn on the machine, and starts a lab. */
+export async function startLab(options: LabOptions): Promise<Lab> {
+  if (!isRoot()) throw new Error('The lab needs root: it makes namespaces, mounts and cgroups.');
+  using scratch = scratchFolder('lab');
+  const parts = await prepare(options, scratch.path);
+  const lock = await lockLab(options.signal);
+  const stop = () => tearDown().finally(() => lock.release());
+  try {
+    await tearDown();
+    const logs = createLogFolder(options.label);
+    console.error(`The lab's logs are in ${logs}`);
+    const workers = Array.from({ length: options.workers }, (_, index) => `w${index + 1}`);
+    mkdirSync(stateFolder, { mode: 0o700 });
+    await together([createNetwork(workers), createPki(workers), run(['mv', parts.app, APP])]);
+    const { server, forwarding } = await startKeeper(lock, logs, workers);
+    const cluster = new Cluster({ server, logs, workers, programs: parts.programs });
+    writeFileSync(cluster.kubeconfig, kubeconfigOf('admin', server), { mode: 0o600 });
+    writeFileSync(state('handle.json'), JSON.stringify(cluster.handle));
+    cluster.switch.powerOn(join(logs, 'switch.log'));
+    await together([forwarding, boot(cluster, parts, options)]);
+    await install(cluster, options);
+    return { cluster, stop, [Symbol.asyncDispose]: stop, keep: () => writeFileSync(KEPT_MARK, '') };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}

@@ -1,0 +1,118 @@
+// The programs that the cluster is made of, each from the first source that has it.
+import { createHash } from 'node:crypto';
+import { mkdirSync, realpathSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { attempt, findProgram, run } from '../process.ts';
+import { cached } from './cache.ts';
+import { condaProgram, ensureCondaPackages } from './conda.ts';
+import { ensureDebianPackages, ensurePrograms } from './debian.ts';
+
+const KUBERNETES = { minor: '1.34', release: 'v1.34.3' };
+const NODE = { major: '24', release: 'v24.11.1' };
+
+const KUBERNETES_PROGRAMS = [
+  'kube-apiserver',
+  'kube-controller-manager',
+  'kube-scheduler',
+  'kube-proxy',
+  'kubelet',
+  'kubectl',
+] as const;
+export type KubernetesProgram = (typeof KUBERNETES_PROGRAMS)[number];
+
+export const goArch = process.arch === 'x64' ? 'amd64' : process.arch;
+
+async function download(url: string, sha256: string | undefined): Promise<Buffer> {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`${url} answered ${response.status}`);
+  const content = Buffer.from(await response.arrayBuffer());
+  if (createHash('sha256').update(content).digest('hex') !== sha256) {
+    throw new Error(`${url} does not match its published checksum`);
+  }
+  return content;
+}
+
+const published = async (url: string) => (await (await fetch(url)).text()).trim();
+
+async function kubernetesIsOnPath(): Promise<boolean> {
+  if (!KUBERNETES_PROGRAMS.every(findProgram)) return false;
+  const { stdout } = await attempt([findProgram('kube-apiserver') ?? '', '--version']);
+  return stdout.includes(`v${KUBERNETES.minor}.`);
+}
+
+async function kubernetesFolder(): Promise<string> {
+  if (condaProgram()) {
+    const specs = ['server', 'node', 'client'].map((part) => `kubernetes-${part}=${KUBERNETES.minor}`);
+    return join(await ensureCondaPackages('kubernetes', specs), 'bin');
+  }
+  return cached('kubernetes', KUBERNETES.release, async (folder) => {
+    const base = `https://dl.k8s.io/release/${KUBERNETES.release}/bin/linux/${goArch}`;
+    console.error(`Downloading into ${folder}: ${KUBERNETES_PROGRAMS.join(' ')} from ${base}`);
+    mkdirSync(folder);
+    for (const name of KUBERNETES_PROGRAMS) {
+      const content = await download(`${base}/${name}`, await published(`${base}/${name}.sha256`));
+      writeFileSync(join(folder, name), content, { mode: 0o755 });
+    }
+  });
+}
+
+/** The path of each Kubernetes program: from PATH, else conda-forge, else the project's own download. */
+export async function ensureKubernetes(): Promise<Record<KubernetesProgram, string>> {
+  const folder = (await kubernetesIsOnPath()) ? undefined : await kubernetesFolder();
+  const path = (name: KubernetesProgram) =>
+    realpathSync(folder ? join(folder, name) : (findProgram(name) ?? name));
+  return {
+    'kube-apiserver': path('kube-apiserver'),
+    'kube-controller-manager': path('kube-controller-manager'),
+    'kube-scheduler': path('kube-scheduler'),
+    'kube-proxy': path('kube-proxy'),
+    kubelet: path('kubelet'),
+    kubectl: path('kubectl'),
+  };
+}
+
+/** The path of the Node.js that the image runs. */
+export async function ensureImageNode(): Promise<string> {
+  if (process.versions.node.startsWith(`${NODE.major}.`)) return realpathSync(process.execPath);
+  if (condaProgram()) return join(await ensureCondaPackages('nodejs', [`nodejs=${NODE.major}`]), 'bin/node');
+  const prefix = await cached('nodejs', NODE.release, async (folder) => {
+    const base = `https://nodejs.org/dist/${NODE.release}`;
+    const name = `node-${NODE.release}-linux-${process.arch}.tar.gz`;
+    console.error(`Downloading into ${folder}: ${base}/${name}`);
+    const line = (await published(`${base}/SHASUMS256.txt`)).split('\n').find((sum) => sum.endsWith(name));
+    const stdin = await download(`${base}/${name}`, line?.split(' ')[0]);
+    mkdirSync(folder);
+    await run(['tar', '-xzf', '-', '--strip-components=1', '--no-same-owner', '-C', folder], { stdin });
+  });
+  return join(prefix, 'bin/node');
+}
+
+/** The folder of the reference CNI plugins: conda-forge's, which are newer, else Debian's. */
+export async function ensureCniPlugins(): Promise<string> {
+  if (condaProgram()) return join(await ensureCondaPackages('cni-plugins', ['cni-plugins']), 'lib/cni');
+  await ensureDebianPackages(['containernetworking-plugins']);
+  return '/usr/lib/cni';
+}
+
+/** A C compiler and a static libc, for the shim. */
+export async function ensureCompiler(): Promise<void> {
+  if (!findProgram('cc')) return ensureDebianPackages(['gcc', 'libc6-dev']);
+  const libc = await run(['cc', '-print-file-name=libc.a']);
+  if (!libc.startsWith('/')) await ensureDebianPackages(['libc6-dev']);
+}
+
+/** What tests read the kernel's state and send packets with. */
+export const ensureWitnesses = () =>
+  ensurePrograms({ ip: 'iproute2', ping: 'iputils-ping', tcpdump: 'tcpdump', nft: 'nftables' });
+
+export const ensureControlPlanePrograms = () =>
+  ensurePrograms({ etcd: 'etcd-server', openssl: 'openssl', ip: 'iproute2' });
+
+export const ensureWorkerPrograms = () =>
+  ensurePrograms({
+    containerd: 'containerd',
+    runc: 'runc',
+    busybox: 'busybox-static',
+    conntrack: 'conntrack',
+    iptables: 'iptables',
+  });

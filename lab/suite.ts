@@ -1,0 +1,16 @@
+import type { TestProject } from 'vitest/node';
+import type { LabHandle } from './cluster/layout.ts';
+import { type LabOptions, startLab } from './cluster/start.ts';
+
+declare module 'vitest' {
+  interface ProvidedContext {
+    lab: LabHandle;
+  }
+}
+
+/** A suite's global set-up: starts a lab, and hands it to `useCluster`. */
+export const labSetup = (options: LabOptions) => async (project: TestProject) => {
+  const lab = await startLab(options);
+  project.provide('lab', lab.cluster.handle);
+  return () => lab.stop();
+};

@@ -1,0 +1,3 @@
+import { labSetup } from '../../lab/suite.ts';
+
+export default labSetup({ label: 'api', workers: 0, install: 'crds' });
