@@ -1,0 +1,6 @@
+import { PortController } from '../neutron/cluster/port-controller.ts';
+import type { ControllerContext } from './duty.ts';
+
+export function neutronDuty(context: ControllerContext): void {
+  new PortController(context).start();
+}
