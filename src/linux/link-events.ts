@@ -115,10 +115,10 @@ export function watchLinks(host: Host, signal: AbortSignal, listener: (event: Li
   if (signal.aborted) return;
   const fd = subscribe(host);
   const inbox = Buffer.allocUnsafeSlow(64 * 1024);
-  const onReadable = (status: number): void => {
+  const onReadable = (): void => {
     const events = drain(host, fd, inbox);
     // An overflow is an error on the socket, at which libuv stops polling.
-    if (status < 0) poll.start({ readable: true }, onReadable);
+    if (events.some(({ kind }) => kind === 'overflow')) poll.start({ readable: true }, onReadable);
     for (const event of events) if (!signal.aborted) listener(event);
   };
   const poll = koffi.node.poll(fd, { readable: true }, onReadable);
