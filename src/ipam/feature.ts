@@ -1,0 +1,3 @@
+import type { Feature } from '../kube/feature.ts';
+
+export const ipamFeature: Feature = {};

@@ -1,0 +1,51 @@
+// The fields that all kinds of `ipam` block share.
+import * as z from 'zod';
+import { Dns, type LeasedAddress, Route } from '../model/address-source.ts';
+import { Fault } from '../model/fault.ts';
+import { type Cidr, formatCidr, formatIp, type Ip, parseCidr, parseIp } from '../model/ip.ts';
+import { type JsonObject, parseOrFault } from '../model/schema.ts';
+import { quote } from '../model/text.ts';
+
+/** A string that `parse` must understand. `wanted` ends the sentence "... is not". */
+export function textField<T>(parse: (text: string) => T | undefined, wanted: string) {
+  return z.string().transform((text, context) => {
+    const value = parse(text.trim());
+    if (value !== undefined) return value;
+    context.addIssue({ code: 'custom', message: `${quote(text)} is not ${wanted}` });
+    return z.NEVER;
+  });
+}
+
+export const IpField = textField(parseIp, 'an IP address');
+export const CidrField = textField(parseCidr, 'an address with a prefix length, such as 192.0.2.0/24');
+
+/** Templates leave empty strings and nulls behind, and the reference plugins read both as absent. */
+export function optional<T>(schema: z.ZodType<T>) {
+  return z.preprocess((value) => (value === '' || value === null ? undefined : value), schema.optional());
+}
+
+export const RoutesField = optional(
+  z.array(Route.extend({ dst: CidrField.transform(formatCidr), gw: optional(IpField.transform(formatIp)) })),
+);
+export const DnsField = optional(Dns);
+export const AddressesField = optional(z.array(z.object({ address: CidrField, gateway: optional(IpField) })));
+
+export function parseBlock<T>(schema: z.ZodType<T>, ipam: JsonObject): T {
+  return parseOrFault(schema, ipam, 'InvalidNetwork', 'ipam');
+}
+
+export function badField(field: string, problem: string): Fault {
+  return new Fault('InvalidNetwork', `${field}: ${problem}`);
+}
+
+export function sameIp(a: Ip, b: Ip | undefined): boolean {
+  return a.family === b?.family && a.value === b.value;
+}
+
+export function leased(address: Cidr, gateway?: Ip, claim?: string): LeasedAddress {
+  return {
+    address: formatCidr(address),
+    ...(gateway && { gateway: formatIp(gateway) }),
+    ...(claim && { claim }),
+  };
+}

@@ -1,0 +1,60 @@
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { hasCode } from '../model/fault.ts';
+import { formatIp, type Ip, parseIp } from '../model/ip.ts';
+
+export interface FileOwner {
+  readonly sandbox: string;
+  /** Absent in the files of plugin releases that wrote the container ID alone. */
+  readonly interface?: string;
+}
+
+/** One network's files, as the reference plugin keeps them. Use it only while holding the folder's lock. */
+export class LeaseFolder {
+  readonly #path: string;
+
+  constructor(path: string) {
+    this.#path = path;
+  }
+
+  addresses(): Ip[] {
+    return readdirSync(this.#path).flatMap((name) => parseIp(name) ?? []);
+  }
+
+  has(ip: Ip): boolean {
+    return existsSync(join(this.#path, formatIp(ip)));
+  }
+
+  ownerOf(ip: Ip): FileOwner | undefined {
+    const [sandbox, name] = this.#read(formatIp(ip))?.split('\r\n') ?? [];
+    return sandbox === undefined ? undefined : { sandbox, interface: name };
+  }
+
+  /** By rename, since a file that a kill left empty would have no owner to free it. */
+  reserve(ip: Ip, owner: Required<FileOwner>): void {
+    const draft = join(this.#path, '.patchbay');
+    writeFileSync(draft, `${owner.sandbox}\r\n${owner.interface}`, { mode: 0o600 });
+    renameSync(draft, join(this.#path, formatIp(ip)));
+  }
+
+  free(ip: Ip): void {
+    rmSync(join(this.#path, formatIp(ip)), { force: true });
+  }
+
+  lastGiven(set: number): Ip | undefined {
+    return parseIp(this.#read(`last_reserved_ip.${set}`) ?? '');
+  }
+
+  noteGiven(set: number, ip: Ip): void {
+    writeFileSync(join(this.#path, `last_reserved_ip.${set}`), formatIp(ip), { mode: 0o600 });
+  }
+
+  #read(name: string): string | undefined {
+    try {
+      return readFileSync(join(this.#path, name), 'utf8').trim();
+    } catch (error) {
+      if (hasCode(error, 'ENOENT')) return undefined;
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,149 @@
+import { existsSync, mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../model/address-source.ts';
+import { Fault } from '../model/fault.ts';
+import { formatIp, type Ip } from '../model/ip.ts';
+import type { JsonObject } from '../model/schema.ts';
+import { quote } from '../model/text.ts';
+import { badField, leased, sameIp } from './fields.ts';
+import { type FileOwner, LeaseFolder } from './host-local-folder.ts';
+import {
+  assignRequests,
+  describeSet,
+  hasOddSpelling,
+  parseHostLocal,
+  rangeOf,
+  type RangeSet,
+  roundRobin,
+} from './host-local-ranges.ts';
+import { pluginOf, requestsOf, reservedAs } from './requests.ts';
+import { readResolvConf } from './resolv-conf.ts';
+
+export interface HostFiles {
+  /** Where this process finds a path of the host. */
+  readonly locate: (path: string) => string;
+  readonly withLock: <T>(file: string, work: () => T) => Promise<T>;
+}
+
+const NETWORK_NAME = /^[a-z0-9][\w.-]*$/i;
+/** Links whose segment reaches past the node. */
+const SPANS_NODES = new Set(['macvlan', 'ipvlan', 'vlan', 'sriov', 'overlay']);
+
+function folderOf({ attachment, ipam }: AddressJob): string {
+  const { dataDir } = ipam;
+  const parent = typeof dataDir === 'string' && dataDir !== '' ? dataDir : '/var/lib/cni/networks';
+  return join('/', parent, attachment.network.config.name);
+}
+
+function claimsIn(job: AddressJob): (ip: Ip) => string {
+  return (ip) => `host-local:${folderOf(job)}/${formatIp(ip)}`;
+}
+
+function ownerIn({ attachment }: AddressJob): Required<FileOwner> {
+  return { sandbox: attachment.sandbox.id, interface: attachment.interface };
+}
+
+function firstFree(folder: LeaseFolder, set: RangeSet, index: number): Ip {
+  let count = 0;
+  for (const ip of roundRobin(set, folder.lastGiven(index))) {
+    if (!folder.has(ip)) return ip;
+    count++;
+  }
+  throw new Fault(
+    'AddressUnavailable',
+    `the host-local range ${describeSet(set)} is full on this node (${count} of ${count} addresses in use); widen it or free one`,
+  );
+}
+
+function ensureAvailable(folder: LeaseFolder, ip: Ip, owner: FileOwner, held: readonly Ip[]): void {
+  const holder = folder.ownerOf(ip);
+  if (!holder) return;
+  const yields = holder.interface === owner.interface || held.some((own) => sameIp(own, ip));
+  if (holder.sandbox === owner.sandbox && yields) return;
+  throw new Fault(
+    'AddressUnavailable',
+    `${formatIp(ip)} is held by ${quote(holder.interface ?? '')} of sandbox ${quote(holder.sandbox.slice(0, 13))} on this node; ask for another address or free it`,
+  );
+}
+
+/** The reference plugin's allocator, on its files and under its lock, so that both can serve one network. */
+export class HostLocalSource implements AddressSource {
+  readonly name = 'host-local';
+  readonly #files: HostFiles;
+
+  constructor(files: HostFiles) {
+    this.#files = files;
+  }
+
+  accepts(ipam: JsonObject): boolean {
+    return ipam['type'] === 'host-local' && !hasOddSpelling(ipam);
+  }
+
+  validate(job: AddressJob): readonly string[] {
+    const { name } = job.attachment.network.config;
+    if (!NETWORK_NAME.test(name))
+      throw badField('name', `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
+    assignRequests(parseHostLocal(job.ipam).sets, requestsOf(job));
+    const plugin = pluginOf(job);
+    if (!SPANS_NODES.has(String(plugin?.['driver'] ?? plugin?.type))) return [];
+    return [
+      'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes',
+    ];
+  }
+
+  async claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease> {
+    const { sets, routes, resolvConf } = parseHostLocal(job.ipam);
+    const requests = assignRequests(sets, requestsOf(job));
+    const dns = resolvConf === undefined ? undefined : readResolvConf(this.#files.locate(resolvConf));
+    const [owner, claimOf] = [ownerIn(job), claimsIn(job)];
+    const offered = reservedAs(claimOf, held).map(({ ip }) => ip);
+    const ips = await this.#locked(job, (folder) => {
+      const own = offered.filter((ip) => folder.ownerOf(ip)?.sandbox === owner.sandbox);
+      return sets.flatMap((set, index) => {
+        const fits = (ip: Ip): boolean => !sameIp(ip, rangeOf(set, ip)?.gateway ?? ip);
+        const ip = requests[index] ?? own.find(fits) ?? firstFree(folder, set, index);
+        ensureAvailable(folder, ip, owner, own);
+        folder.reserve(ip, owner);
+        if (!own.some((kept) => sameIp(kept, ip))) folder.noteGiven(index, ip);
+        const range = rangeOf(set, ip);
+        return range ? leased({ ...range.subnet, value: ip.value }, range.gateway, claimOf(ip)) : [];
+      });
+    });
+    return { ips, routes, ...(dns && { dns }) };
+  }
+
+  restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {
+    const owner = ownerIn(job);
+    return this.#locked(job, (folder) => {
+      const lost: LeasedAddress[] = [];
+      for (const { ip, entry } of reservedAs(claimsIn(job), lease.ips)) {
+        const holder = folder.ownerOf(ip);
+        if (holder?.sandbox && holder.sandbox !== owner.sandbox) lost.push(entry);
+        else if (holder?.interface !== owner.interface) folder.reserve(ip, owner);
+      }
+      return lost;
+    });
+  }
+
+  async release(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
+    if (!existsSync(this.#files.locate(folderOf(job)))) return;
+    const [owner, claimOf] = [ownerIn(job), claimsIn(job)];
+    await this.#locked(job, (folder) => {
+      const candidates = lease ? reservedAs(claimOf, lease.ips).map(({ ip }) => ip) : folder.addresses();
+      for (const ip of candidates.filter((candidate) => !keep.has(claimOf(candidate)))) {
+        const holder = folder.ownerOf(ip);
+        // A power cut can leave a file empty; the lease then tells whose it is.
+        const ours = lease
+          ? !holder?.sandbox || holder.sandbox === owner.sandbox
+          : holder?.sandbox === owner.sandbox && holder.interface === owner.interface;
+        if (ours) folder.free(ip);
+      }
+    });
+  }
+
+  async #locked<T>(job: AddressJob, work: (folder: LeaseFolder) => T): Promise<T> {
+    const path = this.#files.locate(folderOf(job));
+    mkdirSync(path, { recursive: true, mode: 0o755 });
+    return this.#files.withLock(join(path, 'lock'), () => work(new LeaseFolder(path)));
+  }
+}

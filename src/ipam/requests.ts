@@ -1,0 +1,47 @@
+import { isDeepStrictEqual } from 'node:util';
+import * as z from 'zod';
+import type { AddressJob, LeasedAddress } from '../model/address-source.ts';
+import type { PluginConfig } from '../model/attachment.ts';
+import { type Cidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
+import { isObject, parseOrFault } from '../model/schema.ts';
+import { optional, sameIp, textField } from './fields.ts';
+
+export interface Request extends Ip {
+  readonly prefix?: number;
+}
+
+const Requests = optional(
+  z.array(textField<Request>((text) => parseCidr(text) ?? parseIp(text), 'an IP address')),
+);
+
+/** The chain member that the job's `ipam` block belongs to. */
+export function pluginOf({ attachment, ipam }: AddressJob): PluginConfig | undefined {
+  return attachment.network.config.plugins.find((plugin) => isDeepStrictEqual(plugin['ipam'], ipam));
+}
+
+/** The addresses in the selection's `cni-args` or, failing that, in the config's own `args.cni`. */
+export function requestsInArgs(job: AddressJob): readonly Request[] {
+  const selected = job.attachment.selection.cniArgs?.['ips'];
+  if (selected) return parseOrFault(Requests, selected, 'InvalidAnnotation', 'cni-args.ips') ?? [];
+  const args = pluginOf(job)?.['args'];
+  const configured = isObject(args) && isObject(args['cni']) ? args['cni']['ips'] : undefined;
+  return parseOrFault(Requests, configured, 'InvalidNetwork', 'args.cni.ips') ?? [];
+}
+
+/** Every address that the attachment asks for, once each. */
+export function requestsOf(job: AddressJob): readonly Request[] {
+  const selected = parseOrFault(Requests, job.attachment.selection.ips, 'InvalidAnnotation', 'ips') ?? [];
+  const all = [...selected, ...requestsInArgs(job)];
+  return all.filter((ip, at) => all.findIndex((other) => sameIp(ip, other)) === at);
+}
+
+/** Those of the addresses that are reserved under the name which `claimOf` gives them. */
+export function reservedAs(
+  claimOf: (ip: Ip) => string,
+  addresses: readonly LeasedAddress[],
+): { readonly ip: Cidr; readonly entry: LeasedAddress }[] {
+  return addresses.flatMap((entry) => {
+    const ip = parseCidr(entry.address);
+    return ip && entry.claim === claimOf(ip) ? [{ ip, entry }] : [];
+  });
+}
