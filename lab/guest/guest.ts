@@ -1,0 +1,99 @@
+import { dirname } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import type { Cluster } from '../cluster/cluster.ts';
+import { state } from '../cluster/layout.ts';
+import { Shell, trustJson } from '../cluster/shell.ts';
+import { type Command, until } from '../process.ts';
+import { GuestAgent } from './agent.ts';
+import { entranceOf } from './machine.ts';
+import { GuestNamespace } from './namespace.ts';
+
+export const MACHINE_FOLDER = state('guest');
+
+/** A VF as its PF lists it in `ip -j link`. */
+export interface VfRecord {
+  readonly vf: number;
+  readonly address: string;
+  readonly vlan_list: readonly { readonly vlan?: number; readonly qos?: number }[];
+  readonly rate: { readonly max_tx: number; readonly min_tx: number };
+  readonly spoofchk: boolean;
+  readonly trust: boolean;
+}
+
+const deviceOf = (vf: number) => `/sys/class/net/pf0/device/virtfn${vf}`;
+
+/** The running guest, as any process sees it. Its commands run in its own network namespace. */
+export class Guest extends Shell {
+  /** Its Node. */
+  readonly name = 'guest';
+  /** The administrator's, inside the guest. */
+  readonly kubeconfig = '/lab/kubeconfig';
+  /** The API server beside it. */
+  readonly cluster: Cluster;
+  readonly agent = new GuestAgent(this);
+  #shimConfig: object | undefined;
+
+  constructor(cluster: Cluster) {
+    super();
+    this.cluster = cluster;
+  }
+
+  entrance(): Command {
+    return entranceOf(MACHINE_FOLDER);
+  }
+
+  /** Makes its folder too. A reader never sees half of the file. */
+  async writeFile(path: string, content: string | Uint8Array): Promise<void> {
+    const script = 'mkdir -p "$1" && cat > "$2~" && mv "$2~" "$2"';
+    await this.exec(['sh', '-c', script, 'sh', dirname(path), path], { stdin: content });
+  }
+
+  /** A namespace that is not made yet. */
+  namespace(name?: string): GuestNamespace {
+    return new GuestNamespace(this, this.cluster.namespace(name).name);
+  }
+
+  /** Replaces the PatchbayConfig's spec, and waits until the agent has it. */
+  async configure(spec: object): Promise<void> {
+    const stored = await this.cluster.api.apply({
+      kind: 'PatchbayConfig',
+      metadata: { name: 'default' },
+      spec,
+    });
+    await until('the agent to read the PatchbayConfig', async () => {
+      const copy = trustJson<{ spec: unknown }>(await this.exec(['cat', '/var/lib/patchbay/settings.json']));
+      return isDeepStrictEqual(copy.spec, stored['spec'] ?? {});
+    });
+  }
+
+  /** What a runtime passes to the shim, from the file that the agent wrote. */
+  async shimConfig(): Promise<object> {
+    if (this.#shimConfig) return this.#shimConfig;
+    const file = await this.exec(['cat', '/etc/cni/net.d/00-0-patchbay.conflist']);
+    const { cniVersion, name, plugins } = trustJson<{ cniVersion: string; name: string; plugins: object[] }>(
+      file,
+    );
+    return (this.#shimConfig = { cniVersion, name, ...plugins[0] });
+  }
+
+  /** The PCI address of a VF of pf0. */
+  vfAddress(vf: number): string {
+    return `0000:01:${10 + (vf >> 2)}.${(vf % 4) * 2}`;
+  }
+
+  async vfRecord(vf: number): Promise<VfRecord | undefined> {
+    const [pf] = await this.ip<{ vfinfo_list: VfRecord[] }>('link', 'show', 'pf0');
+    return pf?.vfinfo_list[vf];
+  }
+
+  /** With `none` it is left without a driver. Back on `igbvf`, its link is `vfN` again. */
+  async bindVf(vf: number, driver: 'igbvf' | 'vfio-pci' | 'uio_pci_generic' | 'none'): Promise<void> {
+    const [device, address] = [deviceOf(vf), this.vfAddress(vf)];
+    await this.sh(`
+      ${driver === 'none' ? '' : `modprobe ${driver}`}
+      [ ! -e ${device}/driver ] || echo ${address} > ${device}/driver/unbind
+      echo ${driver} > ${device}/driver_override
+      echo ${address} > /sys/bus/pci/drivers_probe
+      [ ! -e ${device}/net ] || ip link set "$(ls ${device}/net)" name vf${vf}`);
+  }
+}
