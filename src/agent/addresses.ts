@@ -1,15 +1,43 @@
 import { existsSync } from 'node:fs';
+import { Allocator } from '../ipam/allocator.ts';
+import { ClaimStore } from '../ipam/claim-store.ts';
+import { ClusterSource } from '../ipam/cluster-source.ts';
 import { HostLocalSource } from '../ipam/host-local.ts';
 import { pathUnder } from '../ipam/host-path.ts';
+import { NodeClaims } from '../ipam/node-claims.ts';
+import { offsetOfName, offsetOfSlot, slotOf } from '../ipam/offsets.ts';
+import { addressSettings } from '../ipam/settings.ts';
 import { staticSource } from '../ipam/static.ts';
+import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kube/cri.ts';
 import { withFileLock } from '../linux/file-lock.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 /** Executed plugins see the files of process 1, and host-local must share theirs. */
 const HOST_ROOT = '/proc/1/root';
 
-export function addressesCapability(_context: AgentContext): Capability {
+export function addressesCapability(context: AgentContext): Capability {
+  const { kube, nodes, settings, log, signal } = context;
+  const { nodeName: node, runtimeSocket } = context.options;
   const root = existsSync(`${HOST_ROOT}/.`) ? HOST_ROOT : '/';
-  const hostLocal = new HostLocalSource({ locate: (path) => pathUnder(root, path), withLock: withFileLock });
-  return { sources: [hostLocal, staticSource] };
+  const locate = (path: string): string => pathUnder(root, path);
+  const offset = (): number => {
+    const slot = slotOf(nodes.get({ name: node }));
+    return slot === undefined ? offsetOfName(node) : offsetOfSlot(slot);
+  };
+  const store = new ClaimStore(kube);
+  const shared = { node, kube, store, allocator: new Allocator(store, { name: node, offset }) };
+  let claims: NodeClaims | undefined;
+  const cluster = new ClusterSource({
+    ...shared,
+    servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',
+    onUse: () => claims?.watch(),
+  });
+  return {
+    sources: [new HostLocalSource({ locate, withLock: withFileLock }), staticSource, cluster],
+    start(sandboxes) {
+      const sockets = runtimeSocket ? [runtimeSocket] : USUAL_RUNTIME_SOCKETS;
+      const runtime = new ContainerRuntime([...sockets, ...sockets.map(locate)]);
+      claims = new NodeClaims({ ...shared, sandboxes, runtime, log, signal });
+    },
+  };
 }

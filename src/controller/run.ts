@@ -1,3 +1,53 @@
-import type { ControllerOptions } from './duty.ts';
+import { randomBytes } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import { hostname } from 'node:os';
+import { KubeClient } from '../kube/client.ts';
+import { NODES } from '../kube/core.ts';
+import { loadCredentials } from '../kube/credentials.ts';
+import { EventRecorder } from '../kube/events.ts';
+import { Informer } from '../kube/informer.ts';
+import { campaign } from '../kube/leader-election.ts';
+import { openLog } from '../kube/logger.ts';
+import { Settings } from '../kube/settings.ts';
+import { messageOf } from '../model/fault.ts';
+import { addressesDuty } from './addresses.ts';
+import type { ControllerContext, ControllerOptions, Duty } from './duty.ts';
+import { neutronDuty } from './neutron.ts';
 
-export async function runController(_options: ControllerOptions, _signal: AbortSignal): Promise<void> {}
+const LEASE_NAME = 'patchbay-controller';
+const DUTIES: readonly Duty[] = [addressesDuty, neutronDuty];
+
+/** Each term has watches of its own, so that a standby costs the API server nothing but its Lease. */
+async function startDuties(
+  base: Pick<ControllerContext, 'namespace' | 'log' | 'signal' | 'kube'>,
+): Promise<void> {
+  const { kube, log, signal } = base;
+  setMaxListeners(0, signal);
+  const settings = new Settings(kube, { log, signal });
+  const nodes = new Informer(kube, NODES, { log, signal });
+  const events = new EventRecorder(kube, { log, signal });
+  await Promise.all([settings.whenLoaded(), nodes.whenLoaded()]);
+  if (signal.aborted) return;
+  for (const duty of DUTIES) {
+    try {
+      duty({ ...base, settings, nodes, events });
+    } catch (error) {
+      log.error({ duty: duty.name, cause: messageOf(error) }, 'a duty did not start');
+    }
+  }
+}
+
+/** Resolves once the signal is aborted and the Lease is given up. */
+export async function runController(options: ControllerOptions, signal: AbortSignal): Promise<void> {
+  const log = openLog(options.logLevel);
+  const credentials = await loadCredentials(options.kubeconfig);
+  const { namespace } = credentials;
+  const kube = new KubeClient(credentials);
+  const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
+  const lead = (term: AbortSignal): void => void startDuties({ namespace, log, kube, signal: term });
+  try {
+    await campaign(kube, { namespace, name: LEASE_NAME, identity, log, signal, lead });
+  } finally {
+    kube.close();
+  }
+}

@@ -27,7 +27,7 @@ export interface HostFiles {
 
 const NETWORK_NAME = /^[a-z0-9][\w.-]*$/i;
 /** Links whose segment reaches past the node. */
-const SPANS_NODES = new Set(['macvlan', 'ipvlan', 'vlan', 'sriov', 'overlay']);
+const SPANS_NODES = new Set<unknown>(['macvlan', 'ipvlan', 'vlan', 'sriov', 'overlay']);
 
 function folderOf({ attachment, ipam }: AddressJob): string {
   const { dataDir } = ipam;
@@ -85,7 +85,7 @@ export class HostLocalSource implements AddressSource {
       throw badField('name', `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
     assignRequests(parseHostLocal(job.ipam).sets, requestsOf(job));
     const plugin = pluginOf(job);
-    if (!SPANS_NODES.has(String(plugin?.['driver'] ?? plugin?.type))) return [];
+    if (!SPANS_NODES.has(plugin?.['driver'] ?? plugin?.type)) return [];
     return [
       'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes',
     ];

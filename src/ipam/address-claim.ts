@@ -1,0 +1,100 @@
+// The AddressClaim: one object for each address in use. Its names and labels are shared by every release.
+import { createHash } from 'node:crypto';
+import * as z from 'zod';
+import { API_VERSION, Metadata, type Resource } from '../kube/resource.ts';
+import { formatIp, type Ip, parseIp } from '../model/ip.ts';
+import type { Interval } from './intervals.ts';
+
+const Holder = z.object({
+  node: z.string(),
+  id: z.string().describe("The sandbox's ID or, where there is no Pod, a name that is unique to the holder."),
+  interface: z.string(),
+  pod: z.string().optional().describe('As namespace/name.'),
+  podUid: z.string().optional(),
+});
+export type Holder = Readonly<z.infer<typeof Holder>>;
+
+const Keeper = z.object({
+  kind: z.enum(['IPAMClaim', 'StatefulSet']),
+  namespace: z.string(),
+  name: z.string(),
+  member: z.string().optional().describe('For a StatefulSet: the Pod, network and interface.'),
+});
+export type Keeper = Readonly<z.infer<typeof Keeper>>;
+
+export const ClaimSpec = z.object({
+  address: z.string(),
+  scope: z.string().optional().describe('The network_name or overlay in which the address is unique.'),
+  network: z.string().describe('The network that it was claimed for.'),
+  holders: z.array(Holder).describe('The interfaces that have it. Only an IPAMClaim allows more than one.'),
+  keeper: Keeper.optional().describe('What keeps the address while no interface has it.'),
+});
+export type ClaimSpec = Readonly<z.infer<typeof ClaimSpec>>;
+
+const AddressClaim = z.object({ metadata: Metadata, spec: ClaimSpec });
+export type AddressClaim = Readonly<z.infer<typeof AddressClaim>>;
+export const ADDRESS_CLAIMS: Resource<AddressClaim> = {
+  apiVersion: API_VERSION,
+  kind: 'AddressClaim',
+  plural: 'addressclaims',
+  schema: AddressClaim,
+};
+
+const BLOCK_LABEL = 'patchbay.dev/block';
+const KEEPER_LABEL = 'patchbay.dev/keeper';
+
+function digest(text: string): string {
+  return createHash('sha256').update(text).digest('hex').slice(0, 20);
+}
+
+/** The text itself where it is `plain`. Otherwise something like it that no other text gives, marked by `--`. */
+function tag(text: string, plain: RegExp): string {
+  if (plain.test(text) && !text.includes('--')) return text;
+  const words = text
+    .toLowerCase()
+    .slice(0, 40)
+    .match(/[a-z0-9]+/g) ?? ['x'];
+  return `${words.join('-')}--${digest(text)}`;
+}
+
+/** As in `192.0.2.7`, or `storage.2001-db8-0-0-0-0-0-7` in a scope. */
+export function claimName(scope: string, ip: Ip): string {
+  const groups = Array.from({ length: 8 }, (_, at) => (ip.value >> BigInt(112 - 16 * at)) & 0xffffn);
+  const address = ip.family === 4 ? formatIp(ip) : groups.map((group) => group.toString(16)).join('-');
+  return scope ? `${tag(scope, /^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$/)}.${address}` : address;
+}
+
+/** The 256 addresses around this one, whose claims fit one page of a list. */
+export function blockOf(value: bigint): Interval {
+  return { first: value & ~0xffn, last: value | 0xffn };
+}
+
+function blockId(scope: string, { family, value }: Ip): string {
+  return digest(claimName(scope, { family, value: blockOf(value).first }));
+}
+
+function keeperId({ kind, namespace, name, member }: Keeper): string {
+  return digest(JSON.stringify([kind, namespace, name, member]));
+}
+
+export function blockSelector(scope: string, ip: Ip): string {
+  return `${BLOCK_LABEL}=${blockId(scope, ip)}`;
+}
+
+export function keeperSelector(keeper: Keeper): string {
+  return `${KEEPER_LABEL}=${keeperId(keeper)}`;
+}
+
+/** A key for each node rather than a value, since two nodes share a claim during a migration. */
+export function nodeSelector(node: string): string {
+  return `node.patchbay.dev/${tag(node, /^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/)}`;
+}
+
+export function labelsOf({ address, scope = '', holders, keeper }: ClaimSpec): Record<string, string> {
+  const ip = parseIp(address);
+  return {
+    ...(ip && { [BLOCK_LABEL]: blockId(scope, ip) }),
+    ...(keeper && { [KEEPER_LABEL]: keeperId(keeper) }),
+    ...Object.fromEntries(holders.map(({ node }) => [nodeSelector(node), ''])),
+  };
+}

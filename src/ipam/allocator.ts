@@ -1,0 +1,178 @@
+import { Fault } from '../model/fault.ts';
+import { type Ip, parseIp } from '../model/ip.ts';
+import { quote } from '../model/text.ts';
+import { type AddressClaim, blockOf, blockSelector, claimName, type Holder } from './address-claim.ts';
+import type { ClaimStore, Decision } from './claim-store.ts';
+import { type Intervals, memberAt, nextFrom, single, sizeOf, subtract, union } from './intervals.ts';
+import {
+  type Claimant,
+  describeClaim,
+  holds,
+  joined,
+  newClaim,
+  type Right,
+  withoutHolders,
+} from './ownership.ts';
+import type { Pool } from './pool.ts';
+
+export type Outcome =
+  | { readonly kind: 'held'; readonly shared: boolean }
+  | { readonly kind: 'taken'; readonly why: string };
+
+/** What a node believes about one family of a scope. It is only a hint: the create decides. */
+interface Knowledge {
+  taken: Intervals;
+  /** Addresses that a create is under way for. */
+  readonly trying: Set<bigint>;
+  /** By pool: where to go on from, once the node's own stretch has run into another's. */
+  readonly origins: Map<string, bigint>;
+}
+
+/** One call's progress through a pool. */
+interface Search {
+  /** Blocks that were listed during this call, by their first address. */
+  readonly surveyed: Set<bigint>;
+  /** Addresses that a create failed for. A claim that was made by hand has no label for a list to find. */
+  readonly refused: bigint[];
+  /** Set once all older knowledge has been dropped, so that finding nothing means the pool is full. */
+  thorough: boolean;
+}
+
+const NAMED_HOLDERS = 3n;
+
+/**
+ * One node's allocator. It takes the lowest address from the node's offset that it does not know to be taken,
+ * at the cost of one create. After a collision it moves to a random free place and lists the block there.
+ */
+export class Allocator {
+  readonly #store: ClaimStore;
+  readonly #node: string;
+  readonly #offset: () => number;
+  /** The claims that this node holds, as last seen. */
+  readonly #own = new Map<string, AddressClaim>();
+  readonly #knowledge = new Map<string, Knowledge>();
+
+  constructor(store: ClaimStore, node: { readonly name: string; readonly offset: () => number }) {
+    this.#store = store;
+    this.#node = node.name;
+    this.#offset = node.offset;
+  }
+
+  /** Takes in a change that a watch of the node's claims saw. */
+  observe(before: AddressClaim | undefined, after: AddressClaim | undefined): void {
+    const name = (after ?? before)?.metadata.name ?? '';
+    if (after || this.#own.get(name)?.metadata.uid === before?.metadata.uid) this.#note(name, after);
+  }
+
+  /** Claims any free address. One that is claimed although this call fails is found by its holder. */
+  async allocate(pool: Pool, claimant: Claimant): Promise<Ip> {
+    const { scope, subnet } = pool;
+    const known = this.#knowledgeOf(scope, subnet);
+    const search: Search = { surveyed: new Set(), refused: [], thorough: false };
+    for (;;) {
+      const busy = union([...known.trying, ...search.refused].map(single));
+      const open = subtract(pool.dynamic, busy);
+      const free = subtract(open, known.taken);
+      const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#offset()) ?? 0n;
+      const value = nextFrom(free, origin);
+      if (value === undefined) {
+        if (search.thorough) throw await this.#full(pool);
+        search.thorough = true;
+        known.taken = subtract(known.taken, subtract(pool.dynamic, union([...search.surveyed].map(blockOf))));
+        continue;
+      }
+      const ip = { family: subnet.family, value };
+      const wary = search.thorough || search.refused.length > 0;
+      if (wary && !search.surveyed.has(blockOf(value).first)) await this.#survey(scope, ip, search);
+      else if (await this.#attempt(scope, ip, claimant)) return ip;
+      else {
+        // Two misses in a row suggest that others are filling this block right now.
+        if (search.refused.push(value) % 2 === 0) search.surveyed.delete(blockOf(value).first);
+        known.origins.set(pool.name, memberAt(free, Math.random()) ?? value);
+      }
+    }
+  }
+
+  /** Claims this very address, or joins its claim. `seen` is the claim, where the caller has just read it. */
+  async hold(scope: string, ip: Ip, claimant: Claimant, right: Right, seen?: AddressClaim): Promise<Outcome> {
+    let granted = false;
+    const decide: Decision = (spec) => {
+      const next = spec ? joined(spec, claimant, right) : newClaim(scope, ip, claimant);
+      granted = next !== undefined;
+      return next ?? spec;
+    };
+    const claim = await this.amend(claimName(scope, ip), decide, seen);
+    if (!claim || granted) return { kind: 'held', shared: (claim?.spec.holders.length ?? 0) > 1 };
+    return { kind: 'taken', why: describeClaim(claim.spec) };
+  }
+
+  /** Lets go of a claim, if this holder still has it. It stays for its other holders and its keeper. */
+  async release(name: string, { node, id }: Pick<Holder, 'node' | 'id'>): Promise<void> {
+    await this.amend(name, (spec) =>
+      withoutHolders(spec, (holder) => holder.node === node && holder.id === id),
+    );
+  }
+
+  async amend(name: string, decide: Decision, seen?: AddressClaim): Promise<AddressClaim | undefined> {
+    const claim = await this.#store.amend(name, decide, seen ?? this.#own.get(name));
+    this.#note(name, claim);
+    return claim;
+  }
+
+  async #attempt(scope: string, ip: Ip, claimant: Claimant): Promise<boolean> {
+    const known = this.#knowledgeOf(scope, ip);
+    const name = claimName(scope, ip);
+    known.trying.add(ip.value);
+    try {
+      const claim = await this.#store.create(name, newClaim(scope, ip, claimant));
+      if (claim) this.#note(name, claim);
+      else known.taken = union([...known.taken, single(ip.value)]);
+      const { holder } = claimant;
+      return holds(claim?.spec, holder) && claim?.spec.holders[0]?.interface === holder.interface;
+    } finally {
+      known.trying.delete(ip.value);
+    }
+  }
+
+  async #survey(scope: string, ip: Ip, search: Search): Promise<void> {
+    const claims = await this.#store.list(blockSelector(scope, ip));
+    const known = this.#knowledgeOf(scope, ip);
+    const found = claims.flatMap(({ spec }) => parseIp(spec.address) ?? []).map(({ value }) => single(value));
+    known.taken = union([...subtract(known.taken, [blockOf(ip.value)]), ...found]);
+    search.surveyed.add(blockOf(ip.value).first);
+  }
+
+  async #full({ scope, subnet, name, dynamic }: Pool): Promise<Fault> {
+    const size = sizeOf(dynamic);
+    const holders: string[] = [];
+    for (const { first, last } of size <= NAMED_HOLDERS ? dynamic : []) {
+      for (let value = first; value <= last; value++) {
+        const claim = await this.#store.get(claimName(scope, { family: subnet.family, value }));
+        if (claim) holders.push(`; ${describeClaim(claim.spec)}`);
+      }
+    }
+    const pool = scope ? `${name} of ${quote(scope)}` : name;
+    return new Fault(
+      'AddressUnavailable',
+      `the pool ${pool} is full (${size} of ${size} addresses in use${holders.join('')}); free one or widen the range`,
+    );
+  }
+
+  #note(name: string, claim: AddressClaim | undefined): void {
+    const spec = (claim ?? this.#own.get(name))?.spec;
+    if (claim?.spec.holders.some(({ node }) => node === this.#node)) this.#own.set(name, claim);
+    else this.#own.delete(name);
+    const ip = spec && parseIp(spec.address);
+    if (!ip) return;
+    const known = this.#knowledgeOf(spec.scope ?? '', ip);
+    const address = [single(ip.value)];
+    known.taken = claim ? union([...known.taken, ...address]) : subtract(known.taken, address);
+  }
+
+  #knowledgeOf(scope: string, { family }: Ip): Knowledge {
+    const key = `${family}/${scope}`;
+    const known = this.#knowledge.get(key) ?? { taken: [], trying: new Set(), origins: new Map() };
+    this.#knowledge.set(key, known);
+    return known;
+  }
+}

@@ -1,0 +1,121 @@
+import type { KubeClient } from '../kube/client.ts';
+import { hasStatus } from '../kube/transport.ts';
+import { Fault } from '../model/fault.ts';
+import { same } from '../model/same.ts';
+import { ADDRESS_CLAIMS, type AddressClaim, type ClaimSpec, labelsOf } from './address-claim.ts';
+
+/** Gives the claim as it should be. Undefined, in or out, is no claim. It may be called several times. */
+export type Decision = (spec: ClaimSpec | undefined) => ClaimSpec | undefined;
+
+const MAX_CONFLICTS = 20;
+
+/** The write may have happened, or may yet. */
+function isUnanswered(error: unknown): boolean {
+  return hasStatus(error, 0, 500, 502, 503, 504);
+}
+
+/** Reads and writes AddressClaims. Every write is conditional on the version that it was decided from. */
+export class ClaimStore {
+  readonly #kube: KubeClient;
+  readonly #turns = new Map<string, Promise<unknown>>();
+
+  constructor(kube: KubeClient) {
+    this.#kube = kube;
+  }
+
+  get(name: string): Promise<AddressClaim | undefined> {
+    return this.#kube.get(ADDRESS_CLAIMS, { name });
+  }
+
+  async list(labelSelector: string): Promise<AddressClaim[]> {
+    try {
+      return (await this.#kube.list(ADDRESS_CLAIMS, { labelSelector })).items;
+    } catch (error) {
+      if (hasStatus(error, 404)) return [];
+      throw error;
+    }
+  }
+
+  /** The claim as made or, after a lost reply, as found. Undefined where the name was taken. */
+  async create(name: string, spec: ClaimSpec): Promise<AddressClaim | undefined> {
+    try {
+      return await this.#write(name, undefined, spec);
+    } catch (error) {
+      if (hasStatus(error, 409)) return undefined;
+      if (!isUnanswered(error)) throw error;
+      return this.amend(name, (found) => found ?? spec, await this.get(name));
+    }
+  }
+
+  /**
+   * Applies the decision and returns the outcome. `guess` is the claim as last seen: a right guess saves a read,
+   * and a wrong one does no harm. Calls for one name take turns, so a release never overtakes a later claim.
+   */
+  async amend(
+    name: string,
+    decide: Decision,
+    guess: AddressClaim | undefined,
+  ): Promise<AddressClaim | undefined> {
+    const run = (): Promise<AddressClaim | undefined> => this.#amend(name, decide, guess);
+    const turn = this.#turns.get(name)?.then(run, run) ?? run();
+    this.#turns.set(name, turn);
+    try {
+      return await turn;
+    } finally {
+      if (this.#turns.get(name) === turn) this.#turns.delete(name);
+    }
+  }
+
+  async #amend(
+    name: string,
+    decide: Decision,
+    guess: AddressClaim | undefined,
+  ): Promise<AddressClaim | undefined> {
+    let current = guess;
+    let unanswered = 0;
+    for (let reads = 0; reads <= MAX_CONFLICTS; reads++) {
+      const next = decide(current?.spec);
+      if (same(next, current?.spec)) {
+        if (reads > 0) return current;
+      } else {
+        try {
+          return await this.#write(name, current, next);
+        } catch (error) {
+          const again = hasStatus(error, 404, 409) || (isUnanswered(error) && ++unanswered < 2);
+          if (!again) throw error;
+        }
+      }
+      current = await this.get(name);
+    }
+    throw new Fault('ApiRefused', `AddressClaim ${name} keeps changing; it will be tried again`);
+  }
+
+  async #write(
+    name: string,
+    current: AddressClaim | undefined,
+    spec: ClaimSpec | undefined,
+  ): Promise<AddressClaim | undefined> {
+    if (!current) return spec && this.#post(name, spec);
+    const { uid, resourceVersion } = current.metadata;
+    if (!spec) {
+      await this.#kube.delete(ADDRESS_CLAIMS, { name }, { uid, resourceVersion });
+      return undefined;
+    }
+    const dropped = Object.fromEntries(Object.keys(labelsOf(current.spec)).map((key) => [key, null]));
+    const metadata = { resourceVersion, labels: { ...dropped, ...labelsOf(spec) } };
+    return this.#kube.patch(
+      ADDRESS_CLAIMS,
+      { name },
+      { metadata, spec: { ...spec, keeper: spec.keeper ? { member: null, ...spec.keeper } : null } },
+    );
+  }
+
+  async #post(name: string, spec: ClaimSpec): Promise<AddressClaim> {
+    try {
+      return await this.#kube.create(ADDRESS_CLAIMS, { metadata: { name, labels: labelsOf(spec) }, spec });
+    } catch (error) {
+      if (!hasStatus(error, 404)) throw error;
+      throw new Fault('ApiRefused', 'the cluster has no AddressClaim CRD; apply `patchbay manifests --crds`');
+    }
+  }
+}

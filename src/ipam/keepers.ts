@@ -1,0 +1,83 @@
+// The objects that keep an address between Pods.
+import * as z from 'zod';
+import type { KubeClient } from '../kube/client.ts';
+import { type KubeObject, Metadata, type Resource } from '../kube/resource.ts';
+import { hasStatus } from '../kube/transport.ts';
+import { type Attachment, qualifiedName } from '../model/attachment.ts';
+import { Fault } from '../model/fault.ts';
+import { isOn } from '../model/names.ts';
+import { same } from '../model/same.ts';
+import { quote } from '../model/text.ts';
+import type { Keeper } from './address-claim.ts';
+
+export const STICKY_ANNOTATION = 'patchbay.dev/sticky-addresses';
+
+const IpamClaim = z.object({
+  metadata: Metadata,
+  status: z.object({ ips: z.array(z.string()).nullish() }).optional(),
+});
+export type IpamClaim = Readonly<z.infer<typeof IpamClaim>>;
+const IPAM_CLAIMS: Resource<IpamClaim> = {
+  apiVersion: 'k8s.cni.cncf.io/v1alpha1',
+  kind: 'IPAMClaim',
+  plural: 'ipamclaims',
+  schema: IpamClaim,
+};
+
+export const KEEPER_RESOURCES: Readonly<Record<Keeper['kind'], Resource<KubeObject>>> = {
+  IPAMClaim: IPAM_CLAIMS,
+  StatefulSet: {
+    apiVersion: 'apps/v1',
+    kind: 'StatefulSet',
+    plural: 'statefulsets',
+    schema: z.object({ metadata: Metadata }),
+  },
+};
+
+/** A keeper is known by its name, so one that is restored from a backup or made again at once keeps its addresses. */
+export function keeperOf({
+  selection,
+  network,
+  sandbox: { pod },
+  interface: name,
+}: Attachment): Keeper | undefined {
+  const { namespace, controller } = pod;
+  if (selection.ipamClaim) return { kind: 'IPAMClaim', namespace, name: selection.ipamClaim };
+  if (controller?.kind !== 'StatefulSet' || !controller.apiVersion.startsWith('apps/')) return undefined;
+  if (!isOn(network.annotations[STICKY_ANNOTATION])) return undefined;
+  const member = `${pod.name} ${qualifiedName(network)} ${name}`;
+  return { kind: 'StatefulSet', namespace, name: controller.name, member };
+}
+
+export async function readIpamClaim(kube: KubeClient, keeper: Keeper): Promise<IpamClaim> {
+  const claim = await kube.get(IPAM_CLAIMS, keeper);
+  if (claim) return claim;
+  throw new Fault(
+    'IPAMClaimNotFound',
+    `there is no IPAMClaim ${quote(keeper.name)} in namespace ${keeper.namespace}; create it, or remove "ipam-claim-reference"`,
+  );
+}
+
+/** Writes `status.ips`. False where the object changed since it was read, as when another Pod wrote them first. */
+export async function publishAddresses(
+  kube: KubeClient,
+  claim: IpamClaim,
+  ips: readonly string[],
+  pod: string,
+): Promise<boolean> {
+  if (same(claim.status?.ips, ips)) return true;
+  const metadata = { resourceVersion: claim.metadata.resourceVersion };
+  const write = (status: object): Promise<unknown> =>
+    kube.patch(IPAM_CLAIMS, claim.metadata, { metadata, status }, { subresource: 'status' });
+  try {
+    await write({ ips }).catch((error: unknown) => {
+      // One release of the CRD also requires the Pod's name.
+      if (hasStatus(error, 422)) return write({ ips, ownerPod: pod });
+      throw error;
+    });
+    return true;
+  } catch (error) {
+    if (hasStatus(error, 409)) return false;
+    throw error;
+  }
+}

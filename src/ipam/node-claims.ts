@@ -1,0 +1,155 @@
+import type { KubeClient } from '../kube/client.ts';
+import type { ContainerRuntime } from '../kube/cri.ts';
+import { Informer } from '../kube/informer.ts';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../model/record.ts';
+import { same } from '../model/same.ts';
+import { WorkQueue } from '../model/work-queue.ts';
+import { ADDRESS_CLAIMS, type AddressClaim, type Holder, nodeSelector } from './address-claim.ts';
+import type { Allocator } from './allocator.ts';
+import type { ClaimStore } from './claim-store.ts';
+import { claimNamesIn, CLUSTER_SOURCE } from './cluster-source.ts';
+import { holds, withoutHolders } from './ownership.ts';
+import { podIsGone } from './pod-gone.ts';
+
+export interface NodeClaimsParts {
+  readonly node: string;
+  readonly kube: KubeClient;
+  readonly store: ClaimStore;
+  readonly allocator: Allocator;
+  /** The whole journal must be loaded. */
+  readonly sandboxes: Sandboxes;
+  readonly runtime: Pick<ContainerRuntime, 'readySandboxes'>;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+const AUDIT_MS = 60_000;
+/** For a claim that no record explains, while its Pod is still there. */
+const STRAY_RECHECK_MS = 5000;
+/** Keys of the queue. No claim's name has a space. */
+const FIRST_LOOK = ' first look';
+const AUDIT = ' audit';
+
+function served({ attachments }: Readonly<SandboxRecord>): AttachmentRecord[] {
+  return attachments.filter(({ source }) => source?.name === CLUSTER_SOURCE);
+}
+
+/** An attachment with no lease yet may be claiming anything. */
+function mayHold({ lease }: AttachmentRecord, name: string): boolean {
+  return lease === undefined || claimNamesIn(lease).includes(name);
+}
+
+/** Keeps the node's claims and its journal in agreement: makes lost claims again, and frees stray ones. */
+export class NodeClaims {
+  readonly #parts: NodeClaimsParts;
+  readonly #queue: WorkQueue;
+  /** Claims that only an unfinished call explains, to be looked at when it has ended. */
+  readonly #unsettled = new Set<string>();
+  #informer: Informer<AddressClaim> | undefined;
+
+  constructor(parts: NodeClaimsParts) {
+    const { sandboxes, log, signal } = parts;
+    this.#parts = parts;
+    this.#queue = new WorkQueue({
+      signal,
+      longestRetryMs: 10_000,
+      work: (key) => this.#work(key),
+      onError: (claim, error) => log.debug({ claim, cause: messageOf(error) }, 'will check the claim again'),
+    });
+    sandboxes.onSettled(() => {
+      for (const name of this.#unsettled) this.#queue.add(name);
+      this.#unsettled.clear();
+    });
+    if ([...sandboxes.records()].some((record) => served(record).length > 0)) this.watch();
+    else this.#queue.add(FIRST_LOOK);
+  }
+
+  /** Starts the watch, which a node with no claim does without. */
+  watch(): void {
+    if (this.#informer) return;
+    const { kube, node, allocator, log, signal } = this.#parts;
+    this.#informer = new Informer(kube, ADDRESS_CLAIMS, { log, signal, labelSelector: nodeSelector(node) });
+    this.#informer.onChange((before, after) => {
+      allocator.observe(before, after);
+      if (after) this.#queue.add(after.metadata.name);
+      if (before) this.#noticeLoss(before, after);
+    });
+    this.#informer.onListed(() => this.#queue.add(AUDIT));
+  }
+
+  async #work(key: string): Promise<void> {
+    const { store, node } = this.#parts;
+    if (key === AUDIT) this.#audit();
+    else if (key !== FIRST_LOOK) await this.#sweep(key);
+    else if (!this.#informer && (await store.list(nodeSelector(node))).length > 0) this.watch();
+  }
+
+  #noticeLoss(before: AddressClaim, after: AddressClaim | undefined): void {
+    const { node, sandboxes } = this.#parts;
+    for (const record of sandboxes.records()) {
+      const holder = { node, id: record.sandbox.id };
+      if (!holds(before.spec, holder) || holds(after?.spec, holder)) continue;
+      const wanted = served(record).filter(({ phase }) => phase !== 'releasing');
+      if (wanted.some((one) => mayHold(one, before.metadata.name))) sandboxes.checkAddresses(record.key);
+    }
+  }
+
+  /** Catches what happened while nothing watched. It makes no request where all agrees. */
+  #audit(): void {
+    const { node, sandboxes } = this.#parts;
+    for (const record of sandboxes.records()) {
+      const wanted = served(record).filter(({ phase }) => phase !== 'releasing');
+      const isLost = (name: string): boolean =>
+        !holds(this.#informer?.get({ name })?.spec, { node, id: record.sandbox.id });
+      if (wanted.some(({ lease }) => claimNamesIn(lease).some(isLost))) sandboxes.checkAddresses(record.key);
+    }
+    for (const { metadata } of this.#informer?.list() ?? []) this.#queue.add(metadata.name);
+    this.#queue.addAfter(AUDIT, AUDIT_MS);
+  }
+
+  /** Holders with no Pod are not the journal's: whoever claimed for them releases them. */
+  #isStray(name: string, holder: Holder): boolean {
+    if (holder.node !== this.#parts.node || holder.pod === undefined) return false;
+    const own = [...this.#parts.sandboxes.records()]
+      .filter(({ sandbox }) => sandbox.id === holder.id)
+      .flatMap(served);
+    if (own.some(({ lease, phase }) => phase !== 'releasing' && claimNamesIn(lease).includes(name)))
+      return false;
+    if (!own.some((one) => mayHold(one, name))) return true;
+    this.#unsettled.add(name);
+    return false;
+  }
+
+  async #sweep(name: string): Promise<void> {
+    const { store, allocator, log } = this.#parts;
+    const strays = (claim: AddressClaim | undefined): Holder[] =>
+      claim?.spec.holders.filter((holder) => this.#isStray(name, holder)) ?? [];
+    if (strays(this.#informer?.get({ name })).length === 0) return;
+    // The watch trails a release.
+    const claim = await store.get(name);
+    for (const stray of strays(claim)) {
+      if (await this.#mayBeInUse(stray)) {
+        this.#queue.addAfter(name, STRAY_RECHECK_MS);
+        continue;
+      }
+      const leaves = (holder: Holder): boolean => same(holder, stray) && this.#isStray(name, holder);
+      await allocator.amend(name, (spec) => withoutHolders(spec, leaves), claim);
+      log.info({ claim: name, pod: stray.pod }, 'freed an address that the journal does not know');
+    }
+  }
+
+  /** A record that began with the runtime's ADD tells all about its Pod. Any other may stand for a lost one. */
+  async #mayBeInUse(holder: Holder): Promise<boolean> {
+    const { kube, sandboxes, runtime } = this.#parts;
+    const records = [...sandboxes.records()];
+    const whole = ({ origin, sandbox, attachments }: SandboxRecord): boolean =>
+      origin === 'added' && sandbox.pod.uid === holder.podUid && attachments.length > 0;
+    if (records.some(whole)) return false;
+    if (!(await podIsGone(kube, holder))) return true;
+    // A force-deleted Pod runs on for a while, and a static one has another UID in the API.
+    const running = await runtime.readySandboxes().catch(() => []);
+    return running.some(({ id }) => id === holder.id);
+  }
+}

@@ -1,0 +1,52 @@
+import { type Cidr, contains, formatCidr, formatIp, type Ip, lastOf } from '../model/ip.ts';
+import { includes, type Interval, type Intervals, single, subtract, union } from './intervals.ts';
+
+/** A range that gives one address to each claimant. */
+export interface Pool {
+  /** Addresses are unique within a scope. The default one is empty. */
+  readonly scope: string;
+  /** Without host bits. */
+  readonly subnet: Cidr;
+  /** As messages name it. */
+  readonly name: string;
+  /** What it gives unasked. */
+  readonly dynamic: Intervals;
+  /** What it gives on request: the subnet without its network, broadcast and gateway addresses. */
+  readonly usable: Intervals;
+  readonly gateway: Ip | undefined;
+}
+
+export interface Span extends Interval {
+  readonly family: Ip['family'];
+}
+
+export interface PoolShape {
+  readonly scope: string;
+  readonly subnet: Cidr;
+  readonly start?: Ip | undefined;
+  readonly end?: Ip | undefined;
+  readonly exclude?: readonly Span[];
+  readonly gateway?: Ip | undefined;
+}
+
+export function spanOf(ip: Ip): Span {
+  return { family: ip.family, ...single(ip.value) };
+}
+
+export function makePool({ scope, subnet, start, end, exclude = [], gateway }: PoolShape): Pool {
+  const top = lastOf(subnet).value;
+  const hosts = union([{ first: subnet.value + 1n, last: subnet.family === 4 ? top - 1n : top }]);
+  const usable = subtract(hosts, gateway && contains(subnet, gateway) ? [single(gateway.value)] : []);
+  const holes = union([
+    { first: subnet.value, last: (start ?? subnet).value - 1n },
+    { first: (end?.value ?? top) + 1n, last: top },
+    ...exclude.filter(({ family }) => family === subnet.family),
+  ]);
+  const bounds = `${formatIp(start ?? subnet)}-${formatIp(end ?? lastOf(subnet))}/${subnet.prefix}`;
+  const name = start || end ? bounds : formatCidr(subnet);
+  return { scope, subnet, name, usable, dynamic: subtract(usable, holes), gateway };
+}
+
+export function gives(pool: Pool, part: 'dynamic' | 'usable', ip: Ip): boolean {
+  return pool.subnet.family === ip.family && includes(pool[part], ip.value);
+}

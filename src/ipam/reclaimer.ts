@@ -1,0 +1,132 @@
+import type { KubeClient } from '../kube/client.ts';
+import { type Node, NODES } from '../kube/core.ts';
+import { Informer } from '../kube/informer.ts';
+import type { KubeObject } from '../kube/resource.ts';
+import type { Settings } from '../kube/settings.ts';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import { same } from '../model/same.ts';
+import { WorkQueue } from '../model/work-queue.ts';
+import { ADDRESS_CLAIMS, type AddressClaim, type Holder, type Keeper } from './address-claim.ts';
+import { ClaimStore } from './claim-store.ts';
+import { KEEPER_RESOURCES } from './keepers.ts';
+import { withoutHolders, withoutKeeper } from './ownership.ts';
+import { podIsGone } from './pod-gone.ts';
+import { addressSettings } from './settings.ts';
+
+export interface ReclaimerParts {
+  readonly kube: KubeClient;
+  readonly settings: Settings;
+  /** Loaded. */
+  readonly nodes: Informer<Node>;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+const OUT_OF_SERVICE = 'node.kubernetes.io/out-of-service';
+const LONGEST_TIMER_MS = 3_600_000;
+const POD_POLL_MS = 5000;
+
+/** The time from which the node cannot be using its addresses: 0 for already, Infinity for not foreseeably. */
+export function writtenOffAt(node: Node | undefined, graceSeconds: number | undefined): number {
+  if (!node || node.spec?.taints?.some(({ key }) => key === OUT_OF_SERVICE)) return 0;
+  const ready = node.status?.conditions?.find(({ type }) => type === 'Ready');
+  if (graceSeconds === undefined || ready?.status !== 'Unknown' || !ready.lastTransitionTime) return Infinity;
+  return Date.parse(ready.lastTransitionTime) + graceSeconds * 1000;
+}
+
+/**
+ * Frees what no agent will: the claims of dead nodes, and those whose keeper is gone.
+ * Watches only raise a suspicion; each is confirmed with a read before anything is freed.
+ */
+export class Reclaimer {
+  readonly #parts: ReclaimerParts;
+  readonly #store: ClaimStore;
+  readonly #claims: Informer<AddressClaim>;
+  readonly #keepers = new Map<Keeper['kind'], Informer<KubeObject>>();
+  readonly #queue: WorkQueue;
+
+  constructor(parts: ReclaimerParts) {
+    const { kube, nodes, settings, log, signal } = parts;
+    this.#parts = parts;
+    this.#store = new ClaimStore(kube);
+    this.#queue = new WorkQueue({
+      signal,
+      work: (name) => this.#review(name),
+      onError: (claim, error) => log.warn({ claim, cause: messageOf(error) }, 'cannot reclaim; will retry'),
+    });
+    this.#claims = new Informer(kube, ADDRESS_CLAIMS, { log, signal });
+    this.#claims.onChange((_, after) => after && this.#queue.add(after.metadata.name));
+    settings.onChange(() => this.#reviewWhere(() => true));
+    nodes.onChange((before, after) => {
+      const name = (after ?? before)?.metadata.name;
+      if (after && this.#deadline(after) === Infinity) return;
+      this.#reviewWhere(({ spec }) => spec.holders.some(({ node }) => node === name));
+    });
+  }
+
+  #reviewWhere(matches: (claim: AddressClaim) => boolean): void {
+    for (const { metadata } of this.#claims.list().filter(matches)) this.#queue.add(metadata.name);
+  }
+
+  #deadline(node: Node | undefined): number {
+    return writtenOffAt(node, addressSettings(this.#parts.settings).reclaimUnreachableAfterSeconds);
+  }
+
+  async #review(name: string): Promise<void> {
+    const claim = this.#claims.get({ name });
+    if (!claim) return;
+    const { log } = this.#parts;
+    const waits: number[] = [];
+    for (const holder of claim.spec.holders) {
+      const wait = await this.#waitFor(holder);
+      if (wait > 0) {
+        waits.push(wait);
+        continue;
+      }
+      await this.#store.amend(name, (spec) => withoutHolders(spec, (one) => same(one, holder)), claim);
+      log.info({ claim: name, pod: holder.pod, node: holder.node }, 'reclaimed an address from a dead node');
+    }
+    const { keeper } = claim.spec;
+    if (keeper && (await this.#isGone(keeper))) {
+      await this.#store.amend(name, (spec) => withoutKeeper(spec, keeper), claim);
+      log.info({ claim: name, keeper }, 'an address is no longer kept');
+    }
+    const next = Math.min(...waits);
+    if (next < Infinity) this.#queue.addAfter(name, Math.min(next, LONGEST_TIMER_MS));
+  }
+
+  /** Milliseconds until the holder is worth another look, or 0 where it is gone for good. */
+  async #waitFor(holder: Holder): Promise<number> {
+    const { kube, nodes } = this.#parts;
+    const ref = { name: holder.node };
+    const node = nodes.get(ref);
+    // A node's own address is to be the same when it comes back.
+    if (node && holder.pod === undefined) return Infinity;
+    const deadline = this.#deadline(node);
+    if (deadline > Date.now()) return Math.max(1, deadline - Date.now());
+    const gone = (await podIsGone(kube, holder)) && this.#deadline(await kube.get(NODES, ref)) <= Date.now();
+    // Pods are polled rather than watched, as only those on dead nodes matter.
+    return gone ? 0 : POD_POLL_MS;
+  }
+
+  async #isGone(keeper: Keeper): Promise<boolean> {
+    const keepers = this.#watch(keeper.kind);
+    if (!keepers.loaded || keepers.get(keeper)) return false;
+    return (await this.#parts.kube.get(KEEPER_RESOURCES[keeper.kind], keeper)) === undefined;
+  }
+
+  /** A kind is watched from its first use on. */
+  #watch(kind: Keeper['kind']): Informer<KubeObject> {
+    const running = this.#keepers.get(kind);
+    if (running) return running;
+    const { kube, log, signal } = this.#parts;
+    const informer = new Informer(kube, KEEPER_RESOURCES[kind], { log, signal, optional: true });
+    this.#keepers.set(kind, informer);
+    informer.onListed(() => this.#reviewWhere(({ spec }) => spec.keeper?.kind === kind));
+    informer.onChange((before, after) => {
+      if (!after) this.#reviewWhere(({ spec }) => spec.keeper?.name === before?.metadata.name);
+    });
+    return informer;
+  }
+}

@@ -1,0 +1,23 @@
+import * as z from 'zod';
+import type { Settings } from '../kube/settings.ts';
+
+const Addresses = z.object({
+  whereabouts: z
+    .enum(['Patchbay', 'Plugin'])
+    .optional()
+    .describe('Who serves ipam blocks of type whereabouts: Patchbay (the default), or the installed Plugin.'),
+  reclaimUnreachableAfterSeconds: z
+    .int()
+    .min(1)
+    .optional()
+    .describe(
+      "Frees deleted Pods' addresses on a node that has been unreachable for this long. Off when absent.",
+    ),
+});
+
+export const AddressSettings = z.object({ addresses: Addresses.optional() });
+
+/** The CRD refuses a malformed value, so one that gets here anyway counts as absent. */
+export function addressSettings(settings: Pick<Settings, 'read'>): z.infer<typeof Addresses> {
+  return settings.read(z.object({ addresses: Addresses.catch({}) })).addresses;
+}

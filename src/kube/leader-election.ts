@@ -1,0 +1,131 @@
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import type { KubeClient } from './client.ts';
+import { type Lease, LEASES } from './core.ts';
+import { pause } from './pause.ts';
+import { hasStatus } from './transport.ts';
+
+export interface Candidacy {
+  readonly namespace: string;
+  /** The Lease's name. */
+  readonly name: string;
+  /** Unique to this process. */
+  readonly identity: string;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  /** Starts the leader's work, which must stop when its signal is aborted. */
+  readonly lead: (term: AbortSignal) => void;
+  /** How long others wait after the last renewal. The leader gives up after two thirds of it. */
+  readonly leaseSeconds?: number;
+}
+
+/** The API server wants microseconds. */
+function timestamp(): string {
+  return new Date().toISOString().replace('Z', '000Z');
+}
+
+class Election {
+  readonly #kube: KubeClient;
+  readonly #candidacy: Candidacy;
+  readonly #seconds: number;
+  /** Expiry is judged on this process's clock, from when a version was first seen, as clocks differ. */
+  #seen = { version: '', at: 0 };
+  #term: { readonly end: AbortController; timer?: NodeJS.Timeout } | undefined;
+
+  constructor(kube: KubeClient, candidacy: Candidacy) {
+    this.#kube = kube;
+    this.#candidacy = candidacy;
+    this.#seconds = candidacy.leaseSeconds ?? 15;
+  }
+
+  async run(): Promise<void> {
+    const { log, signal } = this.#candidacy;
+    signal.addEventListener('abort', () => this.#stepDown(), { once: true });
+    let reported: string | undefined;
+    while (!signal.aborted) {
+      try {
+        const started = performance.now();
+        if (await this.#acquire()) this.#leadUntil(started + (this.#seconds * 2000) / 3);
+        else this.#stepDown();
+        reported = undefined;
+      } catch (error) {
+        const cause = messageOf(error);
+        if (cause !== reported && !hasStatus(error, 409))
+          log.warn({ cause }, 'cannot get the Lease; will retry');
+        reported = cause;
+      }
+      await pause((this.#seconds * 1000) / 7.5, signal);
+    }
+    await this.#resign().catch((error: unknown) => {
+      log.warn({ cause: messageOf(error) }, 'cannot give the Lease up; it will expire');
+    });
+  }
+
+  /** Takes or renews the Lease. False while another holds it. */
+  async #acquire(): Promise<boolean> {
+    const { namespace, name, identity } = this.#candidacy;
+    const lease = await this.#kube.get(LEASES, { namespace, name });
+    const now = timestamp();
+    const renewal = { holderIdentity: identity, leaseDurationSeconds: this.#seconds, renewTime: now };
+    if (!lease) {
+      await this.#kube.create(LEASES, {
+        metadata: { namespace, name },
+        spec: { ...renewal, acquireTime: now },
+      });
+    } else if (lease.spec?.holderIdentity === identity) {
+      await this.#write(lease, renewal);
+    } else if (this.#isVacant(lease)) {
+      const leaseTransitions = (lease.spec?.leaseTransitions ?? 0) + 1;
+      await this.#write(lease, { ...renewal, acquireTime: now, leaseTransitions });
+    } else return false;
+    return true;
+  }
+
+  #isVacant({ metadata: { resourceVersion }, spec }: Lease): boolean {
+    if (resourceVersion !== this.#seen.version)
+      this.#seen = { version: resourceVersion, at: performance.now() };
+    const lasts = (spec?.leaseDurationSeconds ?? this.#seconds) * 1000;
+    return !spec?.holderIdentity || performance.now() - this.#seen.at > lasts;
+  }
+
+  async #write({ metadata }: Lease, spec: object): Promise<void> {
+    await this.#kube.patch(LEASES, metadata, {
+      metadata: { resourceVersion: metadata.resourceVersion },
+      spec,
+    });
+  }
+
+  /** A timer ends the term, since a renewal that hangs would report too late. */
+  #leadUntil(deadline: number): void {
+    const { lead, log, signal, identity } = this.#candidacy;
+    const left = deadline - performance.now();
+    if (signal.aborted || left <= 0) return;
+    const begins = this.#term === undefined;
+    const term = (this.#term ??= { end: new AbortController() });
+    clearTimeout(term.timer);
+    term.timer = setTimeout(() => this.#stepDown(), left);
+    if (!begins) return;
+    log.info({ identity }, 'became the leader');
+    lead(term.end.signal);
+  }
+
+  #stepDown(): void {
+    const term = this.#term;
+    if (!term) return;
+    this.#term = undefined;
+    clearTimeout(term.timer);
+    term.end.abort();
+    this.#candidacy.log.info({ identity: this.#candidacy.identity }, 'is no longer the leader');
+  }
+
+  async #resign(): Promise<void> {
+    const lease = await this.#kube.get(LEASES, this.#candidacy);
+    if (lease?.spec?.holderIdentity === this.#candidacy.identity)
+      await this.#write(lease, { holderIdentity: null });
+  }
+}
+
+/** Campaigns for a Lease, and again after each loss. Once the signal is aborted it gives the Lease up and resolves. */
+export function campaign(kube: KubeClient, candidacy: Candidacy): Promise<void> {
+  return new Election(kube, candidacy).run();
+}
