@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, openSync, readdirSync, readlinkSync } from 'node:fs';
 
 export interface Lock extends Disposable {
   /** The lock lasts while any process has this descriptor, so a child that inherits it keeps it. */
@@ -39,8 +39,16 @@ export async function lock(name: string, waiting: string, signal?: AbortSignal):
   return { descriptor, release, [Symbol.dispose]: release };
 }
 
+function isOpenHere(name: string): boolean {
+  const descriptors = readdirSync('/proc/self/fd').map((number) => `/proc/self/fd/${number}`);
+  return descriptors.some((path) => existsSync(path) && readlinkSync(path).endsWith(`/${name}.lock`));
+}
+
 /** One lab (cluster, API server, guest or Neutron) runs on a machine at a time. */
-export function lockLab(signal?: AbortSignal): Promise<Lock> {
+export async function lockLab(signal?: AbortSignal): Promise<Lock> {
+  if (isOpenHere('patchbay-lab')) {
+    throw new Error('This process has a lab already and would wait for itself. Run one suite at a time.');
+  }
   return lock(
     'patchbay-lab',
     'Another lab is running on this machine; waiting for it to end (`npm run lab:down` ends a kept one).',

@@ -86,8 +86,7 @@ export class Cluster extends ControlPlane {
   async restore(): Promise<void> {
     await this.startApiServer();
     await Promise.all(this.workers.map((worker) => worker.powerOn()));
-    const installed = await this.#agents();
-    await Promise.all(this.workers.map(({ agent }) => (installed ? agent.start() : undefined)));
+    if (await this.#agents()) await Promise.all(this.workers.map(({ agent }) => agent.start()));
   }
 
   #agents(): Promise<V1DaemonSet | undefined> {

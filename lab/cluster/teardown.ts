@@ -1,6 +1,7 @@
 import { existsSync, readdirSync } from 'node:fs';
-import { run } from '../process.ts';
-import { Daemon } from './daemon.ts';
+import { run, until } from '../process.ts';
+import { Daemon, signalIfThere, startTimeOf } from './daemon.ts';
+import { keeper } from './keeper.ts';
 import { NETNS_PREFIX, state, stateFolder } from './layout.ts';
 import { removeCgroupsOf } from './worker.ts';
 
@@ -11,12 +12,17 @@ const namesIn = (folder: string) => (existsSync(folder) ? readdirSync(folder) : 
  * A worker's mounts exist only in its own namespace, and go with its PID 1.
  */
 export async function tearDown(): Promise<void> {
-  const daemons = namesIn(state('daemons')).map((name) => new Daemon(name));
-  await Promise.all(daemons.filter(({ pid }) => pid !== process.pid).map((daemon) => daemon.kill()));
+  const keeperPid = keeper.pid;
+  const daemons = namesIn(state('daemons')).filter((name) => name !== keeper.name);
+  await Promise.all(daemons.map((name) => new Daemon(name).kill()));
   const namespaces = namesIn('/run/netns').filter((name) => name.startsWith(NETNS_PREFIX));
   await Promise.all([
     ...namespaces.map((name) => run(['ip', 'netns', 'delete', name])),
     ...namesIn(state('workers')).map(removeCgroupsOf),
   ]);
   await run(['rm', '-rf', '--one-file-system', stateFolder]);
+  // Last, so that it finishes the job if this process is killed on the way.
+  if (!keeperPid || keeperPid === process.pid) return;
+  signalIfThere(keeperPid, 'SIGKILL');
+  await until('the keeper to end', () => !startTimeOf(keeperPid), { interval: 5 });
 }
