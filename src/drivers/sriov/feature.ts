@@ -35,7 +35,7 @@ const PfStatus = z.object({
   driver: z.string().optional(),
   vendor: z.string().optional(),
   device: z.string().optional(),
-  eswitchMode: z.string().describe('`legacy` or `switchdev`.'),
+  eswitchMode: z.string().describe('`legacy`, `switchdev`, or `unknown` while the card does not answer.'),
   totalVfs: z.int(),
   vfs: z.array(VfStatus),
 });
