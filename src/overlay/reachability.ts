@@ -1,0 +1,26 @@
+import type { PeerState } from '../linux/wireguard.ts';
+import { MAX_LISTED_PEERS, type OverlayStatus } from './membership.ts';
+import { hasSession, type Peer } from './peers.ts';
+
+/** Three of WireGuard's attempts at a handshake. */
+export const PATIENCE_MS = 15_000;
+
+/** Tells a peer that stays unreachable from one that is new, or between two handshakes. */
+export class Reachability {
+  #silentSince = new Map<string, number>();
+
+  observe(
+    peers: readonly Peer[],
+    states: readonly PeerState[],
+    now: number,
+  ): Pick<OverlayStatus, 'unreachablePeers' | 'unreachableCount'> {
+    const byKey = new Map(states.map((state) => [state.publicKey, state]));
+    const silent = peers.filter(({ publicKey }) => !hasSession(byKey.get(publicKey), now));
+    this.#silentSince = new Map(silent.map(({ node }) => [node, this.#silentSince.get(node) ?? now]));
+    const lost = [...this.#silentSince].flatMap(([node, since]) =>
+      now - since >= PATIENCE_MS ? [node] : [],
+    );
+    if (lost.length === 0) return {};
+    return { unreachablePeers: lost.slice(0, MAX_LISTED_PEERS), unreachableCount: lost.length };
+  }
+}
