@@ -2,6 +2,7 @@ import { readdirSync } from 'node:fs';
 import { connect } from 'node:net';
 import { basename, join } from 'node:path';
 import { until } from '../process.ts';
+import type { Api } from './api.ts';
 import { Daemon, readIfThere, signalIfThere, startTimeOf } from './daemon.ts';
 import { AGENT_GATE } from './images.ts';
 import { keptPodLogs } from './logs.ts';
@@ -36,9 +37,11 @@ function isAgent(pid: number): boolean {
 /** The Patchbay agent of one worker, whether its Pod's or a plain process. */
 export class Agent {
   readonly #worker: Worker;
+  readonly #api: Api;
   readonly #process: Daemon;
 
-  constructor(worker: Worker) {
+  constructor(worker: Worker, api: Api) {
+    this.#api = api;
     this.#worker = worker;
     this.#process = new Daemon(`${worker.name}-agent`);
   }
@@ -51,6 +54,8 @@ export class Agent {
 
   /** Waits until its socket takes connections. */
   async ready(signal?: AbortSignal): Promise<void> {
+    const nudges = setInterval(() => void this.#nudgeKubelet().catch(() => {}), 700);
+    using _nudging = { [Symbol.dispose]: () => clearInterval(nudges) };
     const serving = async () => {
       const folder = this.#worker.path(RUN_FOLDER);
       const sockets = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isSocket());
@@ -66,7 +71,7 @@ export class Agent {
     );
   }
 
-  /** Returns once it is dead. The kubelet starts a Pod's agent again in a second or two. */
+  /** Returns once it is dead. The kubelet starts a Pod's agent again, and `ready` hurries it. */
   async kill(signal: NodeJS.Signals = 'SIGKILL'): Promise<void> {
     const { pid } = this;
     if (!pid) return;
@@ -107,6 +112,18 @@ export class Agent {
   log(): string {
     const pods = keptPodLogs(this.#worker.logs, 'patchbay-system_patchbay-agent-');
     return pods + readIfThere(this.#processLog);
+  }
+
+  /** A kubelet that finds a container in back-off looks again after 10 s, or as soon as its Pod changes. */
+  async #nudgeKubelet(): Promise<void> {
+    if (this.pid) return;
+    const labelSelector = 'app.kubernetes.io/name=patchbay-agent';
+    const [pod] = await this.#api.list('Pod', {
+      labelSelector,
+      fieldSelector: `spec.nodeName=${this.#worker.name}`,
+    });
+    const patch = { metadata: { annotations: { 'lab.invalid/nudged': new Date().toISOString() } } };
+    if (pod) await this.#api.patch('Pod', `${pod.metadata?.namespace}/${pod.metadata?.name}`, patch);
   }
 
   get #processLog(): string {

@@ -6,6 +6,7 @@ import { attempt, findProgram, run } from '../process.ts';
 import { cached } from '../setup/cache.ts';
 import { ensurePrograms } from '../setup/debian.ts';
 import { ensureImageNode, goArch } from '../setup/programs.ts';
+import { imageStore } from './image-store.ts';
 
 export const BUSYBOX_IMAGE = 'lab.invalid/busybox:1';
 export const PATCHBAY_IMAGE = 'lab.invalid/patchbay:dev';
@@ -24,16 +25,15 @@ exec node /opt/patchbay/dist/patchbay.js "$@"
 /** A folder with `layer.tar` and its `digest`. */
 type Layer = string;
 
+const sha256 = (content: Buffer) => createHash('sha256').update(content).digest('hex');
+
 async function packLayer(layer: Layer, fill: (root: string) => Promise<unknown>): Promise<void> {
   const root = join(layer, 'root');
   mkdirSync(root, { recursive: true });
   await fill(root);
   await run(['tar', '-C', root, '--owner=0', '--group=0', '-cf', join(layer, 'layer.tar'), '.']);
   rmSync(root, { recursive: true });
-  const digest = createHash('sha256')
-    .update(readFileSync(join(layer, 'layer.tar')))
-    .digest('hex');
-  writeFileSync(join(layer, 'digest'), digest);
+  writeFileSync(join(layer, 'digest'), sha256(readFileSync(join(layer, 'layer.tar'))));
 }
 
 /** Copies `program` to `path`, and the libraries that it loads to the paths that they have here. */
@@ -83,32 +83,66 @@ async function runtimeLayer(): Promise<Layer> {
   );
 }
 
-async function packImage(folder: string, name: string, layers: Layer[], process: object): Promise<string> {
-  const digests = layers.map((layer) => readFileSync(join(layer, 'digest'), 'utf8'));
-  const config = {
+interface Image {
+  readonly name: string;
+  readonly layers: readonly Layer[];
+  readonly config?: object;
+}
+
+const digestOf = (layer: Layer) => readFileSync(join(layer, 'digest'), 'utf8');
+
+/** Writes an OCI archive. Of the image's layers it holds only `carried`; the importer must have the others. */
+async function packImage(
+  archive: string,
+  { name, layers, config }: Image,
+  carried: readonly Layer[],
+): Promise<void> {
+  const layout = `${archive}.d`;
+  const blobs = join(layout, 'blobs/sha256');
+  mkdirSync(blobs, { recursive: true });
+  const descriptor = (type: string, digest: string, size: number) => ({
+    mediaType: `application/vnd.oci.image.${type}`,
+    digest: `sha256:${digest}`,
+    size,
+  });
+  const blob = (type: string, value: object) => {
+    const content = Buffer.from(JSON.stringify(value));
+    writeFileSync(join(blobs, sha256(content)), content);
+    return descriptor(type, sha256(content), content.length);
+  };
+  const tars = layers.map((layer) =>
+    descriptor('layer.v1.tar', digestOf(layer), statSync(join(layer, 'layer.tar')).size),
+  );
+  const settings = blob('config.v1+json', {
     architecture: goArch,
     os: 'linux',
-    config: { Env: ['PATH=/usr/local/bin:/usr/bin:/bin'], ...process },
-    rootfs: { type: 'layers', diff_ids: digests.map((digest) => `sha256:${digest}`) },
-  };
-  const manifest = [
-    { Config: 'config.json', RepoTags: [name], Layers: layers.map((_, index) => `${index}.tar`) },
-  ];
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(join(folder, 'config.json'), JSON.stringify(config));
-  writeFileSync(join(folder, 'manifest.json'), JSON.stringify(manifest));
-  layers.forEach((layer, index) => symlinkSync(join(layer, 'layer.tar'), join(folder, `${index}.tar`)));
-  await run(['tar', '-C', folder, '--dereference', '-cf', `${folder}.tar`, '.']);
-  return `${folder}.tar`;
+    config: { Env: ['PATH=/usr/local/bin:/usr/bin:/bin'], ...config },
+    rootfs: { type: 'layers', diff_ids: tars.map(({ digest }) => digest) },
+  });
+  const manifest = blob('manifest.v1+json', { schemaVersion: 2, config: settings, layers: tars });
+  const manifests = [{ ...manifest, annotations: { 'io.containerd.image.name': name } }];
+  writeFileSync(join(layout, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests }));
+  writeFileSync(join(layout, 'oci-layout'), JSON.stringify({ imageLayoutVersion: '1.0.0' }));
+  for (const layer of carried) symlinkSync(join(layer, 'layer.tar'), join(blobs, digestOf(layer)));
+  await run(['tar', '-C', layout, '--dereference', '-cf', archive, 'oci-layout', 'index.json', 'blobs']);
+  rmSync(layout, { recursive: true });
 }
 
-/** The archive of an image that idles until SIGTERM. It is the sandboxes' image too. */
-export async function busyboxImage(folder: string): Promise<string> {
+/** A containerd root with the Patchbay image's lower layers, and a busybox that idles and serves as sandbox too. */
+export async function baseImages(): Promise<string> {
+  const [busybox, runtime] = [await busyboxLayer(), await runtimeLayer()];
   const idle = ['/bin/sh', '-c', 'trap exit TERM; sleep 2147483647 & wait'];
-  return packImage(join(folder, 'busybox'), BUSYBOX_IMAGE, [await busyboxLayer()], { Cmd: idle });
+  const images: Image[] = [
+    { name: BUSYBOX_IMAGE, layers: [busybox], config: { Cmd: idle } },
+    { name: 'lab.invalid/runtime:1', layers: [busybox, runtime] },
+  ];
+  return imageStore(JSON.stringify([images, digestOf(busybox), digestOf(runtime)]), async (folder) => {
+    for (const [index, image] of images.entries())
+      await packImage(join(folder, `${index}.tar`), image, image.layers);
+  });
 }
 
-/** The archive of an image that runs `app`, a folder with the build and its one run-time dependency. */
+/** The archive of an image that runs `app`, a folder that `buildApp` filled. It builds on `baseImages`. */
 export async function patchbayImage(folder: string, app: string): Promise<string> {
   const top = join(folder, 'app-layer');
   await packLayer(top, async (root) => {
@@ -116,5 +150,7 @@ export async function patchbayImage(folder: string, app: string): Promise<string
     await run(['cp', '-a', app, join(root, 'opt/patchbay')]);
   });
   const layers = [await busyboxLayer(), await runtimeLayer(), top];
-  return packImage(join(folder, 'patchbay'), PATCHBAY_IMAGE, layers, { Entrypoint: ['patchbay'] });
+  const archive = join(folder, 'patchbay.tar');
+  await packImage(archive, { name: PATCHBAY_IMAGE, layers, config: { Entrypoint: ['patchbay'] } }, [top]);
+  return archive;
 }

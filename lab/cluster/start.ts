@@ -5,7 +5,7 @@ import { lockLab } from '../lock.ts';
 import { isRoot, run } from '../process.ts';
 import * as setup from '../setup/programs.ts';
 import { APP, Cluster } from './cluster.ts';
-import { busyboxImage, patchbayImage } from './images.ts';
+import { baseImages, patchbayImage } from './images.ts';
 import { startKeeper } from './keeper.ts';
 import { KEPT_MARK, state, stateFolder } from './layout.ts';
 import { createLogFolder } from './logs.ts';
@@ -49,27 +49,36 @@ async function prepare({ workers, install = 'all', onStep, signal }: LabOptions,
   const programs = await setup.ensureKubernetes();
   if (workers > 0) await setup.ensureWorkerPrograms().then(setup.ensureWitnesses);
   const cniPlugins = workers > 0 ? await setup.ensureCniPlugins() : '';
-  const images = workers > 0 ? [await busyboxImage(scratch)] : [];
+  const imageStore = workers > 0 ? await baseImages() : '';
   signal?.throwIfAborted();
   onStep?.('Found or installed Kubernetes, containerd and the CNI plugins');
 
   const app = join(scratch, 'app');
   mkdirSync(app);
   if (install !== 'nothing') await buildApp(app);
-  if (install === 'all') images.push(await patchbayImage(scratch, app));
+  const image = install === 'all' ? await patchbayImage(scratch, app) : undefined;
   if (install !== 'nothing') onStep?.(install === 'all' ? 'Built Patchbay and its image' : 'Built Patchbay');
-  return { programs, cniPlugins, images, app };
+  return { programs, cniPlugins, imageStore, image, app };
 }
 
 type Parts = Awaited<ReturnType<typeof prepare>>;
 
-async function boot(cluster: Cluster, { cniPlugins, images }: Parts, { share = [], signal }: LabOptions) {
-  const contents = { cniPlugins, programs: { patchbay: commandIn(APP) }, shared: [APP, ...share] };
+async function boot(
+  cluster: Cluster,
+  { cniPlugins, imageStore, image }: Parts,
+  { share = [], signal }: LabOptions,
+) {
+  const contents = {
+    cniPlugins,
+    imageStore,
+    programs: { patchbay: commandIn(APP) },
+    shared: [APP, ...share],
+  };
   const apiServer = cluster.startEtcd().then(() => cluster.startApiServer(signal));
   const workers = cluster.workers.map(async (worker) => {
     await createDisk(worker.name, cluster.handle, contents);
     await worker.powerOn();
-    for (const image of images) await worker.importImage(image);
+    if (image) await worker.importImage(image);
     await apiServer;
     worker.writeFile('/lab/join', '');
   });

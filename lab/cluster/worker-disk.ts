@@ -1,23 +1,17 @@
 // A worker's root file system: its own /etc, /opt and /var, and this machine's /usr.
 import { randomBytes } from 'node:crypto';
-import {
-  existsSync,
-  mkdirSync,
-  readFileSync,
-  realpathSync,
-  statfsSync,
-  symlinkSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, realpathSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { run } from '../process.ts';
 import { cgroupsFor } from './cgroups.ts';
+import { copyImageStore, snapshotter } from './image-store.ts';
 import { BUSYBOX_IMAGE } from './images.ts';
 import { addressOf, type LabHandle, netnsOf, podRangeOf, state } from './layout.ts';
 import { kubeconfigOf, pki } from './pki.ts';
 
 export interface DiskContents {
   readonly cniPlugins: string;
+  readonly imageStore: string;
   /** Programs for the worker's PATH, by name. */
   readonly programs: Readonly<Record<string, string>>;
   /** Folders of this machine that the worker sees, read-only and at the same path. */
@@ -25,8 +19,6 @@ export interface DiskContents {
 }
 
 export const rootOf = (worker: string) => state('workers', worker);
-
-const OVERLAYFS = 0x794c7630;
 
 const containerdConfig = () => `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -38,9 +30,6 @@ const containerdConfig = () => `version = 2
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "/opt/cni/bin"
 `;
-
-/** One overlay cannot be the upper layer of another, as it would be inside a container. */
-export const snapshotter = () => (statfsSync(state()).type === OVERLAYFS ? 'native' : 'overlayfs');
 
 // Raising the limit on open files or lowering an OOM score takes CAP_SYS_RESOURCE, which root may lack.
 const kubeletConfig = () => ({
@@ -154,5 +143,6 @@ export async function createDisk(worker: string, handle: LabHandle, contents: Di
 
   const settings = ['alternatives', 'ld.so.cache', 'protocols', 'iproute2'].map((name) => `/etc/${name}`);
   await run(['cp', '-a', ...settings.filter(existsSync), join(root, 'etc')]);
+  await copyImageStore(contents.imageStore, join(root, 'var/lib/containerd'));
   await run(['cp', '-rL', contents.cniPlugins, join(root, 'opt/cni/bin')]);
 }

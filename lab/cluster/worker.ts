@@ -3,12 +3,14 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Command, until } from '../process.ts';
 import { Agent } from './agent.ts';
+import { Api } from './api.ts';
 import { createCgroups, removeCgroup } from './cgroups.ts';
 import { childOf, Daemon, readIfThere } from './daemon.ts';
+import { snapshotter } from './image-store.ts';
 import { addressOf, inNetnsOf, type LabHandle } from './layout.ts';
 import { connectWorker, disconnectWorker } from './network.ts';
 import { Shell } from './shell.ts';
-import { rootOf, snapshotter } from './worker-disk.ts';
+import { rootOf } from './worker-disk.ts';
 
 const INIT = fileURLToPath(new URL('worker-init.sh', import.meta.url));
 
@@ -44,7 +46,7 @@ export class Worker extends Shell {
     this.logs = join(handle.logs, name);
     this.#handle = handle;
     this.#daemon = new Daemon(name);
-    this.agent = new Agent(this);
+    this.agent = new Agent(this, new Api(handle.server));
   }
 
   /** The id on this machine of the worker's PID 1, while it has power. */
