@@ -8,7 +8,8 @@ import type { Host } from '../linux/host.ts';
 import type { AddressSource } from '../model/address-source.ts';
 import type { Driver } from '../model/driver.ts';
 import type { Log } from '../model/log.ts';
-import type { Sandboxes } from '../model/record.ts';
+import type { Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { Remark } from '../model/status.ts';
 import type { Metrics } from '../model/metrics.ts';
 import type { AgentOptions } from './options.ts';
 
@@ -34,4 +35,6 @@ export interface Capability {
   readonly sources?: readonly AddressSource[];
   /** Called once the journal is loaded, before any of it is replayed. It must not wait for the API server. */
   start?(sandboxes: Sandboxes): void | Promise<void>;
+  /** What the Pod's condition should say beyond what the engine knows. */
+  remarks?(record: Readonly<SandboxRecord>): readonly Remark[];
 }

@@ -104,10 +104,10 @@ function fromServiceAccount(env: NodeJS.ProcessEnv): Credentials {
 /** From a kubeconfig file's current context or, with no file, from the Pod's ServiceAccount. */
 export async function loadCredentials(file: string | undefined, env = process.env): Promise<Credentials> {
   if (file === undefined) return fromServiceAccount(env);
-  const { parse } = await import('yaml');
+  const { default: YAML } = await import('yaml');
   try {
     // Pretty errors quote the line, which may hold a key.
-    return fromKubeconfig(parse(readFileSync(file, 'utf8'), { prettyErrors: false }), dirname(file));
+    return fromKubeconfig(YAML.parse(readFileSync(file, 'utf8'), { prettyErrors: false }), dirname(file));
   } catch (error) {
     throw faultAbout(`kubeconfig ${file}`, error);
   }

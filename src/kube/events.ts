@@ -5,7 +5,7 @@ import type { Log } from '../model/log.ts';
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import type { KubeClient } from './client.ts';
-import { type KubeObject, Metadata, type Resource } from './resource.ts';
+import { type KubeObject, Metadata, type Ref, type Resource } from './resource.ts';
 import { hasStatus } from './transport.ts';
 
 export interface Subject {
@@ -20,6 +20,15 @@ export interface Notice {
   readonly type: 'Normal' | 'Warning';
   readonly reason: string;
   readonly message: string;
+}
+
+export function podSubject({ namespace, name }: Ref, uid: string): Subject {
+  return { apiVersion: 'v1', kind: 'Pod', namespace, name, uid };
+}
+
+/** `kubectl describe node` looks for Events whose UID is the node's name, as the kubelet writes them. */
+export function nodeSubject(name: string): Subject {
+  return { apiVersion: 'v1', kind: 'Node', name, uid: name };
 }
 
 const EVENTS: Resource<KubeObject> = {

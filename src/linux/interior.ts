@@ -4,7 +4,7 @@ import { listAddresses } from './addresses.ts';
 import { announce } from './announce.ts';
 import { configureLink } from './configure.ts';
 import { findSandbox, type Host, openSandbox } from './host.ts';
-import { listLinks } from './links.ts';
+import { deleteLink, listLinks } from './links.ts';
 import type { Namespace } from './namespace.ts';
 import { samePath } from './route-plan.ts';
 import {
@@ -47,6 +47,11 @@ export function linuxInterior(host: Host): Interior {
     async configure(netns, index, change) {
       using sandbox = openSandbox(host, netns);
       configureLink(sandbox, index, change);
+    },
+
+    async removeLink(netns, index) {
+      using sandbox = findSandbox(host, netns);
+      if (sandbox) await deleteLink(sandbox, index);
     },
 
     async announce(netns, index, addresses) {

@@ -69,8 +69,6 @@ export interface AddressSource {
   accepts(ipam: JsonObject): boolean;
   /** Throws a Fault for a job that cannot work, and returns warnings. Has no effect. */
   validate(job: AddressJob): readonly string[];
-  /** True where the link must exist first, as for DHCP. The claim then follows the driver's work. */
-  needsLink?(ipam: JsonObject): boolean;
 
   /**
    * `held` lists addresses that this sandbox already holds, under this interface or another one, and that

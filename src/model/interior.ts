@@ -37,6 +37,8 @@ export interface Interior {
   links(netns: string): Promise<readonly InteriorLink[]>;
   /** Addresses that stay, and their routes, lose no packet. */
   configure(netns: string, index: number, change: AddressChange): Promise<void>;
+  /** Deletes a virtual link. One that is gone already is no error. */
+  removeLink(netns: string, index: number): Promise<void>;
   /** Sends gratuitous ARP and neighbour advertisements for addresses with prefix lengths. Best effort. */
   announce(netns: string, index: number, addresses: readonly string[]): Promise<void>;
   /** In the order that the kernel prefers them. */

@@ -8,7 +8,8 @@ import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
 
 /**
- * - `adding`: part of a change that has not committed. It is undone after a crash.
+ * - `claiming`: part of a change that has not committed, with no link yet. It is undone after a crash.
+ * - `adding`: likewise, and its link may exist.
  * - `changing`: likewise, on the link of the `attached` record with the same interface.
  * - `attached`: whole and in use.
  * - `unplugging`: its link is to be removed, and made again. It keeps its addresses.
@@ -17,6 +18,7 @@ import { JsonObject } from './schema.ts';
  * - `releasing`: its link is gone, and its addresses are to be released.
  */
 export const Phase = z.enum([
+  'claiming',
   'adding',
   'changing',
   'attached',
@@ -42,7 +44,11 @@ export const AttachmentRecord = z.object({
   /** Set when another owner took one of the lease's addresses, so that a new one is wanted. */
   shortOfAddresses: z.boolean().optional(),
   link: Link.optional(),
+  /** The link that it had, while it is to be made again. */
+  former: Link.optional(),
   result: Result.optional(),
+  /** The member whose ADD failed. Later ones never ran, and its own DEL may fail for the same cause. */
+  failedAt: z.int().optional(),
 });
 export type AttachmentRecord = z.infer<typeof AttachmentRecord>;
 
@@ -76,6 +82,8 @@ export interface Sandboxes {
   checkLinks(key: string): void;
   /** Has `restore` called for each of the sandbox's leases. An address that another owner holds is dropped. */
   checkAddresses(key: string): void;
+  /** Has the Pod's status written again, as after a change of a capability's remarks. */
+  report(key: string): void;
   /** Called after each pass over a sandbox, also the one that ends its record. */
   onSettled(listener: (key: string) => void): void;
 }

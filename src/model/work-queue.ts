@@ -2,7 +2,7 @@ import { backoff } from './backoff.ts';
 
 export interface WorkQueueOptions {
   /** Rereads the state behind the key and acts on it. A rejection has the key retried with backoff. */
-  readonly work: (key: string) => Promise<void>;
+  readonly work: (key: string) => Promise<unknown>;
   readonly onError: (key: string, error: unknown, failures: number) => void;
   readonly signal: AbortSignal;
   readonly concurrency?: number;

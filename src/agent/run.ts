@@ -1,0 +1,132 @@
+import { once } from 'node:events';
+import { mkdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { deviceFiles } from '../cni/device-files.ts';
+import { endLeftoverPlugins, Executor, hostMountNamespace } from '../cni/exec.ts';
+import { PluginRunner } from '../cni/plugin-runner.ts';
+import { isServed, serveCni } from '../cni/server.ts';
+import { installShim, servedFolderIn } from '../cni/shim-install.ts';
+import { drainSpool } from '../cni/spool.ts';
+import { Engine } from '../engine/engine.ts';
+import { Journal } from '../engine/journal.ts';
+import type { Parts } from '../engine/parts.ts';
+import { nodeSubject } from '../kube/events.ts';
+import { openLog } from '../kube/logger.ts';
+import { linuxInterior } from '../linux/interior.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import type { Metric } from '../model/metrics.ts';
+import { cniHandler } from '../pods/dispatch.ts';
+import { publishOwed } from '../pods/owed.ts';
+import { clusterSurroundings } from '../pods/surroundings.ts';
+import { followKernel } from '../pods/triggers.ts';
+import { addressesCapability } from './addresses.ts';
+import type { AgentContext } from './capability.ts';
+import { openContext } from './context.ts';
+import { linksCapability } from './links.ts';
+import { serveMetrics } from './metrics.ts';
+import { neutronCapability } from './neutron.ts';
+import type { AgentOptions } from './options.ts';
+import { overlayCapability } from './overlay.ts';
+import { ovsCapability } from './ovs.ts';
+import { servePods, startWatches } from './pods.ts';
+import { sriovCapability } from './sriov.ts';
+
+const CAPABILITIES = [
+  linksCapability,
+  addressesCapability,
+  sriovCapability,
+  ovsCapability,
+  overlayCapability,
+  neutronCapability,
+];
+
+/** How long new Pods wait for what the journal owes. A device that is still owed stays reserved after that. */
+const REPLAY_MS = 1500;
+/** How long calls under way get when the agent stops. The journal covers those that take longer. */
+const DRAIN_MS = 5000;
+
+function installPlugins({ options, log }: AgentContext, shimSource: string, spool: string): PluginRunner {
+  const { cniBinDir, runDir } = options;
+  const ended = endLeftoverPlugins(runDir);
+  if (ended > 0) log.warn({ processes: ended }, 'ended plugins that the last agent left running');
+  const shim = installShim(shimSource, { bin: cniBinDir, run: runDir, spool });
+  const executor = new Executor({ shim, mark: runDir, mountNamespace: hostMountNamespace() });
+  return new PluginRunner(executor, { plugins: [cniBinDir], served: servedFolderIn(cniBinDir) });
+}
+
+async function restoreEngine(
+  context: AgentContext,
+  parts: Omit<Parts, 'journal' | 'bootId' | 'log' | 'signal'>,
+): Promise<Engine> {
+  const { options, log, signal, events } = context;
+  const journal = new Journal(join(options.stateDir, 'journal'));
+  const { records, damaged } = await journal.load();
+  for (const { file, cause } of damaged) {
+    const message = `a journal record is damaged (${cause}) and was set aside as ${file}; recreate its Pod`;
+    log.error({ file }, message);
+    events.record(nodeSubject(options.nodeName), { type: 'Warning', reason: 'JournalDamaged', message });
+  }
+  const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+  return new Engine({ ...parts, journal, bootId, log, signal }, records);
+}
+
+/** Serves until the signal is aborted. Patchbay's CNI config stays, so that new Pods wait for the next agent. */
+export async function runAgent(
+  options: AgentOptions,
+  shimSource: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const [socket, spool] = [join(options.runDir, 'cni.sock'), join(options.stateDir, 'spool')];
+  if (await isServed(socket))
+    throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
+  for (const folder of [options.runDir, spool]) mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const log = openLog(options.logLevel);
+  const metrics: Metric[] = [];
+  const context = await openContext({
+    options,
+    log,
+    signal,
+    metrics: { register: (metric) => metrics.push(metric) },
+  });
+
+  const watches = startWatches(context);
+  const capabilities = CAPABILITIES.map((capability) => capability(context));
+  const plugins = installPlugins(context, shimSource, spool);
+  const interior = linuxInterior(context.host);
+  const engine = await restoreEngine(context, {
+    drivers: capabilities.flatMap(({ drivers }) => drivers ?? []),
+    sources: capabilities.flatMap(({ sources }) => sources ?? []),
+    surroundings: clusterSurroundings({
+      ...context,
+      runtime: watches.runtime,
+      resolver: watches.annotated?.resolver,
+    }),
+    plugins,
+    deviceFiles,
+    interior,
+  });
+  for (const capability of capabilities) await capability.start?.(engine);
+  const pods = servePods(context, watches, { engine, plugins, interior, capabilities });
+  followKernel(engine, context);
+  publishOwed(engine, context.publisher, context.metrics);
+
+  const delegate = { engine, plugins, networks: watches.networks };
+  const handle = cniHandler({ delegate, pods, servedFolder: servedFolderIn(options.cniBinDir), log });
+  await Promise.race([Promise.all([drainSpool(spool, handle, context), engine.start()]), sleep(REPLAY_MS)]);
+  const server = await serveCni(socket, handle);
+  pods?.folder.serve();
+  if (options.metricsAddress) {
+    // Pods' networks matter more than their metrics.
+    await serveMetrics(options.metricsAddress, metrics, signal).catch((error: unknown) =>
+      log.error({ cause: messageOf(error) }, 'cannot serve metrics'),
+    );
+  }
+  log.info(
+    { node: options.nodeName, mode: options.mode, sandboxes: [...engine.records()].length },
+    'serving',
+  );
+
+  if (!signal.aborted) await once(signal, 'abort');
+  await Promise.race([server.close(), sleep(DRAIN_MS)]);
+}

@@ -1,0 +1,152 @@
+import { existsSync, mkdirSync, readdirSync, watch } from 'node:fs';
+import { join } from 'node:path';
+import type { NetworkConfig } from '../model/attachment.ts';
+import { CNI_VERSIONS, isAtLeast } from '../model/cni-version.ts';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import { PLUGIN_TYPE } from '../model/names.ts';
+import { same } from '../model/same.ts';
+import { isObject } from '../model/schema.ts';
+import { isMultiplexer, readConfigFiles } from './config-files.ts';
+import { replaceFile } from './shim-install.ts';
+
+/** It must sort before `00-multus.conf`. */
+export const OWN_CONFIG = '00-0-patchbay.conflist';
+
+const SETTLE_MS = 50;
+const RESCAN_MS = 30_000;
+/** The wait before each restore in a row, so that a fight with another program dies down. */
+const RESTORE_WAITS_MS = [0, 1000, 5000, 60_000, 300_000, 600_000];
+const FIGHT_OVER_MS = 1_800_000;
+
+/** The runtime is known to speak the primary's version. One that reads `cniVersions` takes the newest. */
+function ownConfig(primary: NetworkConfig): string {
+  const declared = primary.plugins.flatMap(({ capabilities }) =>
+    isObject(capabilities) ? Object.entries(capabilities) : [],
+  );
+  const capabilities = {
+    portMappings: true,
+    bandwidth: true,
+    ...Object.fromEntries(declared.filter(([, on]) => on === true)),
+  };
+  const cniVersion = isAtLeast(primary.cniVersion, '0.3.1') ? primary.cniVersion : '0.3.1';
+  const cniVersions = CNI_VERSIONS.filter((version) => isAtLeast(version, cniVersion));
+  const config = {
+    cniVersion,
+    cniVersions,
+    name: PLUGIN_TYPE,
+    plugins: [{ type: PLUGIN_TYPE, capabilities }],
+  };
+  return `${JSON.stringify(config, null, 2)}\n`;
+}
+
+export interface ConfigFolderOptions {
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  /** Told when Pods may start past Patchbay, and why. */
+  readonly onBypass: (cause: string) => void;
+}
+
+/** The runtime's config folder: finds the primary network in it, and keeps Patchbay's own config there. */
+export class ConfigFolder {
+  readonly #folder: string;
+  readonly #options: ConfigFolderOptions;
+  #primary: NetworkConfig | undefined;
+  #lastPrimary: NetworkConfig | undefined;
+  #state: 'unwritten' | 'written' | 'waiting' = 'unwritten';
+  #restores = { count: 0, at: 0 };
+  #reported = new Set<string>();
+  #bypassCause: string | undefined;
+
+  constructor(folder: string, options: ConfigFolderOptions) {
+    this.#folder = folder;
+    this.#options = options;
+    mkdirSync(folder, { recursive: true });
+    this.#scan();
+  }
+
+  get primary(): NetworkConfig | undefined {
+    return this.#primary;
+  }
+
+  /** For DEL, which should still work while the primary CNI is being replaced. */
+  get lastPrimary(): NetworkConfig | undefined {
+    return this.#lastPrimary;
+  }
+
+  /** Why Pods last could start past Patchbay, if that was seen. */
+  get bypassCause(): string | undefined {
+    return this.#bypassCause;
+  }
+
+  /** Writes Patchbay's config as soon as there is a primary network, and follows the folder from then on. */
+  serve(): void {
+    const soon = setTimeout(() => this.#refresh(), SETTLE_MS).unref();
+    watch(this.#folder, { signal: this.#options.signal }, () => soon.refresh());
+    setInterval(() => this.#refresh(), RESCAN_MS).unref();
+    this.#refresh();
+  }
+
+  #refresh(): void {
+    const { signal, log } = this.#options;
+    if (signal.aborted) return;
+    try {
+      this.#scan();
+      this.#keepOwn();
+    } catch (error) {
+      log.error({ folder: this.#folder, cause: messageOf(error) }, 'cannot keep the CNI config');
+    }
+  }
+
+  #scan(): void {
+    const { log } = this.#options;
+    const files = readConfigFiles(this.#folder).filter(({ name }) => name !== OWN_CONFIG);
+    const found = files.find(({ config }) => config && !isMultiplexer(config));
+    const reported = new Set<string>();
+    for (const file of files.filter(({ name }) => !found || name <= found.name)) {
+      const ahead = file.name < OWN_CONFIG;
+      const note = file.config
+        ? `${file.name} sorts before ${OWN_CONFIG}, so the runtime uses it instead; rename it`
+        : `${file.name} is skipped: ${file.error}`;
+      if (file.config && !ahead) continue;
+      reported.add(note);
+      if (this.#reported.has(note)) continue;
+      if (file.config) this.#bypassed(note);
+      else log.warn({ folder: this.#folder }, note);
+    }
+    this.#reported = reported;
+    if (!same(found?.config, this.#primary))
+      log.info({ file: found?.name ?? null }, 'the primary network changed');
+    this.#primary = found?.config;
+    this.#lastPrimary = found?.config ?? this.#lastPrimary;
+  }
+
+  #keepOwn(): void {
+    const path = join(this.#folder, OWN_CONFIG);
+    if (!this.#primary || this.#state === 'waiting') return;
+    if (this.#state === 'written' && !existsSync(path)) return this.#restoreLater();
+    replaceFile(path, ownConfig(this.#primary), 0o644);
+    this.#state = 'written';
+  }
+
+  #restoreLater(): void {
+    const count = Date.now() - this.#restores.at > FIGHT_OVER_MS ? 0 : this.#restores.count;
+    const wait = RESTORE_WAITS_MS[Math.min(count, RESTORE_WAITS_MS.length - 1)] ?? 0;
+    this.#restores = { count: count + 1, at: Date.now() };
+    const renamed = readdirSync(this.#folder).find((name) => name.startsWith(OWN_CONFIG));
+    const hint = renamed?.endsWith('.cilium_bak') ? " (set Cilium's cni.exclusive to false)" : '';
+    const cause = `another program ${renamed ? `renamed ${OWN_CONFIG} to ${renamed}` : `deleted ${OWN_CONFIG}`}${hint}`;
+    this.#bypassed(`${cause}; it is restored ${wait === 0 ? 'at once' : `in ${wait / 1000} s`}`);
+    this.#state = 'waiting';
+    setTimeout(() => {
+      this.#state = 'unwritten';
+      this.#refresh();
+    }, wait).unref();
+  }
+
+  #bypassed(cause: string): void {
+    this.#bypassCause = cause;
+    this.#options.log.warn({ folder: this.#folder }, cause);
+    this.#options.onBypass(cause);
+  }
+}

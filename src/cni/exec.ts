@@ -1,0 +1,157 @@
+import { spawn } from 'node:child_process';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import * as z from 'zod';
+import { Fault, messageOf } from '../model/fault.ts';
+import { parseJson } from '../model/json.ts';
+import { MAX_MESSAGE_BYTES, PLUGIN_TIMEOUT_MS } from '../model/limits.ts';
+import type { JsonObject } from '../model/schema.ts';
+import { Semaphore } from '../model/semaphore.ts';
+import { printable, quote } from '../model/text.ts';
+import { PLUGIN_MARK } from './protocol.ts';
+
+export interface ExecOptions {
+  /** The shim, whose `--exec` step runs the plugin. */
+  readonly shim: string;
+  /** Marks this agent's plugins, so that the next agent can find those that outlived it. */
+  readonly mark: string;
+  /** The host's mount namespace, where that is not the agent's own. */
+  readonly mountNamespace?: string;
+  readonly timeoutMs?: number;
+}
+
+export interface Execution {
+  readonly type: string;
+  readonly folders: readonly string[];
+  readonly env: Readonly<Record<string, string>>;
+  readonly config: JsonObject;
+}
+
+export class PluginFault extends Fault {
+  /** The CNI error code, where the plugin gave one. */
+  readonly cniCode: number | undefined;
+
+  constructor(type: string, message: string, cniCode?: number) {
+    super('PluginFailed', `plugin ${quote(type)} ${printable(message)}`);
+    this.cniCode = cniCode;
+  }
+}
+
+const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: z.string().nullish() });
+const NOT_FOUND = 127;
+/** For each type, so that a plugin that hangs holds up only its own networks. */
+const MAX_PROCESSES = 8;
+const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+
+function killGroup(pid: number | undefined): void {
+  try {
+    if (pid !== undefined) process.kill(-pid, 'SIGKILL');
+  } catch {
+    // It has ended by itself.
+  }
+}
+
+function failureOf(
+  { type, folders }: Execution,
+  status: number | string | null,
+  stdout: string,
+  stderr: string,
+): Fault {
+  if (status === NOT_FOUND && !stdout && !stderr) {
+    return new PluginFault(
+      type,
+      `is not in ${folders.join(' or ')}; install it on this node, or correct "type"`,
+    );
+  }
+  try {
+    const { code, msg, details } = CniError.parse(JSON.parse(stdout));
+    return new PluginFault(type, `failed: ${msg}${details ? `; ${details}` : ''}`, code);
+  } catch {
+    return new PluginFault(type, `ended with ${status}: ${stderr.trim() || stdout.trim() || 'no output'}`);
+  }
+}
+
+/** Runs plugin binaries, each in a process group of its own. */
+export class Executor {
+  readonly #options: ExecOptions;
+  readonly #slots = new Map<string, Semaphore>();
+
+  constructor(options: ExecOptions) {
+    this.#options = options;
+  }
+
+  /** The plugin's output, or undefined where it printed nothing. */
+  async run(execution: Execution): Promise<unknown> {
+    const slots = this.#slots.get(execution.type) ?? new Semaphore(MAX_PROCESSES);
+    this.#slots.set(execution.type, slots);
+    const output = await slots.run(() => this.#spawn(execution));
+    if (execution.env['CNI_COMMAND'] !== 'ADD' || output.trim() === '') return undefined;
+    try {
+      return parseJson(output, 'PluginFailed');
+    } catch (error) {
+      throw new PluginFault(execution.type, `printed no result: ${messageOf(error)}`);
+    }
+  }
+
+  #spawn(execution: Execution): Promise<string> {
+    const { shim, mark, mountNamespace = '', timeoutMs = PLUGIN_TIMEOUT_MS } = this.#options;
+    const { type, folders } = execution;
+    const env = { PATH: HOST_PATH, ...execution.env, CNI_PATH: folders.join(':'), [PLUGIN_MARK]: mark };
+    const places = folders.map((folder) => join(folder, type));
+    return new Promise((resolve, reject) => {
+      const child = spawn(shim, ['--exec', mountNamespace, ...places], { env, detached: true });
+      const abandon = (fault: Fault): void => {
+        clearTimeout(timer);
+        killGroup(child.pid);
+        child.stdout.destroy();
+        child.stderr.destroy();
+        reject(fault);
+      };
+      const timer = setTimeout(
+        () => abandon(new PluginFault(type, `was killed at the limit of ${timeoutMs / 1000} s`)),
+        timeoutMs,
+      );
+      const stdout: Buffer[] = [];
+      let size = 0;
+      let stderr = '';
+      child.stdout.on('data', (chunk: Buffer) => {
+        stdout.push(chunk);
+        size += chunk.length;
+        if (size > MAX_MESSAGE_BYTES) abandon(new PluginFault(type, 'printed more than the limit of 1 MiB'));
+      });
+      child.stderr.on('data', (chunk: Buffer) => (stderr = (stderr + chunk.toString()).slice(-800)));
+      child.on('error', (error) => abandon(new PluginFault(type, `cannot be started: ${error.message}`)));
+      child.on('close', (code, signal) => {
+        clearTimeout(timer);
+        const output = Buffer.concat(stdout).toString();
+        if (code === 0) resolve(output);
+        else reject(failureOf(execution, code ?? signal, output, stderr));
+      });
+      // A plugin may exit without reading its config.
+      child.stdin.on('error', () => {}).end(JSON.stringify(execution.config));
+    });
+  }
+}
+
+/** PID 1's mount namespace, if the agent is in another, as it is in a Pod with `hostPID`. */
+export function hostMountNamespace(): string | undefined {
+  return readlinkSync('/proc/1/ns/mnt') === readlinkSync('/proc/self/ns/mnt') ? undefined : '/proc/1/ns/mnt';
+}
+
+/** Kills what an earlier agent with this mark, in this PID namespace, left running. Returns their number. */
+export function endLeftoverPlugins(mark: string): number {
+  const own = readlinkSync('/proc/self/ns/pid');
+  let ended = 0;
+  for (const pid of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
+    try {
+      if (!readFileSync(`/proc/${pid}/environ`, 'latin1').split('\0').includes(`${PLUGIN_MARK}=${mark}`))
+        continue;
+      if (readlinkSync(`/proc/${pid}/ns/pid`) !== own) continue;
+      process.kill(Number(pid), 'SIGKILL');
+      ended++;
+    } catch {
+      // It has ended, or is a kernel thread.
+    }
+  }
+  return ended;
+}

@@ -1,0 +1,87 @@
+import type { NetworkConfig, PluginConfig } from '../model/attachment.ts';
+import { isAtLeast } from '../model/cni-version.ts';
+import { faultAbout } from '../model/fault.ts';
+import { ipamOf } from '../model/network.ts';
+import type { PluginCall, Plugins } from '../model/plugins.ts';
+import { EMPTY_RESULT, type Result } from '../model/result.ts';
+import type { JsonObject } from '../model/schema.ts';
+import { quote } from '../model/text.ts';
+import type { Executor } from './exec.ts';
+import { type AttachmentCommand, memberConfig, pluginConfig, pluginEnv } from './plugin-input.ts';
+import { readResult } from './result-versions.ts';
+
+export interface PluginFolders {
+  readonly plugins: readonly string[];
+  /** Holds the shim under the names of the IPAM plugins that the agent serves. */
+  readonly served: string;
+}
+
+/** A chain member, as the verbs that concern a whole network reach it. */
+export interface NetworkCall extends Pick<PluginCall, 'ipam'> {
+  readonly config: NetworkConfig;
+  readonly plugin: PluginConfig;
+}
+
+export interface ValidAttachment {
+  readonly containerID: string;
+  readonly ifname: string;
+}
+
+export class PluginRunner implements Plugins {
+  readonly #executor: Executor;
+  readonly #folders: PluginFolders;
+
+  constructor(executor: Executor, folders: PluginFolders) {
+    this.#executor = executor;
+    this.#folders = folders;
+  }
+
+  async add(call: PluginCall): Promise<Result> {
+    const output = await this.#attachmentVerb('ADD', call);
+    try {
+      return output === undefined ? (call.prevResult ?? EMPTY_RESULT) : readResult(output);
+    } catch (error) {
+      throw faultAbout(`plugin ${quote(call.plugin.type)}`, error);
+    }
+  }
+
+  async del(call: PluginCall): Promise<void> {
+    await this.#attachmentVerb('DEL', call);
+  }
+
+  async check(call: PluginCall): Promise<void> {
+    const { cniVersion, disableCheck } = call.attachment.network.config;
+    if (isAtLeast(cniVersion, '0.4.0') && !disableCheck) await this.#attachmentVerb('CHECK', call);
+  }
+
+  async status(call: NetworkCall): Promise<void> {
+    if (!isAtLeast(call.config.cniVersion, '1.1.0')) return;
+    await this.#run(call, { CNI_COMMAND: 'STATUS' }, memberConfig(call.config, call.plugin));
+  }
+
+  /** Plugins built on early releases of libcni 1.2 read the list under its second name. */
+  async gc(call: NetworkCall, valid: readonly ValidAttachment[]): Promise<void> {
+    if (!isAtLeast(call.config.cniVersion, '1.1.0') || call.config.disableGC) return;
+    const lists = { 'cni.dev/valid-attachments': valid, 'cni.dev/attachments': valid };
+    await this.#run(call, { CNI_COMMAND: 'GC' }, { ...memberConfig(call.config, call.plugin), ...lists });
+  }
+
+  #attachmentVerb(command: AttachmentCommand, call: PluginCall): Promise<unknown> {
+    return this.#run(call, pluginEnv(command, call), pluginConfig(command, call));
+  }
+
+  #run(
+    { plugin, ipam }: Pick<PluginCall, 'plugin' | 'ipam'>,
+    env: Record<string, string>,
+    config: JsonObject,
+  ): Promise<unknown> {
+    const { plugins, served } = this.#folders;
+    const type = ipam === 'only' ? (ipamOf(plugin)?.type ?? plugin.type) : plugin.type;
+    return this.#executor.run({
+      type,
+      folders: ipam === 'served' ? [served, ...plugins] : plugins,
+      env,
+      config,
+    });
+  }
+}

@@ -1,0 +1,42 @@
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { Fault } from '../model/fault.ts';
+import { PLUGIN_TYPE } from '../model/names.ts';
+
+/** The size of each folder's place in the binary; see shim/shim.c. */
+const FOLDER_BYTES = 512;
+const SERVED_IPAM_TYPES = ['whereabouts', PLUGIN_TYPE];
+
+/** Readers see the old file or the new one, and a running binary never meets "text file busy". */
+export function replaceFile(path: string, content: Buffer | string, mode: number): void {
+  if (existsSync(path) && readFileSync(path).equals(Buffer.from(content))) return;
+  const draft = join(dirname(path), `.${basename(path)}.new`);
+  rmSync(draft, { force: true });
+  writeFileSync(draft, content, { mode, flush: true });
+  renameSync(draft, path);
+}
+
+export function servedFolderIn(binFolder: string): string {
+  return join(binFolder, `${PLUGIN_TYPE}.d`);
+}
+
+/** Puts the shim in the runtime's plugin folder, with the agent's folders written into it. Returns its path. */
+export function installShim(source: string, folders: { bin: string; run: string; spool: string }): string {
+  const binary = readFileSync(source);
+  for (const name of ['run', 'spool'] as const) {
+    const setting = Buffer.from(`@${name}:${folders[name]}`);
+    const at = binary.indexOf(`@${name}:/`);
+    if (at < 0) throw new Fault('InternalError', `${source} is not Patchbay's shim`);
+    if (setting.length >= FOLDER_BYTES)
+      throw new Fault('InvalidConfig', `the path ${folders[name]} is too long`);
+    setting.copy(binary.fill(0, at, at + FOLDER_BYTES), at);
+  }
+  const served = servedFolderIn(folders.bin);
+  mkdirSync(served, { recursive: true });
+  const path = join(folders.bin, PLUGIN_TYPE);
+  replaceFile(path, binary, 0o755);
+  for (const link of SERVED_IPAM_TYPES.map((type) => join(served, type))) {
+    if (!existsSync(link)) symlinkSync(`../${PLUGIN_TYPE}`, link);
+  }
+  return path;
+}

@@ -1,0 +1,278 @@
+import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import type { Problem } from '../model/plan.ts';
+import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
+import { EMPTY_RESULT, type Result } from '../model/result.ts';
+import { describeRemark } from '../model/status.ts';
+import { WorkQueue } from '../model/work-queue.ts';
+import { applyChange } from './change.ts';
+import type { Parts } from './parts.ts';
+import { type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
+import { observedLink } from './plug.ts';
+import { verify } from './repair.ts';
+import { describeProblem, Site } from './site.ts';
+import { steeredResult } from './steering.ts';
+
+export interface Opening {
+  readonly key: string;
+  readonly origin: SandboxRecord['origin'];
+  readonly sandbox: Sandbox;
+}
+
+/** Keeps every sandbox on the node as it is wanted. Work on one sandbox is serial; sandboxes run in parallel. */
+export class Engine implements Sandboxes {
+  readonly #parts: Parts;
+  readonly #sites = new Map<string, Site>();
+  readonly #outcomes = new WeakMap<Site, Outcome>();
+  readonly #listeners: ((key: string, record: Readonly<SandboxRecord>) => void)[] = [];
+  readonly #queue: WorkQueue;
+  #started = false;
+
+  constructor(parts: Parts, records: readonly SandboxRecord[]) {
+    this.#parts = parts;
+    for (const record of records) {
+      // An ADD that never committed was never answered, so the runtime has given that sandbox up.
+      const answered = record.attachments.some(
+        ({ phase }) => phase === 'attached' || phase.startsWith('unplug'),
+      );
+      this.#register({ ...record, deleted: record.deleted || !answered || undefined }).doubts.add('links');
+    }
+    this.#queue = new WorkQueue({
+      signal: parts.signal,
+      concurrency: 64,
+      longestRetryMs: 10_000,
+      work: (key) => this.#with(key, (site) => this.#pass(site)),
+      onError: (key, error) =>
+        parts.log.error({ ...this.#sites.get(key)?.logFields(), cause: messageOf(error) }, 'a pass failed'),
+    });
+  }
+
+  /** Replays the journal. Resolves when each sandbox that owed something has had one try. */
+  async start(): Promise<void> {
+    this.#started = true;
+    const owing = [...this.#sites.values()].filter(
+      (site) =>
+        site.record.deleted ||
+        site.netns() === undefined ||
+        site.record.attachments.some(({ phase }) => phase !== 'attached'),
+    );
+    const passes = owing.map(({ record }) => this.#with(record.key, (site) => this.#pass(site)));
+    for (const key of this.#sites.keys()) this.#queue.add(key);
+    await Promise.allSettled(passes);
+  }
+
+  *records(): Iterable<Readonly<SandboxRecord>> {
+    for (const site of this.#sites.values()) yield site.record;
+  }
+
+  record(key: string): Readonly<SandboxRecord> | undefined {
+    return this.#sites.get(key)?.record;
+  }
+
+  outcome(key: string): Outcome | undefined {
+    const site = this.#sites.get(key);
+    return site && this.#outcomes.get(site);
+  }
+
+  onSettled(listener: (key: string, record: Readonly<SandboxRecord>) => void): void {
+    this.#listeners.push(listener);
+  }
+
+  /** What is wanted may have changed. With `hasten`, failed work is tried again without waiting. */
+  wake(key: string, { hasten = false } = {}): void {
+    if (hasten) this.#sites.get(key)?.retries.hasten();
+    if (this.#started && this.#sites.has(key)) this.#queue.add(key);
+  }
+
+  checkLinks(key: string): void {
+    this.#sites.get(key)?.doubts.add('links');
+    this.#sites.get(key)?.retries.hasten((retry) => retry.startsWith('repair '));
+    this.wake(key);
+  }
+
+  checkAddresses(key: string): void {
+    this.#sites.get(key)?.doubts.add('addresses');
+    this.wake(key);
+  }
+
+  report(key: string): void {
+    this.wake(key);
+  }
+
+  /** A host link appeared, changed or went. */
+  hostLinkChanged(name: string, isNew: boolean): void {
+    for (const [key, site] of this.#sites) {
+      if (site.standing().some(({ link }) => link?.dependsOn.includes(name))) this.checkLinks(key);
+      if (site.retries.linkChanged(name, isNew)) this.wake(key);
+    }
+  }
+
+  /** Attaches all or nothing, and returns the first attachment's result. A repeat returns the same. */
+  async add(opening: Opening, specs: readonly AttachmentSpec[]): Promise<Result> {
+    for (;;) {
+      const known = this.#sites.get(opening.key);
+      const site = known ?? this.#open(opening);
+      const result = await this.#with(opening.key, async () => {
+        if (!known) return this.#attach(site, specs);
+        if (!site.record.deleted && site.netns() === opening.sandbox.netns) return this.#resultOf(site);
+        const [owed] = await this.#tearDown(site);
+        if (owed)
+          throw new Fault(
+            'TeardownFailed',
+            `an earlier use of this sandbox is still being undone: ${describeProblem(owed)}`,
+          );
+        return undefined;
+      });
+      if (result) return result;
+    }
+  }
+
+  /** Takes on a running sandbox whose primary network was made without Patchbay. */
+  async adopt(sandbox: Sandbox, primary: AttachmentSpec): Promise<void> {
+    const links = await this.#parts.interior.links(sandbox.netns);
+    if (this.#sites.has(sandbox.id)) return;
+    const link = observedLink(
+      links.find(({ name }) => name === primary.interface),
+      undefined,
+    );
+    const attachment: AttachmentRecord = { phase: 'attached', primary: true, spec: primary, link };
+    this.#open({ key: sandbox.id, origin: 'found', sandbox }).record.attachments.push(attachment);
+    this.wake(sandbox.id);
+  }
+
+  /** Tries the whole teardown once, and returns what is still owed. That is retried until it is done. */
+  async delete(key: string): Promise<readonly Problem[]> {
+    return (await this.#with(key, (site) => this.#tearDown(site))) ?? [];
+  }
+
+  /** CNI's CHECK. Throws at the first attachment that is not as it was made. */
+  async verify(key: string): Promise<void> {
+    const known = await this.#with(key, async (site) => {
+      if (site.record.deleted || site.netns() === undefined) return false;
+      for (const record of site.inPhase('attached', 'unplugging', 'unplugged')) {
+        if (record.result) await verify(site, record);
+      }
+      return true;
+    });
+    if (!known) throw new Fault('UnknownSandbox', 'Patchbay has no attachment for this container');
+  }
+
+  /** Applies a NAD's edit to one sandbox, and returns why that failed, if it did. */
+  async refresh(key: string, network: string): Promise<Problem | undefined> {
+    return this.#with(key, async (site) => {
+      const problem = site.record.deleted ? undefined : await refreshPass(site, network);
+      await this.#pass(site);
+      return problem;
+    });
+  }
+
+  /** Runs `work` while no known sandbox changes. */
+  exclusively(work: () => Promise<void>): Promise<void> {
+    const locks = [...this.#sites.values()].map(({ lock }) => lock);
+    return locks.reduceRight((inner, lock) => () => lock.run(inner), work)();
+  }
+
+  #register(record: SandboxRecord): Site {
+    const site = new Site(record, this.#parts, () => this.records());
+    this.#sites.set(record.key, site);
+    return site;
+  }
+
+  #open(opening: Opening): Site {
+    const { netns } = opening.sandbox;
+    const netnsIdentity = this.#parts.interior.identify(netns);
+    if (netnsIdentity === undefined) {
+      throw new Fault(
+        'InvalidSandbox',
+        `${netns} is not a Pod's network namespace, or is not mounted into the agent`,
+      );
+    }
+    return this.#register({
+      version: 1,
+      ...opening,
+      bootId: this.#parts.bootId,
+      netnsIdentity,
+      attachments: [],
+    });
+  }
+
+  /** Undefined where there is no such sandbox, or none by the time that its turn comes. */
+  async #with<T>(key: string, work: (site: Site) => Promise<T>): Promise<T | undefined> {
+    const site = this.#sites.get(key);
+    return site?.lock.run(async () => (this.#sites.get(key) === site ? work(site) : undefined));
+  }
+
+  async #attach(site: Site, arriving: readonly AttachmentSpec[]): Promise<Result> {
+    const primary = site.record.origin === 'added' ? arriving[0]?.interface : undefined;
+    try {
+      await applyChange(site, { leaving: [], arriving, primary, live: false });
+    } catch (error) {
+      await this.#tearDown(site);
+      throw error;
+    }
+    // After the reply: this pass reports the status, and catches an edit that came meanwhile.
+    setImmediate(() => this.wake(site.record.key));
+    return this.#resultOf(site);
+  }
+
+  #resultOf({ record }: Site): Result {
+    const [first] = record.attachments;
+    if (first?.phase !== 'attached')
+      throw new Fault('LinkNotFound', 'its link is gone and is being repaired');
+    return steeredResult(record, first, first.result ?? EMPTY_RESULT);
+  }
+
+  async #tearDown(site: Site): Promise<readonly Problem[]> {
+    site.retries.hasten();
+    if (!site.record.deleted) {
+      site.record.deleted = true;
+      await site.trySave();
+    }
+    return (await this.#pass(site)).owed;
+  }
+
+  async #pass(site: Site): Promise<Outcome> {
+    const { record } = site;
+    if (!record.deleted && site.netns() === undefined) {
+      const ended = record.bootId !== this.#parts.bootId || (await this.#parts.surroundings.hasEnded(record));
+      if (!ended)
+        throw new Fault(
+          'InvalidSandbox',
+          `the runtime still has this sandbox, but ${record.sandbox.netns} is not there`,
+        );
+      record.deleted = true;
+      site.retries.hasten();
+    }
+    const outcome = await (record.deleted ? teardownPass(site) : runningPass(site));
+    this.#warnOfNews(site, outcome);
+    this.#outcomes.set(site, outcome);
+    const wait = site.retries.endPass();
+    if (record.deleted && record.attachments.length === 0) {
+      await this.#parts.journal.remove(record.key);
+      this.#sites.delete(record.key);
+    } else if (wait !== undefined) {
+      this.#queue.addAfter(record.key, wait);
+    }
+    for (const listener of this.#listeners) listener(record.key, record);
+    return outcome;
+  }
+
+  /** A problem is logged and becomes an Event when it is first seen, not at each retry. */
+  #warnOfNews(site: Site, outcome: Outcome): void {
+    const noticesOf = ({ problems, owed, warnings }: Outcome): [string, string][] => [
+      ...problems
+        .filter(({ reason }) => reason !== 'TeardownFailed')
+        .map((one): [string, string] => [describeRemark(one), one.reason]),
+      ...owed.map((one): [string, string] => [
+        `${describeProblem(one)}; teardown is retried until it succeeds`,
+        'TeardownFailed',
+      ]),
+      ...warnings.map((warning): [string, string] => [warning, 'NetworkWarning']),
+    ];
+    const last = this.#outcomes.get(site);
+    const known = new Map(last && noticesOf(last));
+    for (const [message, reason] of noticesOf(outcome)) {
+      if (!known.has(message)) site.notify({ type: 'Warning', reason, message });
+    }
+  }
+}

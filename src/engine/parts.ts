@@ -1,0 +1,45 @@
+import type { AddressSource } from '../model/address-source.ts';
+import type { Driver } from '../model/driver.ts';
+import type { Fault } from '../model/fault.ts';
+import type { Interior } from '../model/interior.ts';
+import type { Log } from '../model/log.ts';
+import type { Entry } from '../model/plan.ts';
+import type { DeviceFiles, Plugins } from '../model/plugins.ts';
+import type { SandboxRecord } from '../model/record.ts';
+import type { Journal } from './journal.ts';
+
+export interface Notice {
+  readonly type: 'Normal' | 'Warning';
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface Wanted {
+  /** A Fault where the annotation does not parse. Nothing changes then. */
+  readonly entries: readonly Entry[] | Fault;
+  readonly warnings: readonly string[];
+}
+
+/** What the engine asks of, and tells, the world outside the node's kernel. */
+export interface Surroundings {
+  /** Undefined while that is not known, and for a sandbox that no annotation governs. */
+  wanted(record: Readonly<SandboxRecord>): Promise<Wanted | undefined>;
+  /** What pauses repair for this sandbox, if anything does. */
+  pausedBy(record: Readonly<SandboxRecord>): string | undefined;
+  /** Asked when a namespace cannot be found, since an agent with a wrong mount finds none at all. */
+  hasEnded(record: Readonly<SandboxRecord>): Promise<boolean>;
+  notify(record: Readonly<SandboxRecord>, notice: Notice): void;
+}
+
+export interface Parts {
+  readonly drivers: readonly Driver[];
+  readonly sources: readonly AddressSource[];
+  readonly plugins: Plugins;
+  readonly deviceFiles: DeviceFiles;
+  readonly interior: Interior;
+  readonly journal: Journal;
+  readonly surroundings: Surroundings;
+  readonly bootId: string;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}

@@ -1,0 +1,63 @@
+import { backoff } from '../model/backoff.ts';
+import type { Problem } from '../model/plan.ts';
+
+export interface Failure {
+  readonly problem: Problem;
+  /** It took a working link down before it failed, so it must not be tried often. */
+  readonly disruptive?: boolean;
+  /** Whether a new host link of this name may help, where the fault itself does not say. */
+  readonly mayAwait?: (linkName: string) => boolean;
+}
+
+interface Retry extends Failure {
+  readonly count: number;
+  due: number;
+}
+
+/** The backoff of each piece of work that failed on one sandbox. */
+export class Retries {
+  readonly #retries = new Map<string, Retry>();
+  readonly #seen = new Set<string>();
+  /** Links that changed during an attempt, which may have looked just too early. */
+  #changedMeanwhile: Set<string> | undefined;
+
+  /** Runs the work unless it is still backing off, and returns its latest problem. */
+  async attempt(key: string, work: () => Promise<Failure | undefined>): Promise<Problem | undefined> {
+    this.#seen.add(key);
+    const last = this.#retries.get(key);
+    if (last && last.due > Date.now()) return last.problem;
+    const changed = (this.#changedMeanwhile = new Set<string>());
+    const failure = await work().finally(() => (this.#changedMeanwhile = undefined));
+    this.#retries.delete(key);
+    if (!failure) return undefined;
+    const count = (last?.count ?? 0) + 1;
+    const wait = failure.disruptive ? backoff(count, 30_000, 600_000) : backoff(count, 250, 10_000);
+    const { awaitsLink } = failure.problem.fault;
+    const missed = awaitsLink !== undefined && changed.has(awaitsLink);
+    this.#retries.set(key, { ...failure, count, due: missed ? 0 : Date.now() + wait });
+    return failure.problem;
+  }
+
+  /** Forgets work that was not attempted since the last call. Returns the time until the next retry. */
+  endPass(): number | undefined {
+    for (const key of this.#retries.keys()) if (!this.#seen.has(key)) this.#retries.delete(key);
+    this.#seen.clear();
+    const dues = [...this.#retries.values()].map(({ due }) => due);
+    return dues.length > 0 ? Math.max(1, Math.min(...dues) - Date.now()) : undefined;
+  }
+
+  /** Ends the backoff of the work whose key fits. */
+  hasten(fits: (key: string) => boolean = () => true): void {
+    for (const [key, retry] of this.#retries) if (fits(key)) retry.due = 0;
+  }
+
+  /** Ends the backoff of what waits for this link. Returns whether a pass should follow. */
+  linkChanged(name: string, isNew: boolean): boolean {
+    this.#changedMeanwhile?.add(name);
+    const waiting = [...this.#retries.values()].filter(
+      ({ problem, mayAwait }) => problem.fault.awaitsLink === name || (isNew && mayAwait?.(name)),
+    );
+    for (const retry of waiting) retry.due = 0;
+    return waiting.length > 0;
+  }
+}

@@ -1,0 +1,131 @@
+import { type Attachment, qualifiedName } from '../model/attachment.ts';
+import { asFault, Fault, messageOf } from '../model/fault.ts';
+import type { Problem } from '../model/plan.ts';
+import type { AttachmentRecord, Phase, SandboxRecord } from '../model/record.ts';
+import { Semaphore } from '../model/semaphore.ts';
+import { describeRemark } from '../model/status.ts';
+import type { Notice, Parts } from './parts.ts';
+import { Retries } from './retries.ts';
+
+/** A failure that is known to be one attachment's. */
+export class AttachmentFault extends Fault {
+  readonly problem: Problem;
+
+  constructor({ spec }: Pick<AttachmentRecord, 'spec'>, error: unknown) {
+    const fault = asFault(error);
+    const problem = { interface: spec.interface, network: qualifiedName(spec.network), fault };
+    super(fault.reason, describeProblem(problem), { cause: fault, awaitsLink: fault.awaitsLink });
+    this.problem = problem;
+  }
+}
+
+export function describeProblem({ fault, ...subject }: Problem): string {
+  return describeRemark({ ...subject, reason: fault.reason, message: fault.message, ready: false });
+}
+
+/** One sandbox in memory. All work on it holds `lock`. */
+export class Site {
+  readonly record: SandboxRecord;
+  readonly parts: Parts;
+  readonly lock = new Semaphore(1);
+  readonly retries = new Retries();
+  /** What the next pass looks at, besides the difference between the wanted and the journal. */
+  readonly doubts = new Set<'links' | 'addresses'>();
+  readonly #neighbours: () => Iterable<Readonly<SandboxRecord>>;
+
+  constructor(record: SandboxRecord, parts: Parts, neighbours: () => Iterable<Readonly<SandboxRecord>>) {
+    this.record = record;
+    this.parts = parts;
+    this.#neighbours = neighbours;
+  }
+
+  /** The namespace's path, or undefined if that no longer leads to the namespace that the record is about. */
+  netns(): string | undefined {
+    const { sandbox, bootId, netnsIdentity } = this.record;
+    const identity = bootId === this.parts.bootId ? this.parts.interior.identify(sandbox.netns) : undefined;
+    return identity !== undefined && identity === netnsIdentity ? sandbox.netns : undefined;
+  }
+
+  attachmentOf({ spec }: Pick<AttachmentRecord, 'spec'>): Attachment {
+    return { ...spec, sandbox: this.record.sandbox };
+  }
+
+  inPhase(...phases: Phase[]): AttachmentRecord[] {
+    return this.record.attachments.filter(({ phase }) => phases.includes(phase));
+  }
+
+  /** The secondary attachments that the Pod is meant to have, whether or not their links are there. */
+  standing(): AttachmentRecord[] {
+    return this.inPhase('attached', 'unplugging', 'unplugged').filter(({ primary }) => !primary);
+  }
+
+  /** Runs one effect for an attachment, and names that attachment in any failure. */
+  async step<T>(
+    name: string,
+    subject: Pick<AttachmentRecord, 'spec'>,
+    effect: () => T | Promise<T>,
+  ): Promise<T> {
+    const fields = { ...this.logFields(), interface: subject.spec.interface, step: name };
+    this.parts.log.debug(fields, 'step begins');
+    try {
+      const outcome = await effect();
+      this.parts.log.debug(fields, 'step done');
+      return outcome;
+    } catch (error) {
+      throw error instanceof AttachmentFault ? error : new AttachmentFault(subject, error);
+    }
+  }
+
+  async save(kind: 'intent' | 'progress'): Promise<void> {
+    await this.parts.journal.write(this.record, kind);
+    this.parts.log.debug({ ...this.logFields(), step: `journal ${kind}` }, 'step done');
+  }
+
+  /** Moves records to new phases in one journal write, or not at all. */
+  async advance(
+    moves: readonly (readonly [AttachmentRecord, Phase])[],
+    kind: 'intent' | 'progress',
+  ): Promise<void> {
+    const before = moves.map(([record]) => [record, record.phase] as const);
+    for (const [record, phase] of moves) record.phase = phase;
+    try {
+      await this.save(kind);
+    } catch (error) {
+      for (const [record, phase] of before) record.phase = phase;
+      throw error;
+    }
+  }
+
+  /** For teardown, which must finish on a full disk too, and which is safe to repeat after a crash. */
+  async trySave(): Promise<void> {
+    await this.save('progress').catch((error: unknown) => {
+      this.parts.log.error({ ...this.logFields(), cause: messageOf(error) }, 'going on without the journal');
+    });
+  }
+
+  /** Returns the holder, or undefined once the device is this attachment's. */
+  reserve(taker: AttachmentRecord, device: string): string | undefined {
+    for (const other of this.#neighbours()) {
+      const yields = ({ phase }: AttachmentRecord): boolean =>
+        other === this.record && (phase === 'unplugged' || phase === 'releasing');
+      const holder = other.attachments.find(
+        (one) => one !== taker && one.devices?.includes(device) && !yields(one),
+      );
+      if (holder) return `${qualifiedName(other.sandbox.pod)} ${holder.spec.interface}`;
+    }
+    taker.devices = [...new Set([...(taker.devices ?? []), device])];
+    return undefined;
+  }
+
+  notify(notice: Notice): void {
+    this.parts.log[notice.type === 'Normal' ? 'info' : 'warn'](
+      { ...this.logFields(), reason: notice.reason },
+      notice.message,
+    );
+    this.parts.surroundings.notify(this.record, notice);
+  }
+
+  logFields(): object {
+    return { pod: qualifiedName(this.record.sandbox.pod), sandbox: this.record.sandbox.id.slice(0, 12) };
+  }
+}

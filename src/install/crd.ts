@@ -1,0 +1,57 @@
+import * as z from 'zod';
+import type { CustomResource } from '../kube/feature.ts';
+import { isObject, type JsonObject } from '../model/schema.ts';
+
+/** Makes one node of a JSON Schema structural, as the API server demands. */
+function structural(node: unknown): unknown {
+  if (!isObject(node)) return node;
+  // Defaults are applied when the object is read, so that a release can tell a choice from the lack of one.
+  const { additionalProperties, properties, items, propertyNames: _, default: fallback, ...rest } = node;
+  const schema: Record<string, unknown> = rest;
+  if (rest['minimum'] === Number.MIN_SAFE_INTEGER) delete schema['minimum'];
+  if (rest['maximum'] === Number.MAX_SAFE_INTEGER) delete schema['maximum'];
+  if (fallback !== undefined && typeof rest['description'] === 'string') {
+    schema['description'] = `${rest['description']} Default: ${JSON.stringify(fallback)}.`;
+  }
+  if (items) schema['items'] = structural(items);
+  if (isObject(properties)) {
+    schema['properties'] = Object.fromEntries(
+      Object.entries(properties).map(([name, inner]) => [name, structural(inner)]),
+    );
+  }
+  const open = isObject(additionalProperties) && Object.keys(additionalProperties).length === 0;
+  if (open || rest['type'] === undefined) schema['x-kubernetes-preserve-unknown-fields'] = true;
+  else if (isObject(additionalProperties)) schema['additionalProperties'] = structural(additionalProperties);
+  if (rest['type'] === undefined) for (const key of ['anyOf', 'oneOf']) delete schema[key];
+  return schema;
+}
+
+export function crdOf(definition: CustomResource): JsonObject {
+  const { apiVersion, kind, plural } = definition.resource;
+  const [group, version] = apiVersion.split('/');
+  const schema = z.toJSONSchema(definition.body, {
+    target: 'openapi-3.0',
+    io: 'input',
+    unrepresentable: 'any',
+  });
+  return {
+    apiVersion: 'apiextensions.k8s.io/v1',
+    kind: 'CustomResourceDefinition',
+    metadata: { name: `${plural}.${group}` },
+    spec: {
+      group,
+      scope: definition.scope,
+      names: { kind, plural, singular: plural.replace(/s$/, ''), shortNames: definition.shortNames },
+      versions: [
+        {
+          name: version,
+          served: true,
+          storage: true,
+          schema: { openAPIV3Schema: structural({ ...schema, description: definition.description }) },
+          subresources: definition.statusSubresource ? { status: {} } : undefined,
+          additionalPrinterColumns: definition.columns,
+        },
+      ],
+    },
+  };
+}

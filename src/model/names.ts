@@ -1,0 +1,15 @@
+export const NETWORKS_ANNOTATION = 'k8s.v1.cni.cncf.io/networks';
+export const STATUS_ANNOTATION = 'k8s.v1.cni.cncf.io/network-status';
+export const RESOURCE_NAME_ANNOTATION = 'k8s.v1.cni.cncf.io/resourceName';
+export const DEFAULT_NETWORK_ANNOTATION = 'v1.multus-cni.io/default-network';
+export const LIVE_UPDATE_ANNOTATION = 'patchbay.dev/live-update';
+export const PAUSE_REPAIR_ANNOTATION = 'patchbay.dev/pause-repair';
+export const READY_CONDITION = 'patchbay.dev/NetworksReady';
+
+/** The shim's name, and so the `type` of Patchbay's own configs. */
+export const PLUGIN_TYPE = 'patchbay';
+
+/** Whether an annotation that is a switch is on. */
+export function isOn(value: string | undefined): boolean {
+  return /^\s*(true|yes|on|1)\s*$/i.test(value ?? '');
+}

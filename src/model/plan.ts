@@ -1,0 +1,233 @@
+import { type AttachmentSpec, type Network, qualifiedName, type Selection } from './attachment.ts';
+import { Fault } from './fault.ts';
+import { withoutPrefix } from './ip.ts';
+import { nameInterfaces, sameNetwork, sameRequest } from './naming.ts';
+import { interfacesUnder } from './network.ts';
+import { same } from './same.ts';
+import { quote } from './text.ts';
+
+type Device = NonNullable<AttachmentSpec['device']>;
+
+/** A selection with its network as that is now, or with why that cannot be had. */
+export interface Entry {
+  readonly selection: Selection;
+  readonly network: Network | Fault;
+  /** All that the kubelet gave the Pod for the network's `resourceName`, sorted. */
+  readonly devices?: readonly Device[];
+}
+
+export interface Present {
+  readonly spec: AttachmentSpec;
+  readonly addresses: readonly string[];
+  /** It needs a change even though its entry has none. */
+  readonly stale?: boolean;
+}
+
+/** Applied whole or not at all. An interface on both sides is changed in place, or replugged. */
+export interface Change {
+  readonly leaving: readonly string[];
+  readonly arriving: readonly AttachmentSpec[];
+}
+
+export interface Problem {
+  readonly interface: string;
+  readonly network: string;
+  readonly fault: Fault;
+}
+
+export interface Plan {
+  /** Removals first, in reverse order; then the rest, in list order. */
+  readonly changes: readonly Change[];
+  readonly problems: readonly Problem[];
+  /** Attachments whose NAD has been edited since they were made, each with the NAD as it is now. */
+  readonly outdated: readonly { readonly interface: string; readonly network: Network }[];
+  /** The interface of each entry. */
+  readonly order: readonly string[];
+}
+
+/** One interface that differs from what is wanted. A `fault` holds back all that trades with it. */
+interface Slot {
+  readonly name: string;
+  readonly before?: Present;
+  readonly entry?: Entry;
+  after?: AttachmentSpec;
+  fault?: Fault;
+}
+
+export function isOutdated(used: Network, current: Network): boolean {
+  return !same([used.config, used.resourceName], [current.config, current.resourceName]);
+}
+
+function wantedSlot(name: string, entry: Entry, before: Present | undefined): Slot {
+  const { selection, network } = entry;
+  if (!(network instanceof Fault))
+    return { name, before, entry, after: { interface: name, selection, network } };
+  // An interface outlives its NAD, and can still be edited from the journal's copy.
+  const outlives =
+    before && sameNetwork(selection, before.spec.selection) && network.reason === 'NetworkNotFound';
+  return outlives
+    ? { name, before, entry, after: { ...before.spec, selection } }
+    : { name, before, entry, fault: network };
+}
+
+function noDevice({ selection, network }: AttachmentSpec, granted: readonly Device[]): Fault {
+  const resource = quote(network.resourceName ?? '');
+  if (selection.deviceId !== undefined) {
+    const why = `the kubelet did not give this Pod a free device ${quote(selection.deviceId)}`;
+    return new Fault('NotAllowed', `${why}; remove "deviceID" to get one of the Pod's own`);
+  }
+  const why =
+    granted.length === 0
+      ? `the Pod did not request ${resource}`
+      : `all ${granted.length} of the Pod's ${resource} are in use`;
+  return new Fault(
+    'DeviceUnavailable',
+    `${why}; request one for each such interface in a container's resources.limits`,
+  );
+}
+
+/** An interface keeps its device. A new one takes the first that is free, or else one that is being left. */
+function assignDevices(slots: readonly Slot[], present: readonly Present[]): void {
+  const keyOf = ({ network }: AttachmentSpec, device?: Device): string =>
+    `${network.resourceName}/${device?.id}`;
+  const held = (all: readonly Present[]): Set<string> =>
+    new Set(all.map(({ spec }) => keyOf(spec, spec.device)));
+  const inUse = held(present);
+  const taken = held(present.filter((one) => !slots.some((slot) => slot.before === one && !slot.fault)));
+  const choosers: ((after: AttachmentSpec, device: Device, before?: AttachmentSpec) => boolean)[] = [
+    (after, device) => after.selection.deviceId === device.id,
+    (after, device, before) =>
+      !after.selection.deviceId && !!before && keyOf(before, before.device) === keyOf(after, device),
+    (after, device) => !after.selection.deviceId && !inUse.has(keyOf(after, device)),
+    (after) => !after.selection.deviceId,
+  ];
+  for (const { after } of slots) if (after?.device) taken.add(keyOf(after, after.device));
+  for (const chooses of choosers) {
+    for (const slot of slots) {
+      const { after, before, entry } = slot;
+      if (!after || after.device) continue;
+      const device = entry?.devices?.find(
+        (one) => !taken.has(keyOf(after, one)) && chooses(after, one, before?.spec),
+      );
+      if (!device) continue;
+      taken.add(keyOf(after, device));
+      slot.after = { ...after, device };
+    }
+  }
+  for (const slot of slots) {
+    const { after, entry } = slot;
+    const needsOne =
+      after && (after.network.resourceName !== undefined || after.selection.deviceId !== undefined);
+    if (needsOne && !after.device) slot.fault = noDevice(after, entry?.devices ?? []);
+  }
+}
+
+function protectFoundations(slots: readonly Slot[], present: readonly Present[]): void {
+  const staying = present.filter((one) => !slots.some((slot) => slot.before === one));
+  for (const slot of slots.filter(({ before }) => before)) {
+    const above = staying.find(({ spec }) => interfacesUnder(spec.network.config).includes(slot.name));
+    if (!above) continue;
+    const why = `${above.spec.interface} is built on it; remove that entry too, or first`;
+    slot.fault = new Fault('InterfaceInUse', why);
+  }
+}
+
+/** What only one interface can have at a time. */
+function tokens(selection?: Selection, spec?: AttachmentSpec, addresses: readonly string[] = []): string[] {
+  if (!selection) return [];
+  return [
+    ...[...(selection.ips ?? []), ...addresses].map(withoutPrefix),
+    ...(selection.mac ? [selection.mac] : []),
+    ...(selection.defaultRoute ? ['default route'] : []),
+    ...(spec?.device ? [`device ${spec.device.id}`] : []),
+  ];
+}
+
+/** Whether `taker` wants something that `giver` has. */
+function trades(giver: Slot, taker: Slot): boolean {
+  const [had, wants] = [giver.before?.spec, taker.entry?.selection];
+  if (!had || !wants) return false;
+  const gives = !giver.entry || !sameNetwork(had.selection, giver.entry.selection);
+  const takes = !taker.before || !sameNetwork(taker.before.spec.selection, wants);
+  if (gives && takes && sameNetwork(had.selection, wants)) return true;
+  if (taker.before && interfacesUnder(taker.before.spec.network.config).includes(giver.name)) return true;
+  const held = tokens(had.selection, had, giver.before?.addresses);
+  return tokens(wants, taker.after).some((token) => held.includes(token));
+}
+
+function groupTrades(slots: readonly Slot[]): Slot[][] {
+  const groups: Slot[][] = [];
+  const left = new Set(slots);
+  for (const first of left) {
+    const group = new Set([first]);
+    for (const member of group) {
+      left.delete(member);
+      for (const other of left) if (trades(member, other) || trades(other, member)) group.add(other);
+    }
+    groups.push(slots.filter((slot) => group.has(slot)));
+  }
+  return groups;
+}
+
+function problemsOf(group: readonly Slot[]): Problem[] {
+  const cause = group.find(({ fault }) => fault);
+  if (!cause?.fault) return [];
+  const held = new Fault(cause.fault.reason, `it changes together with ${cause.name}, which cannot`);
+  return group.flatMap(({ name, entry, before, fault }) => {
+    const selection = entry?.selection ?? before?.spec.selection;
+    return selection ? [{ interface: name, network: qualifiedName(selection), fault: fault ?? held }] : [];
+  });
+}
+
+/**
+ * The changes that turn a sandbox's secondary attachments into what its entries ask for.
+ * An edited NAD alone changes nothing, unless `refresh` names it. `order` dictates the interfaces' names.
+ */
+export function plan(
+  entries: readonly Entry[],
+  present: readonly Present[],
+  options: { readonly refresh?: string; readonly order?: readonly string[] } = {},
+): Plan {
+  const { refresh } = options;
+  const order =
+    options.order ??
+    nameInterfaces(
+      entries.map(({ selection }) => selection),
+      present.map(({ spec }) => spec),
+    );
+  const leaving = present.filter(({ spec }) => !order.includes(spec.interface)).toReversed();
+  const slots: Slot[] = leaving.map((before) => ({ name: before.spec.interface, before }));
+  const outdated: Plan['outdated'][number][] = [];
+  entries.forEach((entry, at) => {
+    const { selection, network } = entry;
+    const name = order[at] ?? '';
+    if (selection.interface && order.some((other, index) => other === name && index !== at)) {
+      const why = 'an entry without an "interface" has that name; choose another, or name that entry';
+      slots.push({ name, entry, fault: new Fault('InterfaceInUse', why) });
+      return;
+    }
+    const before = present.find(({ spec }) => spec.interface === name);
+    if (before && !before.stale && sameRequest(selection, before.spec.selection)) {
+      if (network instanceof Fault || !isOutdated(before.spec.network, network)) return;
+      if (refresh !== qualifiedName(network)) return void outdated.push({ interface: name, network });
+    }
+    slots.push(wantedSlot(name, entry, before));
+  });
+  protectFoundations(slots, present);
+  assignDevices(slots, present);
+
+  const groups = groupTrades(slots);
+  const changes = groups
+    .filter((group) => group.every(({ fault }) => !fault))
+    .map((group) => ({
+      leaving: group.flatMap(({ name, before }) => (before ? [name] : [])),
+      arriving: group.flatMap(({ after }) => after ?? []),
+    }));
+  const position = ({ arriving }: Change): number => order.indexOf(arriving[0]?.interface ?? '');
+  return {
+    changes: changes.toSorted((a, b) => position(a) - position(b)),
+    problems: groups.flatMap(problemsOf),
+    outdated,
+    order,
+  };
+}

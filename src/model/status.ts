@@ -1,0 +1,105 @@
+import * as z from 'zod';
+import { qualifiedName } from './attachment.ts';
+import { familyOf, withoutPrefix } from './ip.ts';
+import type { AttachmentRecord, SandboxRecord } from './record.ts';
+import { EMPTY_RESULT } from './result.ts';
+import type { JsonObject } from './schema.ts';
+import { printable } from './text.ts';
+
+/** Something that the Pod's condition should say. One that is not `ready` makes the condition False. */
+export interface Remark {
+  /** Absent where it is about the Pod as a whole. */
+  readonly interface?: string;
+  readonly network?: string;
+  readonly reason: string;
+  readonly message: string;
+  readonly ready: boolean;
+}
+
+export interface Readiness {
+  readonly status: 'True' | 'False' | 'Unknown';
+  readonly reason: string;
+  readonly message: string;
+}
+
+export function describeRemark({ interface: name, network, message }: Remark): string {
+  if (name === undefined) return message;
+  return `${name}${network === undefined ? '' : ` (${network})`}: ${message}`;
+}
+
+export function readinessOf(remarks: readonly Remark[]): Readiness {
+  const sorted = remarks.toSorted((a, b) => Number(a.ready) - Number(b.ready));
+  const [first] = sorted;
+  if (!first) return { status: 'True', reason: 'Attached', message: 'every network is attached' };
+  const message = printable(sorted.map(describeRemark).join(' | '), 4000);
+  return { status: first.ready ? 'True' : 'False', reason: first.reason, message };
+}
+
+const Observed = z.object({ addresses: z.array(z.string()) });
+
+/** The addresses on the attachment's own interface: its result's, or else those that the kernel showed. */
+export function addressesOf({ spec, result = EMPTY_RESULT, link }: AttachmentRecord): string[] {
+  const own = result.ips.filter((ip) => {
+    const holder = result.interfaces[ip.interface ?? -1];
+    return !holder || holder.name === spec.interface || (!holder.sandbox && result.interfaces.length === 1);
+  });
+  return own.length > 0
+    ? own.map(({ address }) => address)
+    : (Observed.safeParse(link?.details).data?.addresses ?? []);
+}
+
+/** The gateways that `default-route` asks for. An empty list means the network's own. */
+export function gatewaysOf({ spec, result = EMPTY_RESULT }: AttachmentRecord): string[] {
+  const asked = spec.selection.defaultRoute;
+  if (asked?.length !== 0) return asked ?? [];
+  const routed = result.routes.filter(({ dst }) => dst.endsWith('/0')).map(({ gw }) => gw);
+  const offered = [...routed, ...result.ips.map(({ gateway }) => gateway)].filter(
+    (gateway) => gateway !== undefined,
+  );
+  return [4, 6].flatMap((family) => offered.find((gateway) => familyOf(gateway) === family) ?? []);
+}
+
+function entriesOf(record: AttachmentRecord): JsonObject[] {
+  const { spec, link, result = EMPTY_RESULT } = record;
+  const name = qualifiedName(spec.network);
+  const dns = result.dns ?? {};
+  const listOrNothing = (list: string[]): string[] | undefined =>
+    list.length > 0 ? list.map(withoutPrefix) : undefined;
+  const inside = result.interfaces.filter(({ sandbox }) => sandbox);
+  const reported = inside.find((one) => one.name === spec.interface);
+  const own = {
+    name,
+    interface: spec.interface,
+    ips: listOrNothing(addressesOf(record)),
+    mac: link?.mac ?? reported?.mac,
+    mtu: link?.mtu ?? reported?.mtu,
+    default: record.primary || undefined,
+    dns,
+    gateway: listOrNothing(gatewaysOf(record)),
+    'device-info': link?.deviceInfo,
+  };
+  const others = inside
+    .filter((one) => one !== reported)
+    .map((one) => {
+      const ips = result.ips.filter((ip) => result.interfaces[ip.interface ?? -1] === one);
+      return {
+        name,
+        interface: one.name,
+        ips: listOrNothing(ips.map(({ address }) => address)),
+        mac: one.mac,
+        mtu: one.mtu,
+        dns,
+      };
+    });
+  // A plugin that made no link gets no entry: KubeVirt takes a stray `net<N>` for a naming scheme.
+  const exists = reported !== undefined || link?.index !== undefined || link?.deviceInfo !== undefined;
+  return exists ? [own, ...others] : others;
+}
+
+/** The value of `network-status`: the primary network, then the others in the given order of interfaces. */
+export function networkStatus(record: Readonly<SandboxRecord>, order: readonly string[]): string {
+  const rank = ({ primary, spec }: AttachmentRecord): number =>
+    primary ? -1 : order.includes(spec.interface) ? order.indexOf(spec.interface) : order.length;
+  const attached = record.attachments.filter(({ phase }) => phase === 'attached');
+  return JSON.stringify(attached.toSorted((a, b) => rank(a) - rank(b)).flatMap(entriesOf));
+}

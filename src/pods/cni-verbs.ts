@@ -1,0 +1,149 @@
+// ADD, DEL and CHECK from the container runtime, for a whole Pod.
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ConfigFolder } from '../cni/config-folder.ts';
+import type { PluginRunner } from '../cni/plugin-runner.ts';
+import type { CniRequest } from '../cni/protocol.ts';
+import { readResult, writeResult } from '../cni/result-versions.ts';
+import type { Engine } from '../engine/engine.ts';
+import { describeProblem } from '../engine/site.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { type Pod, PODS } from '../kube/core.ts';
+import type { Settings } from '../kube/settings.ts';
+import {
+  type AttachmentSpec,
+  type NetworkConfig,
+  type PodRef,
+  qualifiedName,
+  type Sandbox,
+} from '../model/attachment.ts';
+import { asFault, Fault, faultAbout } from '../model/fault.ts';
+import type { PluginCall } from '../model/plugins.ts';
+import { JsonObject } from '../model/schema.ts';
+import { PodSettings } from './feature.ts';
+import { fileNetwork } from './networks.ts';
+import type { Reporter } from './reporter.ts';
+import type { Resolver } from './resolver.ts';
+import { kubeletUid, podRefOf } from './wishes.ts';
+
+export interface PodVerbParts {
+  readonly engine: Engine;
+  readonly kube: KubeClient;
+  readonly settings: Settings;
+  readonly resolver: Resolver;
+  readonly reporter: Reporter;
+  readonly folder: ConfigFolder;
+  readonly plugins: PluginRunner;
+}
+
+const SETTINGS_WAIT_MS = 3000;
+
+export function sandboxOf({ containerId, netns, args }: CniRequest): Sandbox {
+  const arg = (name: string): string => args.find(([key]) => key === name)?.[1] ?? '';
+  const pod = { namespace: arg('K8S_POD_NAMESPACE'), name: arg('K8S_POD_NAME'), uid: arg('K8S_POD_UID') };
+  return { id: containerId, netns, args, pod };
+}
+
+export function runtimeConfigOf({ config }: CniRequest): JsonObject {
+  return JsonObject.safeParse(config['runtimeConfig']).data ?? {};
+}
+
+export function primarySpec(config: NetworkConfig, name: string): AttachmentSpec {
+  return { interface: name, selection: { namespace: '', name: config.name }, network: fileNetwork(config) };
+}
+
+export function noPrimaryNetwork(): Fault {
+  return new Fault('NoPrimaryNetwork', "this node's CNI config folder has no primary network; install one");
+}
+
+async function findPod({ kube, resolver, settings }: PodVerbParts, ref: PodRef): Promise<Pod> {
+  if (!settings.known)
+    await Promise.race([settings.whenLoaded(), sleep(SETTINGS_WAIT_MS, undefined, { ref: false })]);
+  if (!settings.known)
+    throw new Fault('ApiUnavailable', 'the agent has not yet been able to read the PatchbayConfig');
+  const pod = resolver.podOf(ref) ?? (await kube.get(PODS, ref));
+  if (pod && (ref.uid === '' || kubeletUid(pod) === ref.uid)) return pod;
+  throw new Fault(
+    'PodNotFound',
+    pod ? 'the Pod has been replaced by another of its name' : 'the API server has no such Pod',
+  );
+}
+
+/** What to attach besides, or instead of, the node's primary network. */
+async function resolve(
+  parts: PodVerbParts,
+  request: CniRequest,
+): Promise<{ pod: PodRef; primary?: AttachmentSpec; secondary: AttachmentSpec[] }> {
+  const { pod: ref } = sandboxOf(request);
+  // A container that is no Pod has no annotation to read.
+  if (!ref.name) return { pod: ref, secondary: [] };
+  let pod: Pod | undefined;
+  try {
+    pod = await findPod(parts, ref);
+    const own = podRefOf(pod);
+    return { pod: own, ...(await parts.resolver.atStart(pod, own, request.ifName)) };
+  } catch (error) {
+    const { reason } = asFault(error);
+    // The kubelet gives a static Pod a hash for a UID, and may start it before its mirror exists.
+    const unmirrored = reason === 'PodNotFound' && /^[0-9a-f]{32}$/.test(ref.uid);
+    const mayWait =
+      reason === 'ApiUnavailable' &&
+      parts.settings.read(PodSettings).primaryOnlyNamespaces.includes(ref.namespace);
+    if (unmirrored || mayWait) return { pod: pod ? podRefOf(pod) : ref, secondary: [] };
+    throw error;
+  }
+}
+
+export async function addPod(parts: PodVerbParts, request: CniRequest): Promise<object> {
+  const { engine, folder, reporter } = parts;
+  const sandbox = sandboxOf(request);
+  try {
+    const { pod, primary: replacement, secondary } = await resolve(parts, request);
+    const primary = replacement ?? (folder.primary && primarySpec(folder.primary, request.ifName));
+    if (!primary) throw noPrimaryNetwork();
+    if (secondary.some((spec) => spec.interface === request.ifName)) {
+      throw new Fault('NotAllowed', `the interface ${request.ifName} is the Pod's own; choose another name`);
+    }
+    const specs = [{ ...primary, runtimeConfig: runtimeConfigOf(request) }, ...secondary];
+    const result = await engine.add(
+      { key: sandbox.id, origin: 'added', sandbox: { ...sandbox, pod } },
+      specs,
+    );
+    return writeResult(result, request.cniVersion);
+  } catch (error) {
+    reporter.startFailed(sandbox.pod, asFault(error));
+    throw faultAbout(qualifiedName(sandbox.pod) || sandbox.id, error);
+  }
+}
+
+/** The calls that the runtime would have made itself, for a primary network that Patchbay has no record of. */
+function directCalls({ folder }: PodVerbParts, request: CniRequest): PluginCall[] {
+  if (!folder.lastPrimary) return [];
+  const spec = primarySpec(folder.lastPrimary, request.ifName);
+  const attachment = { ...spec, sandbox: sandboxOf(request), runtimeConfig: runtimeConfigOf(request) };
+  const prevResult = request.config['prevResult'] ? readResult(request.config['prevResult']) : undefined;
+  return folder.lastPrimary.plugins.map((plugin) => ({
+    attachment,
+    plugin,
+    netns: request.netns,
+    prevResult,
+  }));
+}
+
+/** A secondary network's failure is the agent's to retry. The primary's goes to the runtime, as without Patchbay. */
+export async function deletePod(parts: PodVerbParts, request: CniRequest): Promise<undefined> {
+  const { engine, plugins } = parts;
+  const origin = engine.record(request.containerId)?.origin;
+  const owed = await engine.delete(request.containerId);
+  const own = owed.find(
+    (problem) => problem.interface === request.ifName && problem.fault.reason === 'PluginFailed',
+  );
+  if (own) throw new Fault(own.fault.reason, describeProblem(own));
+  if (origin !== 'added')
+    for (const call of directCalls(parts, request).toReversed()) await plugins.del(call);
+}
+
+export async function checkPod(parts: PodVerbParts, request: CniRequest): Promise<undefined> {
+  const origin = parts.engine.record(request.containerId)?.origin;
+  if (origin !== 'added') for (const call of directCalls(parts, request)) await parts.plugins.check(call);
+  if (origin !== undefined) await parts.engine.verify(request.containerId);
+}

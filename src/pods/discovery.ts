@@ -1,0 +1,112 @@
+import * as z from 'zod';
+import type { ConfigFolder } from '../cni/config-folder.ts';
+import type { Engine } from '../engine/engine.ts';
+import type { Pod } from '../kube/core.ts';
+import type { ContainerRuntime } from '../kube/cri.ts';
+import { type EventRecorder, podSubject } from '../kube/events.ts';
+import type { Informer } from '../kube/informer.ts';
+import { keyOf } from '../kube/resource.ts';
+import type { Settings } from '../kube/settings.ts';
+import type { Sandbox } from '../model/attachment.ts';
+import { messageOf } from '../model/fault.ts';
+import type { Interior } from '../model/interior.ts';
+import type { Log } from '../model/log.ts';
+import { STATUS_ANNOTATION } from '../model/names.ts';
+import { WorkQueue } from '../model/work-queue.ts';
+import { noPrimaryNetwork, primarySpec } from './cni-verbs.ts';
+import { PodSettings } from './feature.ts';
+import { type Reporter, sandboxesOf } from './reporter.ts';
+import { asksForNetworks, podRefOf, waitsForCondition } from './wishes.ts';
+
+export interface DiscoveryParts {
+  readonly engine: Engine;
+  readonly pods: Informer<Pod>;
+  readonly settings: Settings;
+  readonly runtime: ContainerRuntime;
+  readonly interior: Interior;
+  readonly folder: ConfigFolder;
+  readonly reporter: Reporter;
+  readonly events: EventRecorder;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+const PRIMARY_INTERFACE = 'eth0';
+const Reported = z.array(z.object({ interface: z.string().optional() }));
+
+function wasMissed({ engine, settings }: DiscoveryParts, pod: Pod): boolean {
+  const { phase, podIP } = pod.status ?? {};
+  const running = podIP && (phase === 'Running' || phase === 'Pending') && !pod.metadata.deletionTimestamp;
+  if (!running || pod.spec.hostNetwork || sandboxesOf(engine, pod).length > 0) return false;
+  return waitsForCondition(pod) || asksForNetworks(pod, settings.read(PodSettings));
+}
+
+/** A tenant can forge the annotation, but only to have its own Pod left alone. */
+function reportedInterfaces(pod: Pod): (string | undefined)[] {
+  try {
+    return Reported.parse(JSON.parse(pod.metadata.annotations?.[STATUS_ANNOTATION] ?? '[]')).map(
+      (entry) => entry.interface,
+    );
+  } catch {
+    return [];
+  }
+}
+
+async function findSandbox(runtime: ContainerRuntime, pod: Pod): Promise<Sandbox | undefined> {
+  const ref = podRefOf(pod);
+  const id = (await runtime.readySandboxes()).find(({ uid }) => uid === ref.uid)?.id;
+  const netns = id && (await runtime.netnsOf(id));
+  if (!id || !netns) return undefined;
+  const args = {
+    K8S_POD_NAMESPACE: ref.namespace,
+    K8S_POD_NAME: ref.name,
+    K8S_POD_INFRA_CONTAINER_ID: id,
+    K8S_POD_UID: ref.uid,
+  };
+  return { id, netns, pod: ref, args: Object.entries(args) };
+}
+
+async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
+  const { engine, runtime, interior, folder, reporter, events } = parts;
+  const sandbox = await findSandbox(runtime, pod);
+  if (!sandbox || engine.record(sandbox.id)) return;
+  const reported = reportedInterfaces(pod);
+  const foreign = (await interior.links(sandbox.netns))
+    .map(({ name }) => name)
+    .filter((name) => name !== PRIMARY_INTERFACE && reported.includes(name));
+  if (foreign.length > 0) {
+    const message = `Patchbay has no record of ${foreign.join(', ')}, and leaves this Pod as it is; recreate the Pod to have it managed`;
+    return reporter.explain(sandbox.pod, { status: 'Unknown', reason: 'NotManaged', message });
+  }
+  if (!folder.lastPrimary) throw noPrimaryNetwork();
+  await engine.adopt(sandbox, primarySpec(folder.lastPrimary, PRIMARY_INTERFACE));
+  const cause = folder.bypassCause ?? "it started before Patchbay's CNI config was in place";
+  const message = `the Pod started past Patchbay, and gets its networks now: ${cause}`;
+  events.record(podSubject(pod.metadata, pod.metadata.uid), {
+    type: 'Warning',
+    reason: 'StartedPastPatchbay',
+    message,
+  });
+}
+
+/** Finds, through the CRI, running Pods that ask for networks and whose ADD never came to Patchbay. */
+export function discoverMissedPods(parts: DiscoveryParts): void {
+  const { pods, settings, log, signal } = parts;
+  const queue = new WorkQueue({
+    signal,
+    concurrency: 2,
+    work: async (key) => {
+      await settings.whenLoaded();
+      const pod = pods.list().find(({ metadata }) => keyOf(metadata) === key);
+      if (pod && wasMissed(parts, pod)) await takeOn(parts, pod);
+    },
+    onError: (pod, error, failures) => {
+      if (failures === 1)
+        log.warn({ pod, cause: messageOf(error) }, 'cannot find the sandbox of a running Pod; will retry');
+    },
+  });
+  const lookAtAll = (): void => pods.list().forEach(({ metadata }) => queue.add(keyOf(metadata)));
+  pods.onChange((_, pod) => pod && queue.add(keyOf(pod.metadata)));
+  settings.onChange(lookAtAll);
+  lookAtAll();
+}

@@ -1,0 +1,75 @@
+import { dirname } from 'node:path';
+import type { CniRequest } from '../cni/protocol.ts';
+import { writeResult } from '../cni/result-versions.ts';
+import type { CniHandler } from '../cni/server.ts';
+import type { Engine } from '../engine/engine.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import { leaseResult } from '../model/result.ts';
+import { addPod, checkPod, deletePod, type PodVerbParts } from './cni-verbs.ts';
+import { type DelegateParts, isDelegateCall, serveDelegate } from './delegate.ts';
+import { collectPods, podStatus } from './network-verbs.ts';
+
+export interface DispatchParts {
+  readonly delegate: DelegateParts;
+  /** Absent in delegate mode. */
+  readonly pods?: PodVerbParts;
+  /** Where executed plugins find the shim as their IPAM plugin. */
+  readonly servedFolder: string;
+  readonly log: Log;
+}
+
+/**
+ * A call from a plugin that the engine is executing. It must not wait for that sandbox's turn, and need not:
+ * the engine claims before the plugin's ADD, and releases after its DEL.
+ */
+function serveNested(engine: Engine, request: CniRequest, asIpam: boolean): object | undefined {
+  if (request.command !== 'ADD') return undefined;
+  if (!asIpam)
+    throw new Fault('InvalidNetwork', 'a plugin that Patchbay executes cannot delegate back to Patchbay');
+  const lease = engine
+    .record(request.containerId)
+    ?.attachments.findLast(
+      ({ spec, phase }) =>
+        spec.interface === request.ifName && (phase === 'adding' || phase === 'unplugging'),
+    )?.lease;
+  if (!lease) throw new Fault('UnknownSandbox', `no address was claimed for ${request.ifName}`);
+  return writeResult(leaseResult(lease), request.cniVersion);
+}
+
+export function cniHandler({ delegate, pods, servedFolder, log }: DispatchParts): CniHandler {
+  const route: CniHandler = async (request) => {
+    if (request.nested)
+      return serveNested(delegate.engine, request, dirname(request.program) === servedFolder);
+    if (isDelegateCall(request)) return serveDelegate(delegate, request);
+    if (!pods || request.config['type'] !== 'patchbay') {
+      if (request.command === 'DEL') return undefined;
+      throw new Fault(
+        'InvalidNetwork',
+        'as a delegate, Patchbay serves only configs of type "patchbay" with a "driver"',
+      );
+    }
+    switch (request.command) {
+      case 'ADD':
+        return addPod(pods, request);
+      case 'DEL':
+        return deletePod(pods, request);
+      case 'CHECK':
+        return checkPod(pods, request);
+      case 'GC':
+        return collectPods(pods, request);
+      case 'STATUS':
+        return podStatus({ ...pods, log });
+    }
+  };
+  return (request) =>
+    route(request).catch((error: unknown) => {
+      const fields = {
+        command: request.command,
+        sandbox: request.containerId.slice(0, 12),
+        cause: messageOf(error),
+      };
+      log.warn(fields, 'a CNI call failed');
+      throw error;
+    });
+}

@@ -1,0 +1,92 @@
+import { readConfigFiles } from '../cni/config-files.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { type Nad, NADS } from '../kube/core.ts';
+import type { Informer } from '../kube/informer.ts';
+import { keyOf, type Ref } from '../kube/resource.ts';
+import type { Network, NetworkConfig } from '../model/attachment.ts';
+import { Fault, faultAbout } from '../model/fault.ts';
+import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
+import { parseNetworkConfig } from '../model/network.ts';
+import { quote } from '../model/text.ts';
+
+/** A network from a file in the runtime's config folder. */
+export function fileNetwork(config: NetworkConfig): Network {
+  return { namespace: '', name: config.name, config, annotations: {} };
+}
+
+/** Turns NADs into networks. */
+export class Networks {
+  readonly #kube: KubeClient;
+  readonly #nads: Informer<Nad>;
+  readonly #configFolder: string;
+  readonly #parsed = new WeakMap<Nad, Network | Fault>();
+
+  constructor(kube: KubeClient, nads: Informer<Nad>, configFolder: string) {
+    this.#kube = kube;
+    this.#nads = nads;
+    this.#configFolder = configFolder;
+  }
+
+  get loaded(): boolean {
+    return this.#nads.loaded;
+  }
+
+  /** From the watch's copy alone. */
+  cached(ref: Ref): Network | Fault {
+    return this.#read(ref, this.#nads.get(ref));
+  }
+
+  /** Asks the API server too, since a NAD applied together with its Pod may be ahead of the watch. */
+  async fetch(ref: Ref): Promise<Network | Fault> {
+    return this.#read(ref, this.#nads.get(ref) ?? (await this.#kube.get(NADS, ref)));
+  }
+
+  /** The networks whose config has this name, which is all that a runtime tells a delegate. */
+  async named(configName: string): Promise<Network[]> {
+    const among = (nads: readonly Nad[]): Network[] =>
+      nads
+        .map((nad) => this.#read(nad.metadata, nad))
+        .filter(
+          (network): network is Network => !(network instanceof Fault) && network.config.name === configName,
+        );
+    const known = among(this.#nads.list());
+    return known.length > 0 ? known : among((await this.#kube.list(NADS)).items);
+  }
+
+  #read(ref: Ref, nad: Nad | undefined): Network | Fault {
+    if (!nad) {
+      return new Fault(
+        'NetworkNotFound',
+        `there is no NetworkAttachmentDefinition ${keyOf(ref)}; create it, or correct the name`,
+      );
+    }
+    const network = this.#parsed.get(nad) ?? this.#parse(nad);
+    // A config from the node's disk may change while its NAD does not.
+    if (nad.spec?.config?.trim()) this.#parsed.set(nad, network);
+    return network;
+  }
+
+  #parse({ metadata, spec }: Nad): Network | Fault {
+    const { name, namespace = '', annotations = {} } = metadata;
+    try {
+      return {
+        namespace,
+        name,
+        config: spec?.config?.trim() ? parseNetworkConfig(spec.config, name) : this.#fromDisk(name),
+        resourceName: annotations[RESOURCE_NAME_ANNOTATION]?.trim() || undefined,
+        annotations: Object.fromEntries(
+          Object.entries(annotations).filter(([key]) => key.startsWith('patchbay.dev/')),
+        ),
+      };
+    } catch (error) {
+      return faultAbout("the NetworkAttachmentDefinition's spec.config", error);
+    }
+  }
+
+  #fromDisk(name: string): NetworkConfig {
+    const config = readConfigFiles(this.#configFolder).find((file) => file.config?.name === name)?.config;
+    if (config) return config;
+    const why = `it is empty, and no config in ${this.#configFolder} on this node has the name ${quote(name)}`;
+    throw new Fault('NetworkNotFound', `${why}; add either`);
+  }
+}

@@ -1,0 +1,34 @@
+import type { Engine } from '../engine/engine.ts';
+import type { NodePublisher } from '../kube/patchbay-node.ts';
+import { qualifiedName } from '../model/attachment.ts';
+import type { Metrics } from '../model/metrics.ts';
+import { printable } from '../model/text.ts';
+
+const MAX_LISTED = 50;
+
+/** Shows teardowns that are still being retried on the PatchbayNode, since their Pods may be long gone. */
+export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: Metrics): void {
+  const owed = (): object[] =>
+    [...engine.records()].flatMap(({ key, sandbox }) =>
+      (engine.outcome(key)?.owed ?? []).map(({ fault, ...subject }) => ({
+        pod: qualifiedName(sandbox.pod),
+        ...subject,
+        cause: printable(fault.message, 300),
+      })),
+    );
+  let published: string | undefined;
+  const publish = (): void => {
+    const listed = owed().slice(0, MAX_LISTED);
+    if (JSON.stringify(listed) === published) return;
+    published = JSON.stringify(listed);
+    publisher.publish('owedTeardowns', listed.length > 0 ? listed : undefined);
+  };
+  engine.onSettled(publish);
+  publish();
+  metrics.register({
+    name: 'patchbay_owed_teardowns',
+    help: 'Attachments whose teardown failed and is being retried.',
+    type: 'gauge',
+    collect: () => [{ value: owed().length }],
+  });
+}

@@ -1,0 +1,168 @@
+import type { Engine } from '../engine/engine.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { type Pod, PODS } from '../kube/core.ts';
+import { type EventRecorder, type Notice, podSubject } from '../kube/events.ts';
+import type { Informer } from '../kube/informer.ts';
+import { keyOf } from '../kube/resource.ts';
+import type { Settings } from '../kube/settings.ts';
+import { hasStatus } from '../kube/transport.ts';
+import { type PodRef, qualifiedName } from '../model/attachment.ts';
+import { type Fault, messageOf } from '../model/fault.ts';
+import type { Log } from '../model/log.ts';
+import { READY_CONDITION, STATUS_ANNOTATION } from '../model/names.ts';
+import type { SandboxRecord } from '../model/record.ts';
+import { networkStatus, type Readiness, readinessOf, type Remark } from '../model/status.ts';
+import { printable } from '../model/text.ts';
+import { WorkQueue } from '../model/work-queue.ts';
+import { PodSettings } from './feature.ts';
+import { asksForNetworks, kubeletUid, waitsForCondition } from './wishes.ts';
+
+export interface ReporterParts {
+  readonly engine: Engine;
+  readonly kube: KubeClient;
+  readonly pods: Informer<Pod>;
+  readonly settings: Settings;
+  readonly events: EventRecorder;
+  readonly remarks: (record: Readonly<SandboxRecord>) => readonly Remark[];
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+interface Report {
+  /** Either is left as it is where absent. */
+  readonly networkStatus?: string;
+  readonly readiness?: Readiness;
+}
+
+const HOST_NETWORK: Readiness = {
+  status: 'False',
+  reason: 'HostNetwork',
+  message:
+    "a hostNetwork Pod shares the node's interfaces and cannot get its own; remove hostNetwork or the annotation",
+};
+
+/** The sandboxes of this very Pod that are not being torn down. */
+export function sandboxesOf(engine: Engine, pod: Pod): Readonly<SandboxRecord>[] {
+  const uid = kubeletUid(pod);
+  return [...engine.records()].filter(
+    ({ origin, deleted, sandbox }) => origin !== 'delegate' && !deleted && sandbox.pod.uid === uid,
+  );
+}
+
+/** Keeps each Pod's `network-status` and condition true. Writes are coalesced, retried, and guarded by the UID. */
+export class Reporter {
+  readonly #parts: ReporterParts;
+  readonly #queue: WorkQueue;
+  /** By Pod: as of the end of its sandbox's last pass, since a record in mid-change tells half a story. */
+  readonly #reports = new Map<string, Report & { readonly uid: string }>();
+
+  constructor(parts: ReporterParts) {
+    const { engine, pods, log, signal } = parts;
+    this.#parts = parts;
+    this.#queue = new WorkQueue({
+      signal,
+      concurrency: 8,
+      longestRetryMs: 5000,
+      work: (key) => this.#write(key),
+      onError: (pod, error, failures) => {
+        if (failures === 3)
+          log.warn({ pod, cause: messageOf(error) }, "cannot write the Pod's status; will retry");
+      },
+    });
+    engine.onSettled((_, record) => this.#settled(record));
+    pods.onChange((before, after) => {
+      if (after) this.#queue.add(keyOf(after.metadata));
+      else if (before && this.#reports.get(keyOf(before.metadata))?.uid === kubeletUid(before))
+        this.#reports.delete(keyOf(before.metadata));
+    });
+  }
+
+  startFailed(pod: PodRef, { reason, message }: Fault): void {
+    if (pod.name && reason !== 'PodNotFound')
+      this.explain(pod, { status: 'False', reason, message: printable(message) });
+  }
+
+  /** For a Pod that has no sandbox in the engine: sets its condition, with an Event if that says something new. */
+  explain(pod: PodRef, readiness: Readiness): void {
+    const last = this.#reports.get(keyOf(pod));
+    if (last?.uid !== pod.uid || last.readiness?.message !== readiness.message) {
+      const notice: Notice = { type: 'Warning', reason: readiness.reason, message: readiness.message };
+      this.#parts.events.record(podSubject(pod, pod.uid), notice);
+    }
+    if (!this.#parts.pods.get(pod)) return;
+    this.#reports.set(keyOf(pod), { uid: pod.uid, readiness });
+    this.#queue.add(keyOf(pod));
+  }
+
+  #settled(record: Readonly<SandboxRecord>): void {
+    const { engine, remarks, pods } = this.#parts;
+    const { pod: ref } = record.sandbox;
+    const [outcome, pod] = [engine.outcome(record.key), pods.get(ref)];
+    if (!outcome || !pod || !sandboxesOf(engine, pod).includes(record)) return;
+    const outdated = outcome.outdated.map(({ interface: name, network }) => ({
+      interface: name,
+      network: qualifiedName(network),
+      reason: 'Outdated',
+      message: 'its network has been edited since it was attached',
+      ready: true,
+    }));
+    const readiness = readinessOf([...outcome.problems, ...remarks(record), ...outdated]);
+    const known = outcome.complete || readiness.status === 'False';
+    const report = {
+      networkStatus: networkStatus(record, outcome.order),
+      readiness: known ? readiness : undefined,
+    };
+    this.#reports.set(keyOf(ref), {
+      uid: ref.uid,
+      ...(outcome.complete ? report : { readiness: report.readiness }),
+    });
+    this.#queue.add(keyOf(ref));
+  }
+
+  #reportFor(pod: Pod): Report {
+    const { settings } = this.#parts;
+    const current = pod.status?.conditions?.some(({ type }) => type === READY_CONDITION);
+    const asks = asksForNetworks(pod, settings.read(PodSettings));
+    const stored = this.#reports.get(keyOf(pod.metadata));
+    const report: Report = stored?.uid === kubeletUid(pod) ? stored : {};
+    const readiness = pod.spec.hostNetwork ? (asks ? HOST_NETWORK : readinessOf([])) : report.readiness;
+    // A Pod that never asked for anything is spared the condition.
+    const wanted = asks || current || waitsForCondition(pod) || readiness?.status !== 'True';
+    return { networkStatus: report.networkStatus, readiness: wanted ? readiness : undefined };
+  }
+
+  async #write(key: string): Promise<void> {
+    const { kube, pods, events } = this.#parts;
+    const [namespace, name = ''] = key.split('/');
+    const pod = pods.get({ namespace, name });
+    if (!pod) return;
+    const { uid, annotations } = pod.metadata;
+    const { networkStatus: status, readiness } = this.#reportFor(pod);
+    const current = pod.status?.conditions?.find(({ type }) => type === READY_CONDITION);
+    const statusDiffers = status !== undefined && status !== annotations?.[STATUS_ANNOTATION];
+    const conditionDiffers =
+      readiness &&
+      (['status', 'reason', 'message'] as const).some((field) => readiness[field] !== current?.[field]);
+    if (!statusDiffers && !conditionDiffers) return;
+
+    const since = current?.status === readiness?.status ? current?.lastTransitionTime : undefined;
+    const condition = {
+      type: READY_CONDITION,
+      ...readiness,
+      lastTransitionTime: since ?? new Date().toISOString(),
+    };
+    const patch = {
+      metadata: { uid, ...(status !== undefined && { annotations: { [STATUS_ANNOTATION]: status } }) },
+      ...(readiness && { status: { conditions: [condition] } }),
+    };
+    try {
+      await kube.patch(PODS, pod.metadata, patch, { type: 'strategic', subresource: 'status' });
+    } catch (error) {
+      // The Pod is gone, or its name is another's by now.
+      if (hasStatus(error, 404, 422)) return;
+      throw error;
+    }
+    if (readiness === HOST_NETWORK)
+      events.record(podSubject(pod.metadata, uid), { type: 'Warning', ...HOST_NETWORK });
+  }
+}

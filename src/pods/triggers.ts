@@ -1,0 +1,83 @@
+// The reasons to look at a sandbox again.
+import type { Engine } from '../engine/engine.ts';
+import type { Nad, Node, Pod } from '../kube/core.ts';
+import type { Informer } from '../kube/informer.ts';
+import { keyOf, type Metadata } from '../kube/resource.ts';
+import type { Settings } from '../kube/settings.ts';
+import type { Host } from '../linux/host.ts';
+import { namespaceId, watchLinks } from '../linux/link-events.ts';
+import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
+import type { SandboxRecord } from '../model/record.ts';
+import { sandboxesOf } from './reporter.ts';
+
+const SWEEP_MS = 60_000;
+
+function differs(before: Metadata | undefined, after: Metadata | undefined, annotation: string): boolean {
+  return before?.annotations?.[annotation] !== after?.annotations?.[annotation];
+}
+
+export function followAnnotations(
+  engine: Engine,
+  watched: { pods: Informer<Pod>; nads: Informer<Nad>; settings: Settings },
+): void {
+  const { pods, nads, settings } = watched;
+  const wakeAll = (): void => {
+    for (const { key } of engine.records()) engine.wake(key, { hasten: true });
+  };
+  pods.onChange((before, after) => {
+    if (!after) return;
+    const edited = !before || differs(before.metadata, after.metadata, NETWORKS_ANNOTATION);
+    const paused = differs(before?.metadata, after.metadata, PAUSE_REPAIR_ANNOTATION);
+    if (edited || paused)
+      for (const { key } of sandboxesOf(engine, after)) engine[paused ? 'checkLinks' : 'wake'](key);
+  });
+  nads.onChange((before, after) => {
+    const nad = after ?? before;
+    if (!nad) return;
+    const name = keyOf(nad.metadata);
+    for (const { key } of engine.records())
+      if (engine.outcome(key)?.networks.includes(name)) engine.wake(key);
+  });
+  nads.onListed(wakeAll);
+  settings.onChange(wakeAll);
+  void settings.whenLoaded().then(wakeAll);
+}
+
+/** Netlink events drive repair. The sweep behind them finds what no event tells, such as a namespace that went. */
+export function followKernel(
+  engine: Engine,
+  context: { host: Host; nodes: Informer<Node>; signal: AbortSignal },
+): void {
+  const { host, nodes, signal } = context;
+  const checkAll = (): void => {
+    for (const { key } of engine.records()) engine.checkLinks(key);
+  };
+  const ids = new WeakMap<Readonly<SandboxRecord>, number | undefined>();
+  engine.onSettled((_, record) => {
+    const watched = !record.deleted && record.attachments.some(({ primary }) => !primary);
+    if (watched && !ids.has(record)) ids.set(record, namespaceId(host, record.sandbox.netns));
+  });
+  const indexes = new Map<string, number>();
+  watchLinks(host, signal, (event) => {
+    if (event.kind === 'overflow') return checkAll();
+    if (event.kind === 'host') {
+      const isNew = !event.deleted && indexes.get(event.name) !== event.index;
+      if (event.deleted) indexes.delete(event.name);
+      else indexes.set(event.name, event.index);
+      return engine.hostLinkChanged(event.name, isNew);
+    }
+    for (const record of engine.records()) {
+      const lost =
+        ids.get(record) === event.nsid && record.attachments.some(({ link }) => link?.index === event.index);
+      if (lost && !record.deleted) engine.checkLinks(record.key);
+    }
+  });
+  nodes.onChange((before, after) => {
+    if (differs(before?.metadata, after?.metadata, PAUSE_REPAIR_ANNOTATION)) checkAll();
+  });
+  // Spread out, so that a full node does not check all of its Pods in one turn of the event loop.
+  setInterval(() => {
+    for (const { key } of engine.records())
+      setTimeout(() => engine.checkLinks(key), Math.random() * SWEEP_MS).unref();
+  }, SWEEP_MS).unref();
+}
