@@ -1,0 +1,69 @@
+// Plays a node's part for the controller's tests. pod.test.ts has the real agent and real VFs.
+import { onTestFinished } from 'vitest';
+import { until } from '../../lab/process.ts';
+import { VFS } from './cloud.ts';
+
+const PATIENCE = { timeout: 120_000, interval: 100 };
+let count = 0;
+
+export class Attachment {
+  name = `pod-${++count}`;
+
+  constructor(cloud, ns) {
+    this.cloud = cloud;
+    this.api = cloud.cluster.api;
+    this.ns = ns;
+    this.key = `${ns.name}/${this.name}`;
+  }
+
+  object = () => this.api.get('NeutronPort', this.key);
+  status = async () => (await this.object())?.status;
+  condition = async () => (await this.status())?.conditions?.[0];
+  port = async () => this.cloud.port((await this.status()).portId);
+
+  /** Waits for the reason, and gives the message. */
+  async expectReason(reason) {
+    const reached = async () => {
+      const condition = await this.condition();
+      if (condition?.reason !== reason) throw new Error(JSON.stringify(condition));
+      return condition.message;
+    };
+    return until(`the reason ${reason}`, reached, PATIENCE);
+  }
+
+  /** Shows the VF to Neutron's agent and publishes it, as a node does once the VF has the lease. */
+  async plug(index, { kernel = false, switchdev = false } = {}) {
+    const lease = await until('a lease', async () => (await this.status())?.lease, PATIENCE);
+    this.cloud.openstack.nic.show({ address: VFS[index], mac: lease.mac, net: kernel ? [] : undefined });
+    const device = {
+      pciSlot: VFS[index],
+      pciVendorInfo: '8086:10ca',
+      physicalNetwork: 'physnet1',
+      kernel,
+      switchdev,
+    };
+    await this.api.patch('NeutronPort', this.key, { spec: { device } });
+  }
+
+  async remove() {
+    await this.api.delete('NeutronPort', this.key);
+    await until('the NeutronPort to go', async () => !(await this.object()), PATIENCE);
+  }
+}
+
+/** A Pod and its NeutronPort, which goes with the test. */
+export async function attach(cloud, ns, request, { node = 'w1', spec } = {}) {
+  const attachment = new Attachment(cloud, ns);
+  const { name } = attachment;
+  const { uid } = await ns.createPod(name, { node, spec: { terminationGracePeriodSeconds: 0 } });
+  await ns.apply({
+    kind: 'NeutronPort',
+    metadata: { name, labels: { 'patchbay.dev/node': node } },
+    spec: { pod: { name, uid }, interface: 'net1', nodeName: node, request, ...spec },
+  });
+  onTestFinished(async () => {
+    cloud.openstack.nic.reset();
+    await attachment.remove();
+  });
+  return attachment;
+}
