@@ -32,7 +32,8 @@ const Config = z
     disableContainerInterface: Flag,
     vlan: VlanId.default(0),
     vlanTrunk: z.array(TrunkEntry).default([]),
-    preserveDefaultVlan: z.boolean().default(true),
+    // On by default in the reference plugins before 1.8.
+    preserveDefaultVlan: Flag,
     args: z.object({ cni: MacHolder.optional() }).optional(),
     runtimeConfig: MacHolder.optional(),
     ipMasq: PluginOnly,
@@ -101,14 +102,13 @@ export function wantedVlans(config: BridgeConfig, initial: PortVlans): PortVlans
   if (!usesVlans(config)) return initial;
   const vlans = new Map<number, Membership>();
   if (config.preserveDefaultVlan) {
-    for (const [id, membership] of initial) vlans.set(id, config.vlan ? 'untagged' : membership);
+    for (const id of initial.keys()) vlans.set(id, 'untagged');
   }
   for (const { id, minID = 1, maxID = 0 } of config.vlanTrunk) {
     if (id !== undefined) vlans.set(id, 'tagged');
     for (let member = minID; member <= maxID; member++) vlans.set(member, 'tagged');
   }
-  if (config.vlan) vlans.set(config.vlan, 'native');
-  return vlans;
+  return vlans.set(config.vlan || 1, 'native');
 }
 
 /** A gateway bridge is each subnet's first address unless the lease names a gateway. */

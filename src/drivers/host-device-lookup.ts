@@ -10,6 +10,7 @@ import { parseHardwareAddress } from '../model/mac.ts';
 import { quote } from '../model/text.ts';
 import { COMMON_KEYS, configReader, LinkName } from './native-config.ts';
 
+const HARDWARE_KINDS = new Set([undefined, 'ipoib', 'can', 'dsa']);
 const USERSPACE_DRIVERS = new Set(['vfio-pci', 'uio_pci_generic', 'igb_uio']);
 
 function hardwareAddress(text: string): string | undefined {
@@ -91,7 +92,7 @@ export function isUserspaceDevice(sysfs: string, selector: Selector): boolean {
 /** The sysfs folder of the hardware behind a host link. */
 export function hardwareOf(sysfs: string, link: KernelLink): string | undefined {
   const device = join(sysfs, 'class/net', link.name, 'device');
-  return link.kind === undefined && existsSync(device) ? realpathSync(device) : undefined;
+  return HARDWARE_KINDS.has(link.kind) && existsSync(device) ? realpathSync(device) : undefined;
 }
 
 /** sysfs keeps a device's `net` folder while it has a link in any namespace. */

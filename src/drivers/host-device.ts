@@ -117,8 +117,8 @@ function findOnHost(host: Host, sysfs: string, original: Original): KernelLink |
     (link) => link.kind === original.kind && hardwareOf(sysfs, link) === original.hardware,
   );
   return (
-    alike.find(({ alias }) => alias === original.name) ??
     alike.find(({ index, name }) => index === original.index && name === original.name) ??
+    alike.find(({ alias }) => alias === original.name) ??
     alike.find(
       ({ attributes }) =>
         original.permanentMac && attributes.mac(IFLA.PERM_ADDRESS) === original.permanentMac,

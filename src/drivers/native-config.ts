@@ -46,11 +46,11 @@ export interface ConfigReader<Config> {
 }
 
 /** `hints` says what to write instead of a key that this plugin ignores. */
-export function configReader<Schema extends z.ZodObject>(
+export function configReader<Config>(
   name: string,
-  schema: Schema,
+  schema: z.ZodType<Config> & { readonly shape: object },
   hints: Readonly<Record<string, string>> = {},
-): ConfigReader<z.output<Schema>> {
+): ConfigReader<Config> {
   const spellings = new Map(Object.keys(schema.shape).map((key) => [key.toLowerCase(), key]));
   // Go matches keys in any case, and reads null as absent.
   const known = (plugin: PluginConfig): unknown =>
@@ -66,7 +66,7 @@ export function configReader<Schema extends z.ZodObject>(
       const issues = schema.safeParse(known(plugin)).error?.issues ?? [];
       return !issues.some(({ code }) => code === 'invalid_type' || code === 'invalid_value');
     },
-    read: (plugin) => parseOrFault<z.output<Schema>>(schema, known(plugin), 'InvalidNetwork'),
+    read: (plugin) => parseOrFault(schema, known(plugin), 'InvalidNetwork'),
     warnings: (plugin) =>
       FOREIGN_KEYS.filter((key) => plugin[key] && !spellings.has(key.toLowerCase())).map(
         (key) => `"${key}" has no effect on a ${name} network; ${hints[key] ?? 'remove it'}`,

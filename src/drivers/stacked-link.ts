@@ -1,5 +1,6 @@
 // The driver for links that sit on a parent link: macvlan, ipvlan and vlan.
 import { isDeepStrictEqual } from 'node:util';
+import * as z from 'zod';
 import type { Lease } from '../model/address-source.ts';
 import { ownerHash } from '../model/attachment.ts';
 import type { Driver, Link, LinkJob } from '../model/driver.ts';
@@ -19,9 +20,14 @@ import {
 } from '../linux/links.ts';
 import type { Namespace } from '../linux/namespace.ts';
 import { listDefaultRoutes } from '../linux/routes.ts';
+import { namespaceId } from '../linux/link-events.ts';
+import { deleteStrandedLink } from '../linux/stranded-link.ts';
 import { whenRunning } from '../linux/veth.ts';
 import { applySettings, changedSettings, recordOf, type Requested, unrequestedMac } from './link-settings.ts';
 import { type ConfigReader, withConfiguredDns } from './native-config.ts';
+
+/** What finds a link once its namespace has no path. */
+const Location = z.object({ nsid: z.int(), index: z.int(), alias: z.string() });
 
 export interface StackedConfig {
   /** Absent for the link of the default route. */
@@ -86,11 +92,12 @@ function explained(error: unknown, kind: string, parent: KernelLink): unknown {
   });
 }
 
-function interimName({ attachment }: LinkJob): string {
+/** A link's alias, and its first name where its own is taken on the host. */
+function ownerTag({ attachment }: LinkJob): string {
   return `pb${ownerHash(attachment, 13)}`;
 }
 
-function createInSandbox(owner: Namespace, sandbox: Namespace, link: NewLink, interim: string): number {
+function createInSandbox(owner: Namespace, sandbox: Namespace, link: NewLink, tag: string): number {
   const into = owner === sandbox ? undefined : sandbox;
   let name = link.name;
   try {
@@ -98,11 +105,11 @@ function createInSandbox(owner: Namespace, sandbox: Namespace, link: NewLink, in
   } catch (error) {
     // Older kernels look for the name among the host's links too.
     if (!hasCode(error, 'EEXIST') || !findLink(owner, name)) throw error;
-    name = interim;
+    name = tag;
     createLink(owner, { ...link, name, into });
   }
   const { index } = getLink(sandbox, name);
-  setLink(sandbox, index, { name: name === interim ? link.name : undefined, up: true });
+  setLink(sandbox, index, { name: name === tag ? link.name : undefined, alias: tag, up: true });
   return index;
 }
 
@@ -145,10 +152,15 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
       data,
     };
     try {
-      const made = await whenRunning(sandbox, createInSandbox(owner, sandbox, link, interimName(job)));
+      const made = await whenRunning(sandbox, createInSandbox(owner, sandbox, link, ownerTag(job)));
       const first = requested.mac === undefined ? made.mac : unrequestedMac(job.attachment, former);
       const dependsOn = config.linkInContainer ? [] : [parent.name];
-      return { ...recordOf(made), hostInterfaces: [], dependsOn, details: { unrequestedMac: first } };
+      const details = {
+        unrequestedMac: first,
+        nsid: namespaceId(this.#host, sandbox.path),
+        alias: made.alias,
+      };
+      return { ...recordOf(made), hostInterfaces: [], dependsOn, details };
     } catch (error) {
       throw explained(error, this.name, parent);
     }
@@ -194,10 +206,13 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
   };
 
   remove: Driver['remove'] = async (job, link, netns) => {
-    // The kernel deletes these links with their namespace.
     using sandbox = findSandbox(this.#host, netns);
-    if (!sandbox) return;
-    for (const candidate of link ? [link.index] : [job.attachment.interface, interimName(job)]) {
+    if (!sandbox) {
+      const stranded = Location.safeParse({ ...link?.details, index: link?.index }).data;
+      if (stranded) deleteStrandedLink(this.#host, stranded);
+      return;
+    }
+    for (const candidate of link ? [link.index] : [job.attachment.interface, ownerTag(job)]) {
       const found = this.#find(sandbox, candidate);
       if (found) await deleteLink(sandbox, found.index);
     }

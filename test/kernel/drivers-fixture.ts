@@ -1,0 +1,63 @@
+import { onTestFinished } from 'vitest';
+import { Netns } from '../../lab/netns.ts';
+import { openHost } from '../../src/linux/host.ts';
+import { linuxInterior } from '../../src/linux/interior.ts';
+import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+
+/** A namespace that ends with the test. */
+export function namespace() {
+  const made = new Netns();
+  onTestFinished(() => made.delete());
+  return made;
+}
+
+/** A node of the test's own, whose `eth1` has a cable to `wire`. */
+export function testNode() {
+  const node = namespace();
+  node.ip(
+    'link add eth1 address 02:00:00:00:0e:01 type veth peer name wire',
+    'link set eth1 up',
+    'link set wire up',
+  );
+  const host = openHost(node.path);
+  onTestFinished(() => host.close());
+  return { node, host, interior: linuxInterior(host) };
+}
+
+export function leaseOf(...addresses) {
+  return { ips: addresses.map((address) => ({ address })), routes: [] };
+}
+
+export function jobFor(pod, plugin, extra = {}) {
+  const attachment = {
+    interface: 'net1',
+    selection: { namespace: 'default', name: 'lan' },
+    network: {
+      namespace: 'default',
+      name: 'lan',
+      annotations: {},
+      config: { cniVersion: '1.0.0', name: 'lan', plugins: [plugin] },
+    },
+    sandbox: {
+      id: pod.name,
+      netns: pod.path,
+      pod: { namespace: 'default', name: 'web', uid: pod.name },
+      args: [],
+    },
+  };
+  return { attachment, plugin, lease: EMPTY_LEASE, ...extra };
+}
+
+/** Calls a driver and the interior in the engine's order. */
+export async function attach(driver, interior, asked, former?) {
+  driver.validate(asked);
+  const state = await driver.prepare?.(asked, { reserve: () => undefined });
+  const job = { ...asked, state, lease: driver.addressing(asked) };
+  const link = await driver.create(job, former);
+  await interior.configure(job.attachment.sandbox.netns, link.index, {
+    before: EMPTY_LEASE,
+    after: job.lease,
+    live: false,
+  });
+  return { job, link };
+}
