@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import type { Lease } from '../model/address-source.ts';
 import { ownerHash } from '../model/attachment.ts';
-import type { Driver, Link, LinkJob } from '../model/driver.ts';
+import type { Driver, LinkJob } from '../model/driver.ts';
 import { Fault, hasCode, messageOf } from '../model/fault.ts';
 import { quote } from '../model/text.ts';
 import type { AttributeList } from '../linux/codec.ts';
