@@ -1,0 +1,30 @@
+import * as z from 'zod';
+import type { Feature } from '../../kube/feature.ts';
+
+const Socket = z.string().regex(/^((unix:)?\/|tcp:).+$/);
+
+export const OvsSettings = z.object({
+  ovs: z
+    .object({
+      socket: Socket.optional().describe(
+        "OVSDB's socket, as `unix:PATH` or `tcp:ADDRESS:PORT`. By default `unix:/var/run/openvswitch/db.sock`.",
+      ),
+      allowedSockets: z
+        .array(Socket)
+        .optional()
+        .describe("Further sockets that a network's `socket_file` may name. None by default."),
+    })
+    .optional(),
+  antrea: z
+    .object({
+      bridge: z.string().min(1).optional().describe("The Open vSwitch bridge for Antrea's VLAN networks."),
+    })
+    .optional(),
+});
+export type OvsSettings = Readonly<z.infer<typeof OvsSettings>>;
+
+export const ovsFeature: Feature = {
+  settings: OvsSettings,
+  // Read to show the range block that takes a pool's place.
+  agent: { cluster: [{ apiGroups: ['crd.antrea.io'], resources: ['ippools'], verbs: ['get'] }] },
+};

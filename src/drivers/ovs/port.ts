@@ -1,0 +1,213 @@
+// What a port should be, how the database differs from that, and the operations that close the gap. All pure.
+import { isDeepStrictEqual } from 'node:util';
+import * as z from 'zod';
+import { Fault } from '../../model/fault.ts';
+import type { JsonObject } from '../../model/schema.ts';
+import { printable, quote } from '../../model/text.ts';
+import type { OvsConfig } from './config.ts';
+import type { Plugged, Replica } from './ovsdb/replica.ts';
+
+/** In a Port's `external_ids:owner`, where ovs-cni puts its own name. */
+export const OWNER = 'patchbay.dev';
+
+/** Stored in the journal. */
+export const PortSpec = z.object({
+  /** Of the port, its one interface and the host's link. */
+  name: z.string(),
+  bridge: z.string(),
+  /** Makes it an access port. */
+  tag: z.int().optional(),
+  /** Inclusive ranges, in order. A port with neither these nor a tag carries every VLAN. */
+  trunks: z.array(z.tuple([z.int(), z.int()])),
+  type: z.string().optional(),
+  ofport: z.int().optional(),
+  ifaceId: z.string().optional(),
+  mac: z.string().optional(),
+  /** Named as the keys of `external_ids`; the first three are ovs-cni's. */
+  holder: z.object({
+    contNetns: z.string(),
+    contIface: z.string(),
+    contPodUid: z.string(),
+    sandbox: z.string(),
+  }),
+});
+export type PortSpec = Readonly<z.infer<typeof PortSpec>>;
+
+function toRanges(ids: readonly number[]): [number, number][] {
+  const ranges: [number, number][] = [];
+  for (const id of [...new Set(ids)].toSorted((a, b) => a - b)) {
+    const last = ranges.at(-1);
+    if (last?.[1] === id - 1) last[1] = id;
+    else ranges.push([id, id]);
+  }
+  return ranges;
+}
+
+function toIds(ranges: readonly (readonly [number, number])[]): number[] {
+  const covered = new Uint8Array(4096);
+  for (const [first, last] of ranges) covered.fill(1, first, last + 1);
+  return [...covered.keys()].filter((id) => covered[id]);
+}
+
+/** A VLAN that the address source dictates makes an access port, whatever the config says. */
+export function vlansOf({ vlan, trunk }: OvsConfig, dictated?: number): Pick<PortSpec, 'tag' | 'trunks'> {
+  if (dictated !== undefined || !trunk) return { tag: dictated ?? vlan, trunks: [] };
+  const ranges = trunk.flatMap(({ id, minID, maxID }) => [
+    ...(id === undefined ? [] : [[id, id] as const]),
+    ...(minID === undefined || maxID === undefined ? [] : [[minID, maxID] as const]),
+  ]);
+  return { trunks: toRanges(toIds(ranges)) };
+}
+
+export function isPatchbays({ port }: Plugged): boolean {
+  return port.external_ids.get('owner') === OWNER;
+}
+
+export function isHeldBy(
+  plugged: Plugged,
+  holder: Pick<PortSpec['holder'], 'sandbox' | 'contIface'>,
+): boolean {
+  const ids = plugged.port.external_ids;
+  return (
+    isPatchbays(plugged) && ids.get('sandbox') === holder.sandbox && ids.get('contIface') === holder.contIface
+  );
+}
+
+function modeOf({ tag }: PortSpec): string {
+  return tag === undefined ? 'trunk' : 'access';
+}
+
+/** How the database differs from the spec, if it does. Keys that others added to `external_ids` do not count. */
+export function driftOf(replica: Replica, spec: PortSpec): string | undefined {
+  if (!replica.bridge(spec.bridge)) return `bridge ${quote(spec.bridge)} is gone`;
+  const plugged = replica.plugged.get(spec.name);
+  if (plugged?.bridge.name !== spec.bridge) return `port ${spec.name} is not on bridge ${quote(spec.bridge)}`;
+  const { port, interface: member } = plugged;
+  const comparisons = [
+    ['owner', isHeldBy(plugged, spec.holder), true],
+    ['vlan_mode', port.vlan_mode, modeOf(spec)],
+    ['tag', port.tag, spec.tag],
+    ['trunks', toRanges(port.trunks), spec.trunks],
+    ['type', member.type, spec.type ?? ''],
+    ['ofport_request', member.ofport_request, spec.ofport],
+    ['iface-id', member.external_ids.get('iface-id'), spec.ifaceId],
+    ['attached-mac', member.external_ids.get('attached-mac'), spec.mac],
+  ] as const;
+  const changed = comparisons.filter(([, found, wanted]) => !isDeepStrictEqual(found, wanted));
+  if (changed.length === 0) return undefined;
+  return `port ${spec.name} has another ${changed.map(([column]) => column).join(', ')}`;
+}
+
+/** Why ovs-vswitchd could not put the interface into its datapath. */
+export function errorOf(replica: Replica, name: string): string | undefined {
+  const member = replica.plugged.get(name)?.interface;
+  if (member?.ofport !== -1) return undefined;
+  return `Open vSwitch cannot use port ${name}: ${printable(member.error ?? 'it gives no reason', 300)}`;
+}
+
+export function missingBridge(replica: Replica, bridge: string): Fault {
+  const names = replica.bridges.map(({ name }) => name).toSorted();
+  const problem = `Open vSwitch bridge ${quote(bridge)} is not on this node (it has ${names.join(', ') || 'none'})`;
+  return new Fault('LinkNotFound', `${problem}; create it, or name another`, { awaitsLink: bridge });
+}
+
+export function refuseForeign(replica: Replica, name: string): void {
+  const plugged = replica.plugged.get(name);
+  if (!plugged || isPatchbays(plugged)) return;
+  const problem = `${name} is already on bridge ${quote(plugged.bridge.name)}, in a port that Patchbay did not make`;
+  throw new Fault('DeviceUnavailable', `${problem}; remove it with: ovs-vsctl del-port ${plugged.port.name}`);
+}
+
+/** Open vSwitch would renumber the present holder of an OpenFlow port, and OVN would bind either interface. */
+function refuseConflicts(replica: Replica, spec: PortSpec): void {
+  for (const other of replica.plugged.values()) {
+    const { name, ofport, external_ids: ids } = other.interface;
+    const where = `port ${quote(other.port.name)} of bridge ${quote(other.bridge.name)}`;
+    if (name === spec.name || ofport === -1) continue;
+    if (spec.ofport !== undefined && ofport === spec.ofport && other.bridge.name === spec.bridge) {
+      throw new Fault(
+        'InterfaceInUse',
+        `ofport_request ${ofport} is taken by ${where}; ask for a free number`,
+      );
+    }
+    const samePod = isPatchbays(other) && other.port.external_ids.get('sandbox') === spec.holder.sandbox;
+    if (spec.ifaceId !== undefined && ids.get('iface-id') === spec.ifaceId && !samePod) {
+      const problem = `OVN port ${quote(spec.ifaceId)} is bound to ${where}`;
+      throw new Fault('InterfaceInUse', `${problem}; give each interface its own`);
+    }
+  }
+}
+
+const set = (...members: unknown[]): unknown => ['set', members.filter((member) => member !== undefined)];
+const map = (entries: Record<string, string | undefined>): unknown => [
+  'map',
+  Object.entries(entries).filter(([, value]) => value !== undefined),
+];
+const named = (name: string): unknown => [['name', '==', name]];
+
+/** Keeps the keys of others, such as OVN's `ovn-installed`. */
+function setExternalIds(table: string, name: string, ids: Record<string, string | undefined>): JsonObject {
+  const mutations = [
+    ['external_ids', 'delete', set(...Object.keys(ids))],
+    ['external_ids', 'insert', map(ids)],
+  ];
+  return { op: 'mutate', table, where: named(name), mutations };
+}
+
+function changeMembers(bridge: string, mutator: 'insert' | 'delete', port: unknown): JsonObject {
+  return { op: 'mutate', table: 'Bridge', where: named(bridge), mutations: [['ports', mutator, set(port)]] };
+}
+
+const NEXT_GENERATION = {
+  op: 'mutate',
+  table: 'Open_vSwitch',
+  where: [],
+  mutations: [['next_cfg', '+=', 1]],
+};
+
+/** The database drops a port and its interface once no bridge refers to them. */
+function detach({ bridge, portId }: Plugged): JsonObject {
+  return changeMembers(bridge.name, 'delete', ['uuid', portId]);
+}
+
+export function unplugOperations(ports: readonly Plugged[]): JsonObject[] {
+  return ports.length === 0 ? [] : [...ports.map(detach), NEXT_GENERATION];
+}
+
+/**
+ * One transaction that leaves the port as the spec has it; none if it is so already. A port of that name that
+ * another of Patchbay's attachments left is replaced: the caller holds the link, so that one is dead.
+ */
+export function plugOperations(replica: Replica, spec: PortSpec): JsonObject[] {
+  if (!replica.bridge(spec.bridge)) throw missingBridge(replica, spec.bridge);
+  if (driftOf(replica, spec) === undefined) return [];
+  refuseForeign(replica, spec.name);
+  refuseConflicts(replica, spec);
+  const { name } = spec;
+  const port = { vlan_mode: modeOf(spec), tag: set(spec.tag), trunks: set(...toIds(spec.trunks)) };
+  const member = { type: spec.type ?? '', ofport_request: set(spec.ofport) };
+  const present = replica.plugged.get(name);
+  const rows =
+    present?.bridge.name === spec.bridge && isHeldBy(present, spec.holder)
+      ? [
+          { op: 'update', table: 'Port', where: named(name), row: port },
+          { op: 'update', table: 'Interface', where: named(name), row: member },
+        ]
+      : [
+          ...(present ? [detach(present)] : []),
+          { op: 'insert', table: 'Interface', row: { name, ...member }, 'uuid-name': 'member' },
+          {
+            op: 'insert',
+            table: 'Port',
+            row: { name, ...port, interfaces: ['named-uuid', 'member'] },
+            'uuid-name': 'port',
+          },
+          changeMembers(spec.bridge, 'insert', ['named-uuid', 'port']),
+        ];
+  return [
+    ...rows,
+    setExternalIds('Port', name, { owner: OWNER, ...spec.holder }),
+    setExternalIds('Interface', name, { 'iface-id': spec.ifaceId, 'attached-mac': spec.mac }),
+    NEXT_GENERATION,
+  ];
+}

@@ -1,0 +1,111 @@
+// Reads a request, with no effect: whether it is allowed, which bridge it means, and what its port looks like.
+import { parsePciAddress } from '../../linux/pci.ts';
+import type { Link, LinkJob, LinkRequest } from '../../model/driver.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
+import { type OvsConfig, parseConfig, podArguments, statedKeys } from './config.ts';
+import type { EndJob } from './end.ts';
+import type { Replica } from './ovsdb/replica.ts';
+import { missingBridge, type PortSpec, vlansOf } from './port.ts';
+import { allowedFile, checkSocketSyntax, type Site } from './site.ts';
+import { Place } from './state.ts';
+
+const OVN_BRIDGE = 'br-int';
+
+/** A tenant can write `deviceID` into a network. It counts only where it repeats the kubelet's grant. */
+function checkDevice({ attachment: { device } }: LinkRequest, { deviceID }: OvsConfig): void {
+  if (deviceID !== undefined && (parsePciAddress(deviceID) ?? deviceID) !== device?.id) {
+    const remedy =
+      'name a resource in the annotation k8s.v1.cni.cncf.io/resourceName, and request it in the Pod';
+    throw new Fault('NotAllowed', `deviceID ${quote(deviceID)} was not given to this Pod; ${remedy}`);
+  }
+  if (!device) return;
+  if (device.info?.['type'] === 'vdpa') {
+    const remedy = 'bind the VF to its kernel driver or to vfio-pci';
+    throw new Fault(
+      'InvalidNetwork',
+      `device ${quote(device.id)} is a vDPA device, which is not supported; ${remedy}`,
+    );
+  }
+  if (parsePciAddress(device.id) === undefined) {
+    const remedy = "name a resource of VFs in the network's resourceName, or none for a veth";
+    throw new Fault('DeviceUnavailable', `device ${quote(device.id)} is not a PCI address; ${remedy}`);
+  }
+}
+
+export function validateRequest(site: Site, request: LinkRequest): string[] {
+  const config = parseConfig(request.plugin);
+  podArguments(request);
+  checkDevice(request, config);
+  if (config.configuration_path !== undefined) allowedFile(site, config.configuration_path);
+  if (config.socket_file !== undefined) checkSocketSyntax(config.socket_file);
+  return config.trunk && config.vlan !== undefined ? ['vlan is ignored, since trunk is set'] : [];
+}
+
+/** A port stays in its database and on its link. Only a bridge that is named can be moved to. */
+export function staysInPlace(before: LinkRequest, after: LinkRequest): boolean {
+  const [was, now] = [parseConfig(before.plugin), parseConfig(after.plugin)];
+  const onOvn = (request: LinkRequest): boolean => podArguments(request).ovnPort !== undefined;
+  return (
+    before.attachment.device?.id === after.attachment.device?.id &&
+    was.socket_file === now.socket_file &&
+    was.configuration_path === now.configuration_path &&
+    was.interface_type === now.interface_type &&
+    (now.bridge !== undefined || (was.bridge === undefined && onOvn(before) === onOvn(after)))
+  );
+}
+
+/** In ovs-cni's order: the one named, OVN's for an OVN port, or the one that holds the VF's uplink. */
+export function chooseBridge(
+  replica: Replica,
+  { bridge, onOvn, uplinks }: { bridge?: string; onOvn: boolean; uplinks: readonly string[] },
+): string {
+  const named = bridge ?? (onOvn ? OVN_BRIDGE : undefined);
+  if (named !== undefined) {
+    if (!replica.bridge(named)) throw missingBridge(replica, named);
+    return named;
+  }
+  if (uplinks.length === 0) {
+    throw new Fault('InvalidNetwork', 'bridge: name one; only an OVN port or a VF can do without');
+  }
+  const [holder] = uplinks.flatMap((uplink) => replica.plugged.get(uplink) ?? []);
+  if (holder) return holder.bridge.name;
+  const problem = `no Open vSwitch bridge holds the VF's uplink (${uplinks.join(', ')})`;
+  throw new Fault('LinkNotFound', `${problem}; add it to one, or set "bridge"`, { awaitsLink: uplinks[0] });
+}
+
+/** A job, completed from its journaled state. */
+export interface Resolved {
+  readonly job: EndJob;
+  readonly place: Place;
+  readonly config: OvsConfig;
+}
+
+export function resolve(job: LinkJob): Resolved {
+  const place = Place.parse(job.state?.['ovs']);
+  const config = parseConfig({ ...place.defaults, ...statedKeys(job.plugin) });
+  const mac = job.lease.mac ?? job.mac ?? podArguments(job).mac;
+  return { place, config, job: { ...job, mac, mtu: job.lease.mtu ?? config.mtu, port: place.port } };
+}
+
+export function portSpecOf({ job, place, config }: Resolved, link?: Link): PortSpec {
+  const { sandbox, interface: contIface } = job.attachment;
+  return {
+    name: place.port,
+    bridge: config.bridge ?? place.bridge,
+    ...vlansOf(config, job.lease.vlan),
+    type: config.interface_type,
+    ofport: config.ofport_request,
+    ifaceId: job.lease.portId ?? podArguments(job).ovnPort,
+    mac: link?.mac,
+    holder: { contNetns: sandbox.netns, contIface, contPodUid: sandbox.pod.uid, sandbox: sandbox.id },
+  };
+}
+
+/** ovs-cni's retries and interval, as one wait. A tenant cannot hold an attachment's turn for more than 30 s. */
+export function carrierPatience({
+  link_state_check_retries = 5,
+  link_state_check_interval = 600,
+}: OvsConfig): number {
+  return Math.min(link_state_check_retries * link_state_check_interval, 30_000);
+}

@@ -1,0 +1,24 @@
+// The driver's part of the journal.
+import * as z from 'zod';
+import { JsonObject } from '../../model/schema.ts';
+import { PortSpec } from './port.ts';
+
+/** Where an attachment's port goes. Teardown needs neither the node's files nor the PatchbayConfig. */
+export const Place = z.object({
+  socket: z.string(),
+  /** The keys of the node's flat file. */
+  defaults: JsonObject,
+  /** The bridge that was named or found. A change in place may name another. */
+  bridge: z.string(),
+  /** The veth's outer end, or the representor. */
+  port: z.string(),
+});
+export type Place = Readonly<z.infer<typeof Place>>;
+
+/** Undefined for the state of another driver. */
+export function placeOf(state: JsonObject | undefined): Place | undefined {
+  return state?.['ovs'] === undefined ? undefined : Place.parse(state['ovs']);
+}
+
+/** The port as it was last made. */
+export const Details = z.object({ port: PortSpec });

@@ -1,0 +1,145 @@
+import { once } from 'node:events';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { ensureOpenVSwitch } from '../../lab/ovs.ts';
+import { ovsNode } from './ovs-node.ts';
+
+beforeAll(ensureOpenVSwitch, 600_000);
+
+const plain = (host) => ({ config: { bridge: 'br-a' }, ips: [`192.0.2.${host}/24`] });
+
+async function listener(path, answer = '') {
+  const seen = [];
+  const server = createServer((socket) => seen.push(socket.on('error', () => {}).end(answer))).listen(path);
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  return seen;
+}
+
+describe('OVSDB', () => {
+  test('may restart under running Pods and under an ADD, and is watched again', async () => {
+    const { pod, ovs } = await ovsNode({ timing: { patienceMs: 30_000 } });
+    const [a, b] = await Promise.all([pod(plain(1)), pod(plain(2))]);
+    await ovs.stop('ovsdb-server');
+    const adding = pod(plain(3));
+    await expect(a.check()).resolves.toBeUndefined();
+    await ovs.start('ovsdb-server');
+    expect(await (await adding).ping('192.0.2.1')).toBe(true);
+    await ovs.vsctl('del-port', b.port);
+    await expect.poll(() => ovs.ports('br-a')).toContain(b.port);
+  });
+
+  test('that is away fails an ADD with the remedy, lets a DEL finish, and loses that port later', async () => {
+    const { pod, emptyPod, ovs } = await ovsNode({ timing: { patienceMs: 100 } });
+    const [a, b] = await Promise.all([pod(plain(1)), emptyPod()]);
+    await ovs.stop('ovsdb-server');
+    await expect(b.add(plain(2))).rejects.toThrow(/cannot reach OVSDB at "unix:.*start Open vSwitch/);
+    expect(await a.del()).toEqual([]);
+    expect([await a.linkNames(), await b.linkNames()]).toEqual([[], []]);
+    await ovs.start('ovsdb-server');
+    await expect.poll(() => ovs.ports('br-a')).toEqual([]);
+  });
+
+  test('that hangs costs a deadline, not the agent', async () => {
+    const { pod, ovs, folder } = await ovsNode({ timing: { deadlineMs: 1000, patienceMs: 0 } });
+    await pod(plain(1));
+    const pid = Number(readFileSync(join(folder, 'run/ovsdb-server.pid'), 'utf8'));
+    process.kill(pid, 'SIGSTOP');
+    await expect(pod(plain(2))).rejects.toThrow('no answer within 1 s');
+    process.kill(pid, 'SIGCONT');
+    const c = await pod(plain(3));
+    expect(await ovs.ports('br-a')).toContain(c.port);
+  });
+
+  test('without ovs-vswitchd gives no Pod a port that carries nothing', async () => {
+    const { emptyPod, ovs } = await ovsNode({ timing: { applyMs: 300 } });
+    await ovs.stop('ovs-vswitchd');
+    const a = await emptyPod();
+    await expect(a.add(plain(1))).rejects.toThrow('ovs-vswitchd did not apply');
+    expect([await a.linkNames(), await ovs.ports('br-a')]).toEqual([[], []]);
+  });
+
+  test('is told from another kind of server', async () => {
+    const { pod, folder, settings } = await ovsNode({ timing: { patienceMs: 0 } });
+    settings.ovs.socket = join(folder, 'web.sock');
+    await listener(settings.ovs.socket, 'HTTP/1.1 400 Bad Request\r\n\r\n');
+    await expect(pod(plain(1))).rejects.toThrow('cannot reach OVSDB');
+  });
+});
+
+describe('bad input', () => {
+  test('names what is wrong, and leaves no link and no port', async () => {
+    const { pod, emptyPod, ovs, shell } = await ovsNode();
+    const first = await pod({
+      config: { bridge: 'br-a', ofport_request: 77 },
+      cniArgs: { OVNPORT: 'taken' },
+    });
+    expect(await ovs.get('Interface', first.port, 'ofport')).toEqual(['77']);
+    const [a, links] = [await emptyPod(), await shell.linkNames()];
+    const on = (keys, rest = {}) => ({ config: { bridge: 'br-a', ...keys }, ...rest });
+    const cases = [
+      [on({ bridge: 'br-x' }), 'bridge "br-x" is not on this node (it has br-a); create it'],
+      [{ config: {} }, 'bridge: name one'],
+      [on({ vlan: 4096 }), 'vlan: Too big'],
+      [on({ vlan: '10' }), 'vlan: Invalid input'],
+      [on({ trunk: [{ minID: 9, maxID: 3 }] }), 'trunk[0]: minID must not be above maxID'],
+      [on({ trunk: [{ minID: 9 }] }), 'trunk[0]: needs both minID and maxID'],
+      [on({ trunk: [{}] }), 'trunk[0]: needs an id'],
+      [on({ mtu: -1 }), 'mtu: Too small'],
+      [on({ interface_type: 'nonsense' }), 'Open vSwitch cannot use port'],
+      [on({ ofport_request: 77 }), `ofport_request 77 is taken by port "${first.port}"`],
+      [on({}, { cniArgs: { ovnPort: 'taken' } }), 'OVN port "taken" is bound to'],
+      [on({}, { cniArgs: { mac: 'ff:ff:ff:ff:ff:ff' } }), 'not a unicast MAC'],
+      [on({ deviceID: '0000:03:00.2' }), 'deviceID "0000:03:00.2" was not given to this Pod'],
+      [on({}, { device: { id: '0000:03:00.2' } }), '"0000:03:00.2" is not a PCI device of this node'],
+      [on({}, { device: { id: 'gpu-1' } }), '"gpu-1" is not a PCI address'],
+      [on({}, { device: { id: '0000:03:00.2', info: { type: 'vdpa' } } }), 'is a vDPA device'],
+    ];
+    for (const [request, message] of cases) await expect(a.add(request)).rejects.toThrow(message);
+    expect([await a.linkNames(), await shell.linkNames(), await ovs.ports('br-a')]).toEqual([
+      [],
+      links,
+      [first.port],
+    ]);
+  });
+});
+
+describe("a network's paths", () => {
+  test('reach only the sockets that an administrator named', async () => {
+    const { pod, ovs, folder, settings } = await ovsNode();
+    const other = join(folder, 'other.sock');
+    const connections = await listener(other);
+    const via = (socket_file) => pod({ config: { bridge: 'br-a', socket_file } });
+    await expect(via(`unix:${other}`)).rejects.toThrow('add it to spec.ovs.allowedSockets');
+    await expect(via(`${folder}/run/../other.sock`)).rejects.toThrow('is not allowed');
+    await expect(via('db.sock')).rejects.toThrow('must be unix:PATH or tcp:ADDRESS:PORT');
+    settings.ovs = { socket: other, allowedSockets: [ovs.socket] };
+    const a = await via(`${folder}/run/db.sock`);
+    expect([await ovs.ports('br-a'), connections]).toEqual([[a.port], []]);
+  });
+
+  test("take defaults from the node's ovs.d alone, and teardown does without them", async () => {
+    const { pod, ovs, folder, settings } = await ovsNode();
+    const write = (name, content) => writeFileSync(join(folder, name), JSON.stringify(content));
+    settings.ovs = { socket: join(folder, 'absent.sock') };
+    mkdirSync(join(folder, 'ovs.d'));
+    write('ovs.d/ovs.conf', { socket_file: ovs.socket, bridge: 'br-a', vlan: 5, mtu: 1300 });
+    write('ovs.d/blue.conf', { socket_file: ovs.socket, bridge: 'br-a', vlan: 6 });
+    write('outside.conf', { bridge: 'br-a' });
+    const using = (path) => pod({ config: { configuration_path: `${folder}/${path}` } });
+    const [a, b] = [await pod({ config: { mtu: 1400 } }), await using('ovs.d/blue.conf')];
+    expect([await ovs.get('Port', a.port, 'tag'), await ovs.get('Port', b.port, 'tag')]).toEqual([
+      ['5'],
+      ['6'],
+    ]);
+    expect((await a.link('net1')).mtu).toBe(1400);
+    await expect(using('ovs.d/../outside.conf')).rejects.toThrow('is outside');
+
+    write('ovs.d/ovs.conf', 'private words');
+    await expect(pod({ config: {} })).rejects.toThrow(/ovs.conf" on this node is not a JSON object; mend/);
+    await Promise.all([a.del(), b.del()]);
+    expect(await ovs.ports('br-a')).toEqual([]);
+  });
+});

@@ -1,0 +1,154 @@
+// A node in a throwaway namespace: real Open vSwitch, and the real engine and drivers in this process.
+import { spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { onTestFinished } from 'vitest';
+import { Shell } from '../../lab/cluster/shell.ts';
+import { OpenVSwitch } from '../../lab/ovs.ts';
+import { attempt, run } from '../../lab/process.ts';
+import { antreaSource } from '../../src/drivers/antrea/addresses.ts';
+import { switchDrivers } from '../../src/drivers/ovs/assemble.ts';
+import { TIMING } from '../../src/drivers/ovs/ovsdb/database.ts';
+import { knownSockets } from '../../src/drivers/ovs/site.ts';
+import { Supervisor } from '../../src/drivers/ovs/supervisor.ts';
+import { Engine } from '../../src/engine/engine.ts';
+import { Journal } from '../../src/engine/journal.ts';
+import { staticSource } from '../../src/ipam/static.ts';
+import { openHost } from '../../src/linux/host.ts';
+import { linuxInterior } from '../../src/linux/interior.ts';
+import { watchLinks } from '../../src/linux/link-events.ts';
+import { PciBus } from '../../src/linux/pci.ts';
+import { Switchdev } from '../../src/linux/switchdev.ts';
+import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+import { silentLog } from '../../src/model/log.ts';
+import { readNetworkConfig } from '../../src/model/network.ts';
+
+class Netns extends Shell {
+  readonly name = `pb-ovs-${randomBytes(4).toString('hex')}`;
+  readonly path = `/run/netns/${this.name}`;
+
+  static async create() {
+    const netns = new Netns();
+    await run(['ip', 'netns', 'add', netns.name]);
+    onTestFinished(() => netns.delete());
+    return netns;
+  }
+
+  entrance() {
+    return ['nsenter', `--net=${this.path}`];
+  }
+
+  daemon(command) {
+    const child = spawn('setpriv', ['--pdeathsig', 'KILL', ...this.commandLine(command)], {
+      stdio: 'ignore',
+    });
+    const exited = once(child, 'exit');
+    return { pid: child.pid, stop: (signal) => (child.kill(signal), exited) };
+  }
+
+  async delete() {
+    await attempt(['ip', 'netns', 'delete', this.name]);
+  }
+}
+
+/** Gives an attachment what its `ipam` block lists, as Neutron's port would. */
+const dictatingSource = {
+  ...staticSource,
+  name: 'dictating',
+  accepts: (ipam) => ipam.type === 'dictating',
+  claim: async ({ ipam }) => ({ ...EMPTY_LEASE, ...ipam.lease }),
+};
+
+/** `config` is a network's one plugin; the rest is the selection. */
+function entryOf({ config, device, ...selection }) {
+  const name = `n${Buffer.from(JSON.stringify(config)).reduce((sum, byte) => (sum * 31 + byte) % 1e9, 0)}`;
+  const plugin = { type: 'ovs', ipam: selection.ips && { type: 'static' }, ...config };
+  const network = { namespace: 'test', name, config: readNetworkConfig(plugin, name), annotations: {} };
+  return { selection: { namespace: 'test', name, ...selection }, network, device };
+}
+
+export async function ovsNode({ timing = {} } = {}) {
+  const folder = mkdtempSync(join(tmpdir(), 'pb-ovs-'));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  const shell = await Netns.create();
+  const runner = { exec: (command) => shell.exec(command), spawn: (command) => shell.daemon(command) };
+  const ovs = new OpenVSwitch(runner, { folder: join(folder, 'run') });
+  onTestFinished(() => ovs[Symbol.asyncDispose]());
+  await ovs.create();
+  await ovs.addBridge('br-a');
+
+  const host = openHost(shell.path);
+  const settings = { ovs: { socket: ovs.socket } };
+  const site = { folders: [join(folder, 'ovs.d')], settings: () => settings };
+  const [wanted, notices] = [new Map(), []];
+  let [engine, running] = [undefined, new AbortController()];
+  onTestFinished(async () => {
+    running.abort();
+    await engine?.exclusively(async () => host.close());
+  });
+
+  async function startAgent({ journalFolder = 'journal' } = {}) {
+    running.abort();
+    running = new AbortController();
+    const shared = { log: silentLog, signal: running.signal };
+    const supervisor = new Supervisor({ ...shared, host, timing: { ...TIMING, ...timing } });
+    const cards = { host, pci: new PciBus(folder), pools: () => [], log: silentLog };
+    const journal = new Journal(join(folder, journalFolder));
+    const parts = {
+      ...shared,
+      drivers: switchDrivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
+      sources: [staticSource, dictatingSource, antreaSource(staticSource)],
+      deviceFiles: { write: async () => {}, remove: async () => {} },
+      interior: linuxInterior(host),
+      journal,
+      bootId: 'one',
+      surroundings: {
+        wanted: async ({ key }) => wanted.get(key),
+        pausedBy: () => undefined,
+        hasEnded: async () => true,
+        notify: (_, { reason, message }) => notices.push(`${reason}: ${message}`),
+      },
+    };
+    engine = new Engine(parts, (await journal.load()).records);
+    supervisor.start(engine);
+    supervisor.visit(knownSockets(site));
+    watchLinks(host, running.signal, (event) => event.kind === 'host' && engine.hostLinkChanged(event.name));
+    await engine.start();
+  }
+
+  async function emptyPod() {
+    const netns = await Netns.create();
+    const key = netns.name;
+    const sandbox = {
+      id: key,
+      netns: netns.path,
+      pod: { namespace: 'test', name: key, uid: `uid-${key}` },
+      args: [],
+    };
+    return Object.assign(netns, {
+      add: (request) =>
+        engine.add({ key, origin: 'delegate', sandbox }, [{ interface: 'net1', ...entryOf(request) }]),
+      del: () => engine.delete(key),
+      check: () => engine.verify(key),
+      problems: () => engine.outcome(key)?.problems.map(({ message }) => message) ?? [],
+      /** Edits the running Pod's one entry, and waits for the pass that follows. */
+      async change(request) {
+        wanted.set(key, { entries: [entryOf({ ...request, interface: 'net1' })], warnings: [] });
+        await engine.refresh(key, '');
+      },
+    });
+  }
+
+  async function pod(request) {
+    const made = await emptyPod();
+    const result = await made.add(request);
+    return Object.assign(made, { result, port: result.interfaces[0].name });
+  }
+
+  await startAgent();
+  const stopAgent = () => running.abort();
+  return { shell, ovs, folder, settings, notices, pod, emptyPod, startAgent, stopAgent };
+}
