@@ -1,3 +1,14 @@
+/* oxlint-disable typescript/no-unsafe-call, typescript/no-unsafe-argument -- untyped CommonJS */
+// swc parses `using`, but its visitor throws on it. The declarators are those of a `const`.
+const { Visitor } = require('@swc/core/Visitor.js');
+const visitor = Visitor.prototype;
+const visitStatement = Reflect.get(visitor, 'visitStatement');
+visitor.visitStatement = function (statement) {
+  if (statement.type !== 'UsingDeclaration') return visitStatement.call(this, statement);
+  this.visitVariableDeclarators(statement.decls);
+  return statement;
+};
+
 // An import points down this list: never up, and never sideways within a row.
 const rows = [
   ['cli'],
