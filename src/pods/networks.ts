@@ -14,6 +14,14 @@ export function fileNetwork(config: NetworkConfig): Network {
   return { namespace: '', name: config.name, config, annotations: {} };
 }
 
+/** KubeVirt's markers advertise a node's bridges to the scheduler. No device plugin stands behind them. */
+const BRIDGE_MARKER = /^(ovs-cni|bridge)\.network\.kubevirt\.io\//;
+
+function deviceResourceOf(annotations: Readonly<Record<string, string>>): string | undefined {
+  const name = annotations[RESOURCE_NAME_ANNOTATION]?.trim();
+  return name && !BRIDGE_MARKER.test(name) ? name : undefined;
+}
+
 /** Turns NADs into networks. */
 export class Networks {
   readonly #kube: KubeClient;
@@ -73,7 +81,7 @@ export class Networks {
         namespace,
         name,
         config: spec?.config?.trim() ? parseNetworkConfig(spec.config, name) : this.#fromDisk(name),
-        resourceName: annotations[RESOURCE_NAME_ANNOTATION]?.trim() || undefined,
+        resourceName: deviceResourceOf(annotations),
         annotations: Object.fromEntries(
           Object.entries(annotations).filter(([key]) => key.startsWith('patchbay.dev/')),
         ),
