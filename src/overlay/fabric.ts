@@ -4,13 +4,14 @@ import { createNamedNamespace, keepNamed, removeNamedNamespace } from '../linux/
 import { Namespace } from '../linux/namespace.ts';
 import { readSysctl } from '../linux/sysctl.ts';
 import { isUdpPortFree } from '../linux/udp-port.ts';
-import { isSamePrivateKey, type PeerState } from '../linux/wireguard.ts';
+import { isSamePrivateKey, type PeerState, type WireGuardDevice } from '../linux/wireguard.ts';
 import { Fault } from '../model/fault.ts';
 import type { KeyPair } from './keys.ts';
 import type { Member } from './membership.ts';
 import { tunnelMtu, type Underlay, VXLAN_OVERHEAD } from './mtu.ts';
 import { NAMESPACE_FILE, type Segment } from './naming.ts';
 import { type Peer, peerChanges, removals } from './peers.ts';
+import { Redial } from './redial.ts';
 import { ensureSegment, listPorts, removeSegmentsExcept, seal, setRemotes } from './segments.ts';
 import { type OpenTunnel, Tunnel } from './tunnel.ts';
 import type { Place } from './wireguard-go.ts';
@@ -35,16 +36,18 @@ export class Fabric {
   readonly #path: string;
   readonly #signal: AbortSignal;
   readonly #onChange: () => void;
+  readonly #redial: Redial;
   #open: { readonly inner: Namespace; readonly watch: AbortController } | undefined;
   #peers: readonly Peer[] = [];
 
-  /** `onChange` is called when a link in the namespace changes. */
+  /** `onChange` is called when there may be something to apply, as after a change to a link in the namespace. */
   constructor(place: Place & { nodeName: string; signal: AbortSignal }, onChange: () => void) {
     this.tunnel = new Tunnel(place, place.nodeName);
     this.#place = place;
     this.#path = join(place.runDir, NAMESPACE_FILE);
     this.#signal = place.signal;
     this.#onChange = onChange;
+    this.#redial = new Redial(onChange);
     const left = Namespace.open(this.#path);
     if (left) this.#hold(left);
     place.signal.addEventListener('abort', () => this.#release(), { once: true });
@@ -80,7 +83,7 @@ export class Fabric {
   async apply(
     config: FabricConfig,
   ): Promise<Pick<OpenTunnel, 'implementation'> & { states: readonly PeerState[] }> {
-    const { key, port, presharedKey, segments, peers } = config;
+    const { segments, peers } = config;
     this.#signal.throwIfAborted();
     const inner = this.inner ?? this.#hold(createNamedNamespace(this.#path));
     keepNamed(inner);
@@ -89,24 +92,10 @@ export class Fabric {
     const needed = listPorts(inner).map((each) => each.mtu + VXLAN_OVERHEAD);
     const mtu = Math.max(tunnelMtu(config.underlay), ...needed);
     const { device, implementation } = await this.tunnel.ensure(inner, mtu);
-    const state = await device.read();
-    const change = {
-      privateKey: isSamePrivateKey(key.privateKey, state.privateKey) ? undefined : key.privateKey,
-      port: port === state.port ? undefined : port,
-      peers: peerChanges({
-        wanted: peers,
-        former: this.#peers,
-        actual: state.peers,
-        presharedKey,
-        now: Date.now(),
-      }),
-    };
     const ports = listPorts(inner);
     for (const segment of segments) ensureSegment(inner, segment, ports, mtu - VXLAN_OVERHEAD);
     setRemotes(inner, segments, peers);
-    if (change.privateKey || change.port || change.peers.length > 0) await device.apply(change);
-    this.#peers = peers;
-    return { implementation, states: state.peers };
+    return { implementation, states: await this.#configure(device, config) };
   }
 
   /** Takes away the segments that are not named, and needs no settings for it. */
@@ -124,6 +113,26 @@ export class Fabric {
     if (this.inner) await this.tunnel.remove(this.inner);
     removeNamedNamespace(this.#path);
     this.#release();
+  }
+
+  /** Gives the peers as they were before. */
+  async #configure(device: WireGuardDevice, config: FabricConfig): Promise<readonly PeerState[]> {
+    const { key, port, presharedKey, peers: wanted } = config;
+    const { peers: actual, ...state } = await device.read();
+    const redial = this.#redial.take(actual, Date.now());
+    const change = {
+      privateKey: isSamePrivateKey(key.privateKey, state.privateKey) ? undefined : key.privateKey,
+      port: port === state.port ? undefined : port,
+      peers: peerChanges({ wanted, former: this.#peers, actual, redial, presharedKey, now: Date.now() }),
+    };
+    if (change.privateKey || change.port || change.peers.length > 0) await device.apply(change);
+    const known = new Set(actual.map(({ publicKey }) => publicKey));
+    const added = wanted.flatMap(({ publicKey, endpoint }) =>
+      endpoint && !known.has(publicKey) ? [publicKey] : [],
+    );
+    this.#redial.added(added, Date.now());
+    this.#peers = wanted;
+    return actual;
   }
 
   async #findTunnel(): Promise<OpenTunnel | undefined> {

@@ -40,6 +40,8 @@ export interface PeerPlan {
   /** What the last plan wanted, to see whose advertised endpoint changed. Empty after a restart. */
   readonly former: readonly Peer[];
   readonly actual: readonly PeerState[];
+  /** The keys of peers to remove and add again. */
+  readonly redial: ReadonlySet<string>;
   readonly presharedKey: string | undefined;
   readonly now: number;
 }
@@ -48,13 +50,13 @@ export interface PeerPlan {
  * Only what differs. WireGuard follows a peer to wherever its packets come from, which is how a node behind NAT
  * is reached: such an endpoint stays while it works, also when the peer changes its key.
  */
-export function peerChanges({ wanted, former, actual, presharedKey, now }: PeerPlan): PeerChange[] {
+export function peerChanges({ wanted, former, actual, redial, presharedKey, now }: PeerPlan): PeerChange[] {
   const byKey = new Map(actual.map((state) => [state.publicKey, state]));
   const byAddress = new Map(actual.map((state) => [state.allowedIps.join(), state]));
   const before = new Map(former.map((peer) => [peer.node, peer]));
   const changes = wanted.flatMap(({ node, publicKey, address, endpoint: advertised }): PeerChange[] => {
     const allowed = `${address}/128`;
-    const state = byKey.get(publicKey);
+    const state = redial.has(publicKey) ? undefined : byKey.get(publicKey);
     const known = state ?? byAddress.get(allowed);
     const moved = before.has(node) && before.get(node)?.endpoint !== advertised;
     const endpoint = hasSession(known, now) && !moved ? known?.endpoint : (advertised ?? known?.endpoint);
@@ -66,5 +68,6 @@ export function peerChanges({ wanted, former, actual, presharedKey, now }: PeerP
     };
     return Object.keys(change).length > 0 ? [{ publicKey, ...change }] : [];
   });
-  return [...removals(wanted, actual), ...changes];
+  const staying = wanted.filter(({ publicKey }) => !redial.has(publicKey));
+  return [...removals(staying, actual), ...changes];
 }

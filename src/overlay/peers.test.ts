@@ -1,0 +1,85 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { tunnelAddressOf } from './naming.ts';
+import { KEEPALIVE_SECONDS, peerChanges, peersOf, SESSION_MS } from './peers.ts';
+import { PATIENCE_MS, Reachability } from './reachability.ts';
+
+const now = 1_000_000;
+const member = (node, fields = {}) => ({ node, publicKey: `key-${node}`, networks: ['red/net'], ...fields });
+const peer = (node, fields = {}) => ({ ...member(node, fields), address: tunnelAddressOf(node) });
+const state = (node, fields = {}) => ({
+  publicKey: `key-${node}`,
+  allowedIps: [`${tunnelAddressOf(node)}/128`],
+  keepaliveSeconds: KEEPALIVE_SECONDS,
+  ...fields,
+});
+const plan = (fields) => peerChanges({ former: [], redial: new Set(), now, ...fields });
+
+/** What WireGuard does with the changes. */
+function applied(actual, changes) {
+  const peers = new Map(actual.map((each) => [each.publicKey, each]));
+  for (const { remove, ...change } of changes) {
+    const merged = { allowedIps: [], ...peers.get(change.publicKey), ...change };
+    if (remove) peers.delete(change.publicKey);
+    else peers.set(change.publicKey, { ...merged, presharedKey: merged.presharedKey ?? undefined });
+  }
+  return [...peers.values()];
+}
+
+test('a node peers with those that share an overlay, and with no key twice', () => {
+  const members = [
+    member('self'),
+    member('b'),
+    member('clone-of-b', { publicKey: 'key-b' }),
+    member('clone-of-self', { publicKey: 'key-self' }),
+    member('stranger', { networks: ['blue/net'] }),
+  ];
+  expect(peersOf(member('self'), members).map(({ node }) => node)).toEqual(['b']);
+});
+
+test('after any history of members and keys, WireGuard holds the last, and a second plan is empty', () => {
+  const peers = fc.uniqueArray(
+    fc.tuple(fc.constantFrom('a', 'b', 'c'), fc.nat(1), fc.constantFrom('192.0.2.1:1', '192.0.2.2:1')),
+    { selector: ([node]) => node },
+  );
+  const history = fc.array(fc.tuple(peers, fc.constantFrom(undefined, 'one', 'two'), fc.boolean()));
+  const holds = fc.property(history, (steps) => {
+    let [actual, former] = [[], []];
+    for (const [members, presharedKey, again] of steps) {
+      const wanted = members.map(([node, n, endpoint]) => peer(node, { publicKey: node + n, endpoint }));
+      const redial = new Set(again ? actual.map(({ publicKey }) => publicKey) : []);
+      actual = applied(actual, plan({ wanted, former, actual, presharedKey, redial }));
+      former = wanted;
+      const expected = wanted.map(({ node, publicKey, endpoint }) =>
+        state(node, { publicKey, endpoint, presharedKey }),
+      );
+      expect(new Set(actual)).toEqual(new Set(expected));
+      expect(plan({ wanted, former, actual, presharedKey })).toEqual([]);
+    }
+  });
+  fc.assert(holds, { seed: 6 });
+});
+
+test('the endpoint that a peer is heard from stays until it falls silent or advertises another', () => {
+  const wanted = [peer('a', { endpoint: '10.0.0.1:1' })];
+  const heard = (ago) => [state('a', { endpoint: '192.0.2.9:9', lastHandshakeMs: now - ago })];
+  const back = [{ publicKey: 'key-a', endpoint: '10.0.0.1:1' }];
+  expect(plan({ wanted, actual: heard(1000) })).toEqual([]);
+  expect(plan({ wanted, actual: heard(SESSION_MS) })).toEqual(back);
+  expect(plan({ wanted, actual: heard(1000), former: [peer('a', { endpoint: '10.0.0.2:1' })] })).toEqual(
+    back,
+  );
+  expect(plan({ wanted: [peer('a', { publicKey: 'new' })], actual: heard(1000) })).toMatchObject([
+    { publicKey: 'key-a', remove: true },
+    { publicKey: 'new', endpoint: '192.0.2.9:9' },
+  ]);
+});
+
+test('a peer is unreachable only once it has had no session for a while, and not after its next handshake', () => {
+  const reachability = new Reachability();
+  const at = (time, lastHandshakeMs) =>
+    reachability.observe([peer('a')], [state('a', { lastHandshakeMs })], time);
+  const lost = { unreachablePeers: ['a'], unreachableCount: 1 };
+  expect([at(0), at(PATIENCE_MS - 1), at(PATIENCE_MS), at(now, now)]).toEqual([{}, {}, lost, {}]);
+  expect([at(now + SESSION_MS, now), at(now + SESSION_MS + PATIENCE_MS, now)]).toEqual([{}, lost]);
+});

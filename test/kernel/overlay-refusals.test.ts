@@ -1,0 +1,117 @@
+import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { ENDPOINT_ANNOTATION } from '../../src/overlay/settings.ts';
+import { PATIENT, randomKey } from './overlay-probes.ts';
+import { overlaySite } from './overlay-site.ts';
+
+async function expectRefusal(node, message, config) {
+  await expect(node.pod('red/net', '10.0.0.1/24', config)).rejects.toThrow(message);
+  expect([await node.pods.at(-1).linkNames(), await node.linkNames()]).toEqual([[], ['eth0']]);
+  expect([existsSync(node.inner.path), node.status]).toEqual([false, undefined]);
+}
+
+async function occupy(node, port) {
+  const script = `require('dgram').createSocket('udp4').bind(${port}, () => console.log('bound'))`;
+  const holder = node.spawn([process.execPath, '-e', script]);
+  await holder.printed('bound');
+  return holder;
+}
+
+test("an MTU above the underlay's is refused with the largest that fits", async () => {
+  const [node] = (await overlaySite(1)).nodes;
+  await expectRefusal(
+    node,
+    'mtu 1500 does not fit the underlay: eth0 has MTU 1500 and the overlay takes 130 bytes of it; set mtu to 1370',
+    { mtu: 1500 },
+  );
+});
+
+test('a port in use is refused, and a running mesh stays on its own until the new one is free', async () => {
+  const site = await overlaySite(1);
+  const [node] = site.nodes;
+  await using holder = await occupy(node, 51830);
+  await expectRefusal(node, 'UDP port 51830 is in use on this node');
+
+  site.change({ settings: { port: 4500 } });
+  await node.pod('red/net', '10.0.0.1/24');
+  site.change({ settings: {} });
+  await expect
+    .poll(() => node.status)
+    .toMatchObject({ endpoint: '192.0.2.1:4500', error: expect.stringContaining('51830 is in use') });
+  expect(await node.wg('listen-port')).toEqual([['4500']]);
+  await holder.stop();
+  await expect.poll(() => node.status).toMatchObject({ endpoint: '192.0.2.1:51830', error: undefined });
+});
+
+test('a missing or short key is refused', async () => {
+  const site = await overlaySite(1);
+  const [node] = site.nodes;
+  site.change({ settings: { requirePresharedKey: true } });
+  await expectRefusal(node, 'the Secret system/patchbay-overlay is missing');
+  site.setPresharedKey('c2hvcnQ=');
+  await expectRefusal(node, 'has a short key (5 bytes)');
+  site.setPresharedKey(randomKey());
+  mkdirSync(dirname(node.keyFile));
+  writeFileSync(
+    node.keyFile,
+    JSON.stringify({ version: 1, node: 'n1', generation: '0/', privateKey: 'c2hvcnQ=' }),
+  );
+  await expectRefusal(node, 'key.json does not hold a 32-byte private key in format 1; delete it');
+});
+
+test('a key that goes bad leaves the last good one in use, across a restart, and a deleted node still loses access', async () => {
+  const site = await overlaySite(2);
+  const [[n1, n2], key] = [site.nodes, randomKey()];
+  site.setPresharedKey(key);
+  const [a] = [await n1.pod('red/net', '10.0.0.1/24'), await n2.pod('red/net', '10.0.0.2/24')];
+  site.setPresharedKey('');
+  await expect.poll(() => n1.status.error).toContain('has no presharedKey');
+  await expect(n1.pod('red/net', '10.0.0.3/24')).rejects.toThrow('has no presharedKey');
+  n1.startAgent();
+  await expect.poll(() => n1.status.implementation).toBeUndefined();
+  expect(await n1.wg('preshared-keys')).toEqual([[n2.status.publicKey, key]]);
+  expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+
+  n2.stopAgent();
+  site.publish('n2', undefined);
+  await expect.poll(() => n1.peerKeys()).toEqual([]);
+  expect(await a.ping('10.0.0.2', { seconds: 1 })).toBe(false);
+});
+
+test('an endpoint that is no address is refused', async () => {
+  const [node] = (await overlaySite(1)).nodes;
+  node.annotate(ENDPOINT_ANNOTATION, 'node.invalid:51830');
+  await expectRefusal(node, 'is "node.invalid:51830"; write an IP address');
+});
+
+test("an overlay whose segment id is another's is refused on every node", async () => {
+  const [n1, n2] = (await overlaySite(2)).nodes;
+  await n1.pod('red/n755933', '10.0.0.1/24');
+  for (const node of [n1, n2]) {
+    await expect(node.pod('red/n1970939', '10.0.0.2/24')).rejects.toThrow('which another overlay has');
+  }
+});
+
+test('with no wireguard-go, a node gets the kernel’s WireGuard or no link at all', async () => {
+  const [node] = (await overlaySite(1)).nodes;
+  const inKernel =
+    (await node.attempt(['sh', '-c', 'ip link add w type wireguard && ip link delete w'])).code === 0;
+  const pod = await node.pod('red/net', '10.0.0.1/24');
+  expect(node.status.implementation).toBe(inKernel ? 'kernel' : 'wireguard-go');
+  await pod.detach();
+  if (inKernel) return;
+
+  node.startAgent({ inPod: true });
+  await expectRefusal(
+    node,
+    'kernel has no WireGuard, and no Pod of the DaemonSet patchbay-wireguard-go is running',
+  );
+  node.startAgent();
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv('PATH', node.runDir);
+  const refused = node.driver.create(pod.job);
+  await expect(refused).rejects.toThrow('kernel has no WireGuard, and wireguard-go is not on the PATH');
+  vi.unstubAllEnvs();
+  expect(await pod.linkNames()).toEqual([]);
+});
