@@ -1,5 +1,5 @@
 // One tree of Debian 13 is both the guest's root and the source of QEMU: Debian 12's QEMU has no igb.
-import { cpSync, mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { run, systemPath } from '../process.ts';
 import { cached } from '../setup/cache.ts';
@@ -49,10 +49,11 @@ async function configure({ root }: Image): Promise<void> {
   writeFileSync(join(root, 'etc/group'), 'root:x:0:\ntcpdump:x:99:\n');
   symlinkSync('mawk', join(root, 'usr/bin/awk'));
   symlinkSync('../lib/openvswitch-switch/ovs-vswitchd', join(root, 'usr/sbin/ovs-vswitchd'));
-  // DPDK loads every driver that it finds, which takes long under emulation.
-  const dpdk = join(root, 'usr/lib/x86_64-linux-gnu/dpdk');
-  for (const file of readdirSync(dpdk, { recursive: true, withFileTypes: true })) {
-    if (!file.isDirectory() && !KEPT_DPDK_DRIVERS.test(file.name)) rmSync(join(file.parentPath, file.name));
+  // DPDK loads every driver in its folder, which takes long under emulation. testpmd links to some of the others.
+  const libraries = join(root, 'usr/lib/x86_64-linux-gnu');
+  for (const file of readdirSync(join(libraries, 'dpdk'), { recursive: true, withFileTypes: true })) {
+    if (file.isDirectory() || KEPT_DPDK_DRIVERS.test(file.name)) continue;
+    renameSync(join(file.parentPath, file.name), join(libraries, file.name));
   }
   await run(['chroot', root, 'ldconfig'], { env });
 }
@@ -81,7 +82,7 @@ function imageAt(root: string): Image {
 /** The guest's root, made on first use. */
 export async function ensureImage(): Promise<Image> {
   if (process.arch !== 'x64') throw new Error('The guest needs an x86-64 machine.');
-  const root = await cached('guest', `1 ${SUITE} ${PACKAGES.join(' ')}`, async (folder) => {
+  const root = await cached('guest', `2 ${SUITE} ${PACKAGES.join(' ')}`, async (folder) => {
     console.error(`Preparing the guest's Debian ${SUITE} in ${folder}; this takes a few minutes, once.`);
     await extract(folder);
     const image = imageAt(folder);
