@@ -28,16 +28,16 @@ async function interfacesOf(pod: Pod): Promise<string> {
 }
 
 /** Sets the annotation, and waits until the Pod itself reports the change. */
-async function change(pod: Pod, networks: object[] | null): Promise<void> {
+async function change(pod: Pod, networks: string | null): Promise<void> {
   await pod.setNetworks(networks);
-  const reported = async () => (await pod.networkStatus()).length === 1 + (networks?.length ?? 0);
+  const reported = async () => (await pod.networkStatus()).length === (networks ? 2 : 1);
   await until(`the networks of ${pod.key} to change`, reported, { interval: 10, timeout: 30_000, signal });
 }
 
 async function show(cluster: Cluster): Promise<void> {
   const namespace = await cluster.createNamespace('default');
-  await namespace.nad('storage', { type: 'macvlan', master: 'sec0', ipam: { type: 'static' } });
-  step("Defined the network storage, a macvlan on the workers' second link");
+  await namespace.applyExample('macvlan.yaml');
+  step('Defined the network blue, from examples/macvlan.yaml');
 
   const left = await namespace.createPod('left', { node: 'w1' });
   const right = await namespace.createPod('right', { node: 'w2' });
@@ -45,12 +45,11 @@ async function show(cluster: Cluster): Promise<void> {
   await Promise.all(pods.map((pod) => pod.running({ signal })));
   step('Started a Pod on each worker', await Promise.all(pods.map(interfacesOf)));
 
-  await Promise.all(
-    pods.map((pod, index) => change(pod, [{ name: 'storage', ips: [`192.0.2.${index + 1}/24`] }])),
-  );
+  await Promise.all(pods.map((pod) => change(pod, 'blue')));
   step(`Added it to both running Pods with ${NETWORKS}`, await Promise.all(pods.map(interfacesOf)));
 
-  const replies = await left.execInContainer('ping', '-c', '1', '-w', '5', '-I', 'net1', '192.0.2.2');
+  const [address = ''] = (await right.addresses('net1')).map((cidr) => cidr.split('/')[0]);
+  const replies = await left.execInContainer('ping', '-c', '1', '-w', '5', '-I', 'net1', address);
   step(
     'Pinged right from left across it',
     replies.split('\n').filter((line) => line.includes('bytes from')),
@@ -65,7 +64,7 @@ The cluster is still up. As root:
 
   export KUBECONFIG=${kubeconfig} PATH=${dirname(handle.programs.kubectl)}:$PATH
   kubectl get pods -A -o wide
-  kubectl annotate pod left '${NETWORKS}=[{"name":"storage","ips":["192.0.2.1/24"]}]'
+  kubectl annotate pod left ${NETWORKS}=blue
   kubectl exec left -- ip address
 
 To stop it: npm run lab:down`;

@@ -1,0 +1,72 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { expect, onTestFinished, test } from 'vitest';
+import { repository } from '../../lab/build.ts';
+import { readIfThere, startTimeOf } from '../../lab/cluster/daemon.ts';
+import { state } from '../../lab/cluster/layout.ts';
+import { run } from '../../lab/process.ts';
+
+const npmRun = (...args) => run(['npm', 'run', '--silent', ...args], { cwd: repository });
+
+/** Starts the demo in a process group of its own, as a shell does, and returns once its cluster is up. */
+async function startDemo() {
+  const child = spawn('npm', ['run', '--silent', 'demo'], { cwd: repository, detached: true });
+  const demo = {
+    output: '',
+    closed: once(child, 'close'),
+    signal: (name) => process.kill(-Number(child.pid), name),
+  };
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (demo.output += text));
+  await expect.poll(() => demo.output, { timeout: 300_000 }).toMatch(/Started Kubernetes|failed/);
+  expect(demo.output).not.toContain('failed');
+  return demo;
+}
+
+/** A probe for what remains of the lab that is running now. A later lab may reuse its names, but not these. */
+function watchRemains() {
+  const pids = ['etcd', 'kube-apiserver', 'w1', 'w2', 'keeper'].map((name) =>
+    parseInt(readFileSync(state('daemons', name), 'utf8')),
+  );
+  const kubeconfig = readFileSync(state('kubeconfig'), 'utf8');
+  const stateRemains = () => readIfThere(state('kubeconfig')) === kubeconfig;
+  return () => [...pids.filter(startTimeOf), ...(stateRemains() ? [state()] : [])];
+}
+
+test('the demo adds a network to running Pods, pings across it, removes it and cleans up', async () => {
+  const demo = await startDemo();
+  const remains = watchRemains();
+  expect(await demo.closed, demo.output).toEqual([0, null]);
+  expect(demo.output).toMatch(/ s {2}Added .*\n +left on w1: eth0 \S+, net1 192\.0\.2\.\d+\/24\n/);
+  expect(demo.output).toContain('bytes from 192.0.2.');
+  expect(demo.output).toMatch(/ s {2}Removed the annotation.*\n +left on w1: eth0 \S+\n/);
+  expect(remains()).toEqual([]);
+});
+
+test('Ctrl-C leaves nothing of the demo behind', async () => {
+  const demo = await startDemo();
+  const remains = watchRemains();
+  demo.signal('SIGINT');
+  await demo.closed;
+  expect(demo.output).toContain('Interrupted');
+  expect(remains()).toEqual([]);
+});
+
+test('the cluster goes away even when the demo is killed', async () => {
+  const demo = await startDemo();
+  const remains = watchRemains();
+  demo.signal('SIGKILL');
+  await expect.poll(remains).toEqual([]);
+});
+
+test('with --keep, the printed commands reach the cluster and then stop it', async () => {
+  onTestFinished(() => npmRun('lab:down'));
+  const output = await npmRun('demo', '--', '--keep');
+  const remains = watchRemains();
+  const commands = output.match(/(?<=^ {2})(export|kubectl) .*/gm);
+  expect(await run(['sh', '-ec', commands.join('\n')])).toMatch(/left +1\/1 +Running/);
+
+  expect(output).toContain('npm run lab:down');
+  await npmRun('lab:down');
+  expect(remains()).toEqual([]);
+});
