@@ -1,0 +1,68 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { testNamespace, useCluster } from '../../lab/fixture.ts';
+import { campaign } from '../../src/kube/leader-election.ts';
+import { silentLog } from '../../src/model/log.ts';
+import { altered, connect } from './addresses-rig.ts';
+
+const cluster = useCluster();
+
+/** Candidates in one namespace. `history` has each start and end of a term, in order. */
+async function election(leaseSeconds) {
+  const [{ name: namespace }, kube] = [await testNamespace(cluster), await connect(cluster)];
+  const history = [];
+  const join = (identity, client = kube) => {
+    const end = new AbortController();
+    const lead = (term) => {
+      history.push(`${identity} leads`);
+      term.addEventListener('abort', () => history.push(`${identity} stops`));
+    };
+    const running = campaign(client, {
+      namespace,
+      name: 'lead',
+      identity,
+      leaseSeconds,
+      lead,
+      log: silentLog,
+      signal: end.signal,
+    });
+    const leave = () => {
+      end.abort();
+      return running;
+    };
+    onTestFinished(leave);
+    return leave;
+  };
+  return {
+    kube,
+    history,
+    join,
+    lease: async () => (await cluster.api.get('Lease', `${namespace}/lead`)).spec,
+  };
+}
+
+test('one of two candidates leads, and hands over when it is stopped', async () => {
+  const { history, join, lease } = await election(6);
+  const leave = { a: join('a'), b: join('b') };
+  await expect.poll(() => history).toHaveLength(1);
+  const { holderIdentity: first, renewTime } = await lease();
+  await expect.poll(async () => (await lease()).renewTime).not.toBe(renewTime);
+  await leave[first]();
+  expect((await lease()).holderIdentity).not.toBe(first);
+  await expect
+    .poll(() => history)
+    .toEqual([`${first} leads`, `${first} stops`, `${first === 'a' ? 'b' : 'a'} leads`]);
+});
+
+test('a leader that is cut off stops before another starts, and campaigns again', async () => {
+  const { kube, history, join } = await election(3);
+  let [reachable, reconnect] = [Promise.resolve(), () => {}];
+  join('a', altered(kube, { get: (...args) => reachable.then(() => kube.get(...args)) }));
+  onTestFinished(() => reconnect());
+  await expect.poll(() => history).toEqual(['a leads']);
+  const leave = join('b');
+  reachable = new Promise((resolve) => (reconnect = resolve));
+  await expect.poll(() => history).toEqual(['a leads', 'a stops', 'b leads']);
+  reconnect();
+  await leave();
+  await expect.poll(() => history.slice(3)).toEqual(['b stops', 'a leads']);
+});
