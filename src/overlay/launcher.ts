@@ -19,10 +19,11 @@ wait`;
 
 /** On a node with no overlay, or with WireGuard in its kernel, the Pod is a shell asleep on a FIFO. */
 export function launcherDaemonSet({ namespace, image }: { namespace: string; image: string }): JsonObject {
-  const labels = { 'app.kubernetes.io/name': 'patchbay', 'app.kubernetes.io/component': 'wireguard-go' };
+  const labels = { 'app.kubernetes.io/name': LAUNCHER, 'app.kubernetes.io/part-of': 'patchbay' };
   const container = {
     name: 'wireguard-go',
     image,
+    imagePullPolicy: 'IfNotPresent',
     command: ['/bin/sh', '-c', SCRIPT],
     env: [{ name: 'WG_PROCESS_FOREGROUND', value: '1' }],
     resources: { requests: { cpu: '10m', memory: '16Mi' } },

@@ -14,7 +14,6 @@ test('an overlay serves its own namespace and those that its annotation lists', 
   for (const allowed of [undefined, '', 'bluer', 'bl*']) {
     expect(() => validate({ from: 'blue', allowed })).toThrow('red/net does not serve the namespace "blue"');
   }
-  expect(() => validate({ from: '', allowed: 'blue,' })).toThrow('does not serve');
 });
 
 test.each([100, 70_000, '1300', 1300.5])('mtu %j is refused by name', (mtu) => {

@@ -26,14 +26,14 @@ export function askedMtu(plugin: PluginConfig): number | undefined {
   return parseOrFault(Config, plugin, 'InvalidNetwork').mtu;
 }
 
-/** A config that is no NAD comes from the node's own files, and serves every Pod. */
+/** A config that is no NAD, and a CNI call that names no Pod, come from the node's root and not from a tenant. */
 function requireAllowed({ network, sandbox }: Attachment): void {
   const { namespace } = sandbox.pod;
   const listed = (network.annotations[ALLOWED_NAMESPACES] ?? '')
     .split(',')
     .flatMap((entry) => entry.trim() || []);
-  if (!network.namespace || [network.namespace, ...listed].includes(namespace) || listed.includes('*'))
-    return;
+  if (!network.namespace || !namespace) return;
+  if ([network.namespace, ...listed].includes(namespace) || listed.includes('*')) return;
   throw new Fault(
     'NotAllowed',
     `the overlay ${qualifiedName(network)} does not serve the namespace ${quote(namespace)}; ` +

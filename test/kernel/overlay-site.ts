@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { onTestFinished } from 'vitest';
 import { scratchFolder } from '../../lab/build.ts';
 import { Shell } from '../../lab/cluster/shell.ts';
-import { attempt, run } from '../../lab/process.ts';
+import { run } from '../../lab/process.ts';
 import { ensurePrograms } from '../../lab/setup/debian.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { linuxInterior } from '../../src/linux/interior.ts';
@@ -25,7 +25,9 @@ export class Netns extends Shell {
   static async create() {
     const name = `pb-overlay-${randomBytes(4).toString('hex')}`;
     await run(['ip', 'netns', 'add', name]);
-    onTestFinished(async () => void (await attempt(['ip', 'netns', 'delete', name])));
+    onTestFinished(async () => {
+      await run(['ip', 'netns', 'delete', name]);
+    });
     return new Netns(`/run/netns/${name}`);
   }
 
