@@ -106,6 +106,17 @@ describe('bad input', () => {
   });
 });
 
+describe('an OVN port', () => {
+  test('goes to one of two Pods that ask for it at once', async () => {
+    const { emptyPod, ovs } = await ovsNode();
+    const pods = [await emptyPod(), await emptyPod()];
+    const request = { config: { bridge: 'br-a' }, cniArgs: { ovnPort: 'only' } };
+    const outcomes = await Promise.allSettled(pods.map((one) => one.add(request)));
+    expect(outcomes.map(({ status }) => status).toSorted()).toEqual(['fulfilled', 'rejected']);
+    expect(await ovs.ports('br-a')).toHaveLength(1);
+  });
+});
+
 describe("a network's paths", () => {
   test('reach only the sockets that an administrator named', async () => {
     const { pod, ovs, folder, settings } = await ovsNode();

@@ -7,7 +7,7 @@ export const OvsSettings = z.object({
   ovs: z
     .object({
       socket: Socket.optional().describe(
-        "OVSDB's socket, as `unix:PATH` or `tcp:ADDRESS:PORT`. By default `unix:/var/run/openvswitch/db.sock`.",
+        "OVSDB's socket, as `unix:PATH` or `tcp:ADDRESS:PORT`. By default `unix:/run/openvswitch/db.sock`.",
       ),
       allowedSockets: z
         .array(Socket)

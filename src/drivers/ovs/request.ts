@@ -12,9 +12,11 @@ import { Place } from './state.ts';
 
 const OVN_BRIDGE = 'br-int';
 
+const spelled = (id: string): string => parsePciAddress(id) ?? id;
+
 /** A tenant can write `deviceID` into a network. It counts only where it repeats the kubelet's grant. */
 function checkDevice({ attachment: { device } }: LinkRequest, { deviceID }: OvsConfig): void {
-  if (deviceID !== undefined && (parsePciAddress(deviceID) ?? deviceID) !== device?.id) {
+  if (deviceID !== undefined && (!device || spelled(deviceID) !== spelled(device.id))) {
     const remedy =
       'name a resource in the annotation k8s.v1.cni.cncf.io/resourceName, and request it in the Pod';
     throw new Fault('NotAllowed', `deviceID ${quote(deviceID)} was not given to this Pod; ${remedy}`);

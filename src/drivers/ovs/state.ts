@@ -17,7 +17,7 @@ export type Place = Readonly<z.infer<typeof Place>>;
 
 /** Undefined for the state of another driver. */
 export function placeOf(state: JsonObject | undefined): Place | undefined {
-  return state?.['ovs'] === undefined ? undefined : Place.parse(state['ovs']);
+  return state?.['ovs'] === undefined ? undefined : Place.safeParse(state['ovs']).data;
 }
 
 /** The port as it was last made. */

@@ -3,6 +3,7 @@ import * as z from 'zod';
 import { backoff } from '../../../model/backoff.ts';
 import { Fault, messageOf } from '../../../model/fault.ts';
 import type { JsonObject } from '../../../model/schema.ts';
+import { Semaphore } from '../../../model/semaphore.ts';
 import { printable, quote } from '../../../model/text.ts';
 import { Connection } from './connection.ts';
 import { parseEndpoint } from './endpoint.ts';
@@ -40,12 +41,33 @@ interface Session {
   readonly monitoring: Promise<void>;
 }
 
+type Decision = (replica: Replica) => readonly JsonObject[];
+
+/** The server sends a client its pending updates before any reply. */
+function current({ connection, replica }: Session): Promise<Replica> {
+  return connection.call('echo', [], () => replica);
+}
+
+async function commit(session: Session, decide: Decision): Promise<Replica> {
+  const operations = decide(await current(session));
+  if (operations.length === 0) return session.replica;
+  const outcomes = await session.connection.call('transact', [DATABASE, ...operations], (result) =>
+    Outcomes.parse(result),
+  );
+  const refusal = outcomes.find((outcome) => outcome?.error !== undefined);
+  if (!refusal) return session.replica;
+  const words = printable(`${refusal.error}: ${refusal.details ?? 'no details'}`);
+  throw new Fault('SwitchRefused', `OVSDB refused the change (${words})`);
+}
+
 /** The Open_vSwitch database behind one socket. It connects on first use and outlives the server's restarts. */
 export class Database {
   readonly socket: string;
   readonly timing: Timing;
   readonly #options: DatabaseOptions;
   readonly #waiters = new Set<(replica: Replica) => void>();
+  /** Each decision sees the outcome of the one before it. */
+  readonly #turn = new Semaphore(1);
   #session: Session | undefined;
   #reconnect: NodeJS.Timeout | undefined;
   #failures = 0;
@@ -58,30 +80,17 @@ export class Database {
     options.signal.addEventListener('abort', () => this.#session?.connection.close(new Error('stopping')));
   }
 
-  /** The rows as they are now: the server sends a client its pending updates before any reply. */
+  /** The rows as they are now. */
   read(patienceMs = this.timing.patienceMs): Promise<Replica> {
-    return this.#persist(patienceMs, ({ connection, replica }) => connection.call('echo', [], () => replica));
+    return this.#persist(patienceMs, current);
   }
 
   /**
    * Commits, as one transaction, what `decide` makes of the current rows, and returns the rows after it.
    * A lost connection leaves the outcome unknown, so `decide` is then asked again.
    */
-  change(
-    decide: (replica: Replica) => readonly JsonObject[],
-    patienceMs = this.timing.patienceMs,
-  ): Promise<Replica> {
-    return this.#persist(patienceMs, async ({ connection, replica }) => {
-      const operations = decide(await connection.call('echo', [], () => replica));
-      if (operations.length === 0) return replica;
-      const outcomes = await connection.call('transact', [DATABASE, ...operations], (result) =>
-        Outcomes.parse(result),
-      );
-      const refusal = outcomes.find((outcome) => outcome?.error !== undefined);
-      if (!refusal) return replica;
-      const words = printable(`${refusal.error}: ${refusal.details ?? 'no details'}`);
-      throw new Fault('SwitchRefused', `OVSDB refused the change (${words})`);
-    });
+  change(decide: Decision, patienceMs = this.timing.patienceMs): Promise<Replica> {
+    return this.#persist(patienceMs, (session) => this.#turn.run(() => commit(session, decide)));
   }
 
   /** The rows once they pass the test, or undefined if they do not in time. */

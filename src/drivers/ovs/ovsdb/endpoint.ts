@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { parseIp } from '../../../model/ip.ts';
 
-export const DEFAULT_SOCKET = 'unix:/var/run/openvswitch/db.sock';
+export const DEFAULT_SOCKET = 'unix:/run/openvswitch/db.sock';
 
 export type Endpoint = { readonly path: string } | { readonly host: string; readonly port: number };
 

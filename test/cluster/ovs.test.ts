@@ -1,0 +1,121 @@
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { useCluster, useNamespace } from '../../lab/fixture.ts';
+import { ensureOpenVSwitch, OpenVSwitch } from '../../lab/ovs.ts';
+import { run, until } from '../../lab/process.ts';
+
+const cluster = useCluster();
+const nodes = ['w1', 'w2'].map((name) => cluster.worker(name));
+const switches = nodes.map((worker) => new OpenVSwitch(worker));
+const [ovs] = switches;
+
+// The bridges get a cable of their own: on sec0 they would share the link with other files' networks.
+beforeAll(async () => {
+  await ensureOpenVSwitch();
+  const [one, other] = nodes.map(({ pid }) => String(pid));
+  await run(['ip', 'link', 'add', 'ovs0', 'netns', one, 'type', 'veth', 'peer', 'ovs0', 'netns', other]);
+  await Promise.all(nodes.map((worker) => worker.ip('link', 'set', 'ovs0', 'up')));
+  await Promise.all(switches.map(async (each) => (await each.create()).addBridge('br1', 'ovs0')));
+}, 600_000);
+
+afterAll(async () => {
+  await Promise.all(switches.map((each) => each[Symbol.asyncDispose]()));
+  await nodes[0].ip('link', 'delete', 'ovs0');
+});
+
+const ns = useNamespace(cluster);
+const addressOf = async (pod) => (await pod.addresses('net1'))[0];
+const portOf = (pod) =>
+  ovs.vsctl('--bare', '--columns=name', 'find', 'Port', `external_ids:contPodUid="${pod.uid}"`);
+
+/** Antrea's IPPool kind, without its schema, and one pool. */
+async function createIpPool(name, spec) {
+  const crd = 'ippools.crd.antrea.io';
+  const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+  onTestFinished(() => cluster.api.delete('CustomResourceDefinition', crd));
+  await cluster.api.apply({
+    kind: 'CustomResourceDefinition',
+    metadata: { name: crd },
+    spec: {
+      group: 'crd.antrea.io',
+      scope: 'Cluster',
+      names: { kind: 'IPPool', plural: 'ippools' },
+      versions: [{ name: 'v1beta1', served: true, storage: true, schema }],
+    },
+  });
+  const pool = { apiVersion: 'crd.antrea.io/v1beta1', kind: 'IPPool', metadata: { name }, spec };
+  await until('the kind to be served', () =>
+    cluster.api.request('POST', `/apis/${pool.apiVersion}/ippools`, pool),
+  );
+}
+
+let near, far, stranger;
+beforeAll(async () => {
+  await ns.applyExample('ovs.yaml');
+  const ipam = { type: 'whereabouts', range: '198.51.100.0/24' };
+  await ns.nad('ovs-200', { type: 'ovs', bridge: 'br1', vlan: 200, ipam });
+  [near, far, stranger] = await Promise.all([
+    ns.startPod('near', { node: 'w1', networks: 'ovs-100' }),
+    ns.startPod('far', { node: 'w2', networks: 'ovs-100' }),
+    ns.startPod('stranger', { node: 'w2', networks: 'ovs-200' }),
+  ]);
+});
+
+test('a VLAN spans nodes and keeps others out, until a running Pod moves into it', async () => {
+  expect(await near.ping(await addressOf(far), { seconds: 10 })).toBe(true);
+  const outside = await addressOf(stranger);
+  expect(await Promise.all([near.ping(outside), far.ping(outside)])).toEqual([false, false]);
+
+  const { ifindex } = await stranger.link('net1');
+  await stranger.setNetworks('ovs-100@net1');
+  await expect.poll(async () => near.ping(await addressOf(stranger))).toBe(true);
+  expect((await stranger.link('net1')).ifindex).toBe(ifindex);
+});
+
+test('a Pod gets its port once OVSDB is back from a restart, and ports are repaired again', async () => {
+  const pod = await ns.startPod('late');
+  onTestFinished(() => ovs.start('ovsdb-server'));
+  await ovs.stop('ovsdb-server');
+  await pod.setNetworks('ovs-trunk');
+  await expect.poll(async () => (await pod.condition())?.message).toContain('cannot reach OVSDB');
+  await ovs.start('ovsdb-server');
+  await expect.poll(async () => (await pod.condition())?.status).toBe('True');
+  expect(await ovs.get('Port', await portOf(pod), 'trunks')).toEqual(['[100, 200, 201, 202]']);
+
+  await ovs.vsctl('del-port', await portOf(near));
+  await expect.poll(async () => near.ping(await addressOf(far))).toBe(true);
+  await pod.delete();
+  expect(await portOf(pod)).toBe('');
+});
+
+test("a network made for ovs-cni's marker, whose resource is a bridge and no device, gets a veth", async () => {
+  const annotations = { 'k8s.v1.cni.cncf.io/resourceName': 'ovs-cni.network.kubevirt.io/br1' };
+  await ns.nad('marked', { cniVersion: '0.4.0', type: 'ovs', bridge: 'br1', vlan: 100 }, annotations);
+  const pod = await ns.startPod('marked', { networks: 'marked' });
+  expect(await ovs.get('Port', await portOf(pod), 'tag')).toEqual(['100']);
+});
+
+test("Antrea's VLAN network joins the same VLAN, and its ippools are answered with a range that works", async () => {
+  await cluster.api.apply({
+    kind: 'PatchbayConfig',
+    metadata: { name: 'default' },
+    spec: { antrea: { bridge: 'br1' } },
+  });
+  onTestFinished(() => cluster.api.delete('PatchbayConfig', 'default'));
+  await ns.applyExample('antrea.yaml');
+  const pod = await ns.startPod('antrea');
+  await pod.setNetworks('antrea-100');
+  await expect.poll(async () => pod.ping(await addressOf(far), { from: 'net1' })).toBe(true);
+
+  const subnetInfo = { gateway: '203.0.113.1', prefixLength: 24 };
+  await createIpPool('blue', { ipRanges: [{ start: '203.0.113.10', end: '203.0.113.20' }], subnetInfo });
+  const pooled = { type: 'antrea', networkType: 'vlan', vlan: 100 };
+  await ns.nad('pooled', { ...pooled, ipam: { type: 'antrea', ippools: ['blue'] } });
+  await pod.setNetworks('antrea-100,pooled');
+  const advice = async () => /"ipam": (\{.*\})/.exec((await pod.condition())?.message)?.[1];
+  await expect.poll(advice).toContain('"range":"203.0.113.0/24"');
+
+  await ns.nad('pooled', { ...pooled, ipam: JSON.parse(await advice()) });
+  await expect
+    .poll(() => pod.addresses('net2'))
+    .toEqual([expect.stringMatching(/^203\.0\.113\.(1\d|20)\/24$/)]);
+});
