@@ -1,0 +1,45 @@
+import { expect, test } from 'vitest';
+import { networkStatus, readinessOf } from './status.ts';
+
+function statusOf(attachment) {
+  const spec = { interface: 'net1', selection: {}, network: { namespace: 'ns', name: 'blue' } };
+  return JSON.parse(networkStatus({ attachments: [{ phase: 'attached', spec, ...attachment }] }, []));
+}
+
+const NOTHING = { interfaces: [], ips: [], routes: [] };
+
+test("the status is whole where a plugin's result is not", () => {
+  const link = { index: 3, mac: '02:00:00:00:00:01', mtu: 1400, details: { addresses: ['192.0.2.1/24'] } };
+  expect(statusOf({ link, result: NOTHING })).toEqual([
+    { name: 'ns/blue', interface: 'net1', ips: ['192.0.2.1'], mac: link.mac, mtu: 1400, dns: {} },
+  ]);
+});
+
+test('a plugin that makes no link gets no entry, and one that makes two gets two', () => {
+  expect(statusOf({ link: {}, result: NOTHING })).toEqual([]);
+  const interfaces = [{ name: 'veth0' }, { name: 'net1', sandbox: '/n' }, { name: 'extra', sandbox: '/n' }];
+  const ips = [
+    { address: '192.0.2.1/24', interface: 1 },
+    { address: '192.0.2.2/24', interface: 2 },
+  ];
+  expect(statusOf({ link: { index: 3 }, result: { interfaces, ips, routes: [] } })).toMatchObject([
+    { interface: 'net1', ips: ['192.0.2.1'] },
+    { interface: 'extra', ips: ['192.0.2.2'] },
+  ]);
+});
+
+test('an interface that waits for repair is not listed', () => {
+  expect(statusOf({ phase: 'unplugged', link: { index: 3 }, result: NOTHING })).toEqual([]);
+});
+
+test('the condition leads with what is missing', () => {
+  const remarks = [
+    { interface: 'net1', reason: 'Outdated', message: 'edited', ready: true },
+    { interface: 'net2', network: 'ns/red', reason: 'LinkNotFound', message: 'no parent', ready: false },
+  ];
+  expect(readinessOf(remarks)).toEqual({
+    status: 'False',
+    reason: 'LinkNotFound',
+    message: 'net2 (ns/red): no parent | net1: edited',
+  });
+});
