@@ -89,6 +89,7 @@ export class UserspaceWireGuard implements WireGuardDevice {
       const code = getSystemErrorName(-Number(errno));
       throw Object.assign(new Error(`wireguard-go refused the request with ${code}`), { code });
     }
-    throw new Error(`wireguard-go closed ${this.#path} without an answer`);
+    const message = `wireguard-go closed ${this.#path} without an answer`;
+    throw Object.assign(new Error(message), { code: 'ECONNRESET' });
   }
 }

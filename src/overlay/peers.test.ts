@@ -65,7 +65,7 @@ test('the endpoint that a peer is heard from stays until it falls silent or adve
   const heard = (ago) => [state('a', { endpoint: '192.0.2.9:9', lastHandshakeMs: now - ago })];
   const back = [{ publicKey: 'key-a', endpoint: '10.0.0.1:1' }];
   expect(plan({ wanted, actual: heard(1000) })).toEqual([]);
-  expect(plan({ wanted, actual: heard(SESSION_MS) })).toEqual(back);
+  expect(plan({ wanted, actual: heard(2 * SESSION_MS) })).toEqual(back);
   expect(plan({ wanted, actual: heard(1000), former: [peer('a', { endpoint: '10.0.0.2:1' })] })).toEqual(
     back,
   );

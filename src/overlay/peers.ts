@@ -59,7 +59,9 @@ export function peerChanges({ wanted, former, actual, redial, presharedKey, now 
     const state = redial.has(publicKey) ? undefined : byKey.get(publicKey);
     const known = state ?? byAddress.get(allowed);
     const moved = before.has(node) && before.get(node)?.endpoint !== advertised;
-    const endpoint = hasSession(known, now) && !moved ? known?.endpoint : (advertised ?? known?.endpoint);
+    // An idle session can lapse until the next keepalive renews it.
+    const heard = hasSession(known, now - KEEPALIVE_SECONDS * 1000);
+    const endpoint = heard && !moved ? known?.endpoint : (advertised ?? known?.endpoint);
     const change = {
       ...(endpoint !== state?.endpoint && { endpoint }),
       ...(presharedKey !== state?.presharedKey && { presharedKey: presharedKey ?? null }),

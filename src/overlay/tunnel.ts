@@ -12,6 +12,7 @@ import {
 } from '../linux/links.ts';
 import type { Namespace } from '../linux/namespace.ts';
 import { setSysctl } from '../linux/sysctl.ts';
+import { isUdpPortFree } from '../linux/udp-port.ts';
 import { KernelWireGuard } from '../linux/wireguard-netlink.ts';
 import type { WireGuardDevice } from '../linux/wireguard.ts';
 import { Fault, hasCode } from '../model/fault.ts';
@@ -27,9 +28,9 @@ export interface OpenTunnel {
 
 /**
  * wireguard-go pads packets up to the MTU that it last read, and can read it only in the host's namespace. It gives
- * no sign of having done so. Nothing is lost by this wait: it first looks at a moved link a second after its start.
+ * no sign of having done so. If it misses this wait, full-size packets cross the underlay in two fragments.
  */
-const MTU_READ_MS = 400;
+const MTU_READ_MS = 250;
 const UP_WITHIN_MS = 10_000;
 
 /**
@@ -62,8 +63,7 @@ export class Tunnel {
   /** Makes or mends it. One that is in order is not touched. */
   async ensure(inner: Namespace, mtu: number): Promise<OpenTunnel> {
     const found = await this.find(inner);
-    const usable = found && (found.implementation === 'kernel' || found.link.mtu === mtu);
-    const tunnel = usable ? found : await this.#create(inner, mtu);
+    const tunnel = found && (await this.#isMendable(found, mtu)) ? found : await this.#create(inner, mtu);
     const { link, device, implementation } = tunnel;
     setSysctl(inner, `ipv6/conf/${this.name}/disable_ipv6`, '0');
     if (!link.up || link.mtu !== mtu) setLink(inner, link.index, { up: true, mtu });
@@ -79,7 +79,13 @@ export class Tunnel {
   async remove(inner: Namespace): Promise<void> {
     await deleteLink(inner, this.name);
     await deleteLink(this.#host, this.name);
-    this.#process.stop();
+    await this.#process.stop();
+  }
+
+  /** wireguard-go learns no new MTU, and does not try again after it failed to bind its port. */
+  async #isMendable({ implementation, link, device }: OpenTunnel, mtu: number): Promise<boolean> {
+    if (implementation === 'kernel') return true;
+    return link.up && link.mtu === mtu && !isUdpPortFree(this.#host, (await device.read()).port);
   }
 
   async #create(inner: Namespace, mtu: number): Promise<OpenTunnel> {

@@ -19,6 +19,7 @@ export interface Place {
 
 const LAUNCHER_WITHIN_MS = 3000;
 const STARTED_WITHIN_MS = 10_000;
+const STOPPED_WITHIN_MS = 2000;
 
 function unavailable(why: string): Fault {
   return new Fault(
@@ -73,8 +74,12 @@ export class WireGuardGo {
     );
   }
 
-  /** wireguard-go exits when its socket is deleted. */
-  stop(): void {
+  /**
+   * Call once its link is deleted, at which it frees its port and deletes its socket, even if that is a successor's
+   * by then. One that lingers exits when the socket is deleted for it.
+   */
+  async stop(): Promise<void> {
+    await within(STOPPED_WITHIN_MS, async () => ((await this.find()) ? undefined : true));
     for (const path of [...this.#sockets, this.#logFile]) rmSync(path, { force: true });
   }
 

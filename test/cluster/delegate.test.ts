@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Shell } from '../../lab/cluster/shell.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
+import { until } from '../../lab/process.ts';
 import { ensureCondaPackages } from '../../lab/setup/conda.ts';
 import { withoutPrefix } from '../../src/model/ip.ts';
 import { PATIENT } from '../kernel/overlay-probes.ts';
@@ -22,13 +23,17 @@ beforeAll(async () => {
   );
   await cluster.applyManifests(['--mode', 'delegate']);
   await cluster.agentsReady();
-  for (const worker of cluster.workers) worker.writeFile('/lab/bin/cnitool', cnitool, 0o755);
+  for (const worker of cluster.workers) {
+    worker.writeFile('/lab/bin/cnitool', cnitool, 0o755);
+    // The lab's own install wrote it.
+    worker.remove(OWN_CONFIG);
+  }
 });
 
 afterAll(async () => {
   await cluster.applyManifests();
   await cluster.agentsReady();
-  for (const worker of cluster.workers) await expect.poll(() => worker.exists(OWN_CONFIG)).toBe(true);
+  await until('the primary configs', () => cluster.workers.every((worker) => worker.exists(OWN_CONFIG)));
 });
 
 /** A network namespace on the worker, for a Pod that no kubelet runs. cnitool calls `config` for it. */
@@ -91,11 +96,13 @@ async function expectLifeCycle(ns, call, held) {
 const claimsOf = (ns) => async () =>
   (await cluster.api.list('AddressClaim')).filter(({ spec }) => spec.scope?.includes(ns.name)).length;
 
-test('a delegate keeps no primary config and reads no annotation', async () => {
+test('a delegate writes no primary config and reads no annotation', async () => {
   const ns = await testNamespace(cluster);
   await nad(ns, {});
-  for (const worker of cluster.workers) expect(worker.exists(OWN_CONFIG)).toBe(false);
+  await w1.agent.kill();
+  await w1.agent.ready();
   const pod = await ns.startPod('plain', { networks: 'private' });
+  expect(w1.exists(OWN_CONFIG)).toBe(false);
   expect([await pod.linkNames(), await pod.networkStatus()]).toEqual([['eth0'], []]);
 });
 
@@ -143,68 +150,66 @@ test('STATUS succeeds, and GC removes the attachments that the runtime does not 
   expect([await kept.linkNames(), await lost.linkNames(), await claimsOf(ns)()]).toEqual([['net1'], [], 1]);
 });
 
-if (PEERS) {
-  describe('under Multus, with Whereabouts', () => {
-    const kubeconfig = w1.kubeconfig;
-    const ipam = {
-      type: 'whereabouts',
-      range: RANGE,
-      kubernetes: { kubeconfig },
-      configuration_path: '/tmp/whereabouts.conf',
-    };
-    const multus = (worker) => ({
-      cniVersion: '1.0.0',
-      name: 'multus',
-      type: 'multus',
-      kubeconfig,
-      delegates: [JSON.parse(worker.readFile('/etc/cni/net.d/10-podnet.conflist'))],
-    });
-    const held = async () =>
-      (await cluster.api.list('IPPool')).flatMap(({ spec }) => Object.keys(spec.allocations ?? {})).length;
-
-    beforeAll(async () => {
-      for (const file of readdirSync(PEERS)) {
-        const content = readFileSync(join(PEERS, file));
-        if (file.endsWith('.yaml')) await cluster.api.applyYaml(content.toString());
-        else for (const worker of [w1, w2]) worker.writeFile(`/opt/cni/bin/${file}`, content, 0o755);
-      }
-      await cluster.api.apply({
-        kind: 'PatchbayConfig',
-        metadata: { name: 'default' },
-        spec: { addresses: { whereabouts: 'Plugin' } },
-      });
-      for (const worker of [w1, w2]) {
-        worker.writeFile(ipam.configuration_path, JSON.stringify({ kubernetes: ipam.kubernetes }));
-        await expect.poll(() => worker.readFile('/var/lib/patchbay/settings.json')).toContain('Plugin');
-      }
-      await expect.poll(held).toBe(0);
-      return async () => {
-        await cluster.api.delete('PatchbayConfig', 'default');
-        for (const worker of [w1, w2])
-          for (const name of ['multus', 'whereabouts']) worker.remove(`/opt/cni/bin/${name}`);
-      };
-    });
-
-    test('concurrent first ADDs, CHECK, DEL and DEL again leave no state', async () => {
-      const ns = await testNamespace(cluster);
-      await nad(ns, { ipam });
-      await expectLifeCycle(ns, { config: multus, link: 'eth0' }, held);
-    });
-
-    test("with Multus as containerd's CNI, Pods reach each other and have their network-status", async () => {
-      const file = '/etc/cni/net.d/00-multus.conf';
-      onTestFinished(() => [w1, w2].forEach((worker) => worker.remove(file)));
-      const ns = await testNamespace(cluster);
-      await nad(ns, { ipam });
-      for (const worker of [w1, w2]) worker.writeFile(file, JSON.stringify(multus(worker)));
-      const [a, b] = await Promise.all(
-        ['w1', 'w2'].map((node) => ns.startPod(node, { node, networks: 'private' })),
-      );
-      const [, { ips }] = await b.networkStatus();
-      expect(await a.ping(ips[0], PATIENT)).toBe(true);
-      await Promise.all([a.delete(), b.delete()]);
-      expect(await held()).toBe(0);
-      for (const worker of [w1, w2]) await expectNoOverlay(cluster, worker);
-    });
+describe.each(PEERS ? [PEERS] : [])('under the Multus and Whereabouts of %s', (folder) => {
+  const kubeconfig = w1.kubeconfig;
+  const ipam = {
+    type: 'whereabouts',
+    range: RANGE,
+    kubernetes: { kubeconfig },
+    configuration_path: '/tmp/whereabouts.conf',
+  };
+  const multus = (worker) => ({
+    cniVersion: '1.0.0',
+    name: 'multus',
+    type: 'multus',
+    kubeconfig,
+    delegates: [JSON.parse(worker.readFile('/etc/cni/net.d/10-podnet.conflist'))],
   });
-}
+  const held = async () =>
+    (await cluster.api.list('IPPool')).flatMap(({ spec }) => Object.keys(spec.allocations ?? {})).length;
+
+  beforeAll(async () => {
+    for (const file of readdirSync(folder)) {
+      const content = readFileSync(join(folder, file));
+      if (file.endsWith('.yaml')) await cluster.api.applyYaml(content.toString());
+      else for (const worker of [w1, w2]) worker.writeFile(`/opt/cni/bin/${file}`, content, 0o755);
+    }
+    await cluster.api.apply({
+      kind: 'PatchbayConfig',
+      metadata: { name: 'default' },
+      spec: { addresses: { whereabouts: 'Plugin' } },
+    });
+    for (const worker of [w1, w2]) {
+      worker.writeFile(ipam.configuration_path, JSON.stringify({ kubernetes: ipam.kubernetes }));
+      await until('the setting', () => worker.readFile('/var/lib/patchbay/settings.json').includes('Plugin'));
+    }
+    await cluster.api.list('IPPool');
+    return async () => {
+      await cluster.api.delete('PatchbayConfig', 'default');
+      for (const worker of [w1, w2])
+        for (const name of ['multus', 'whereabouts']) worker.remove(`/opt/cni/bin/${name}`);
+    };
+  });
+
+  test('concurrent first ADDs, CHECK, DEL and DEL again leave no state', async () => {
+    const ns = await testNamespace(cluster);
+    await nad(ns, { ipam });
+    await expectLifeCycle(ns, { config: multus, link: 'eth0' }, held);
+  });
+
+  test("with Multus as containerd's CNI, Pods reach each other and have their network-status", async () => {
+    const file = '/etc/cni/net.d/00-multus.conf';
+    onTestFinished(() => [w1, w2].forEach((worker) => worker.remove(file)));
+    const ns = await testNamespace(cluster);
+    await nad(ns, { ipam });
+    for (const worker of [w1, w2]) worker.writeFile(file, JSON.stringify(multus(worker)));
+    const [a, b] = await Promise.all(
+      ['w1', 'w2'].map((node) => ns.startPod(node, { node, networks: 'private' })),
+    );
+    const [, { ips }] = await b.networkStatus();
+    expect(await a.ping(ips[0], PATIENT)).toBe(true);
+    await Promise.all([a.delete(), b.delete()]);
+    expect(await held()).toBe(0);
+    for (const worker of [w1, w2]) await expectNoOverlay(cluster, worker);
+  });
+});

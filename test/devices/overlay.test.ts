@@ -1,6 +1,7 @@
 // The guest's kernel has WireGuard. Its agent is one node; the other is made by hand with `ip` and `wg`.
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { useGuest, useNamespace } from '../../lab/guest/fixture.ts';
+import { until } from '../../lab/process.ts';
 import { segmentOf, tunnelAddressOf } from '../../src/overlay/naming.ts';
 import { addressOf, NAMESPACE_PATH, statusOf } from '../cluster/overlay-steps.ts';
 import { capture, PATIENT, randomKey, sendMarker } from '../kernel/overlay-probes.ts';
@@ -36,7 +37,7 @@ async function peerWithGuest(presharedKey = '') {
   const { publicKey, endpoint } = await statusOf(guest.cluster, 'guest');
   const peer = `peer ${publicKey} endpoint ${endpoint} allowed-ips ${tunnelAddressOf('guest')}`;
   await far(
-    `printf %s '${presharedKey}' > /tmp/psk; wg set wg0 ${peer} preshared-key /tmp/psk persistent-keepalive 25`,
+    `printf %s '${presharedKey}' > /run/far.psk; wg set wg0 ${peer} preshared-key /run/far.psk persistent-keepalive 25`,
   );
 }
 
@@ -55,7 +56,8 @@ beforeAll(async () => {
     ip address add ${tunnelAddressOf('far')}/8 dev wg0
     ip link add vx0 up mtu 1370 type vxlan id ${vni} dstport ${port} remote ${tunnelAddressOf('guest')}
     ip address add ${FAR}/24 dev vx0
-    wg genkey | wg set wg0 listen-port 4500 private-key /dev/stdin
+    wg genkey > /run/far.key
+    wg set wg0 listen-port 4500 private-key /run/far.key
     wg show wg0 public-key | tr -d '\\n'`);
   await Promise.all([
     advertise('192.0.2.1'),
@@ -63,7 +65,10 @@ beforeAll(async () => {
     ns.applyExample('overlay.yaml'),
   ]);
   pod = await ns.startPod('web', { networks: [{ name: 'private', ips: ['10.200.0.1'] }] });
-  await expect.poll(() => statusOf(guest.cluster, 'guest')).toMatchObject({ endpoint: '192.0.2.1:51830' });
+  await until(
+    'the guest to publish its endpoint',
+    async () => (await statusOf(guest.cluster, 'guest'))?.endpoint,
+  );
   await peerWithGuest();
 });
 

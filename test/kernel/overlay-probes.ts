@@ -3,8 +3,8 @@ import { randomBytes } from 'node:crypto';
 import { expect } from 'vitest';
 import { segmentOf } from '../../src/overlay/naming.ts';
 
-/** WireGuard tries a handshake again after five seconds, as it must when two first attempts cross. */
-export const PATIENT = { seconds: 20 };
+/** WireGuard tries a handshake again after five seconds, and gives up a session that is not answered after fifteen. */
+export const PATIENT = { seconds: 30 };
 
 export const randomKey = () => randomBytes(32).toString('base64');
 

@@ -1,5 +1,7 @@
 import { existsSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { LAUNCHER_FOLDER, launcherDaemonSet } from '../../src/overlay/launcher.ts';
 import { segmentOf, tunnelAddressOf } from '../../src/overlay/naming.ts';
 import { ENDPOINT_ANNOTATION, GENERATION_ANNOTATION } from '../../src/overlay/settings.ts';
 import { capture, expectNoLoss, PATIENT, randomKey, sendMarker, sendVxlan } from './overlay-probes.ts';
@@ -201,6 +203,35 @@ test('running Pods keep their MTU when the underlay shrinks, and new ones get th
   await expect.poll(() => n1.status.mtu).toBe(1320);
   expect(await a.ping('10.0.0.2', { size: 1342, ...PATIENT })).toBe(true);
   expect(await (await n1.pod('red/net', '10.0.0.3/24')).link('net1')).toMatchObject({ mtu: 1320 });
+});
+
+test("an agent in a Pod has the DaemonSet's script start wireguard-go, each time that it needs one", async () => {
+  const site = await overlaySite(2);
+  const [n1, n2] = site.nodes;
+  const [{ command }] = launcherDaemonSet({ namespace: 'system', image: 'any' }).spec.template.spec
+    .containers;
+  const folder = join(n1.runDir, LAUNCHER_FOLDER);
+  const mounts = `mkdir -p ${folder}; mount -t tmpfs none /mnt; mkdir /mnt/wireguard; mount --bind ${folder} /mnt/wireguard; mount --rbind /mnt /run`;
+  const confined = ['setpriv', '--bounding-set=-all,+net_admin', ...command];
+  const container = [
+    'unshare',
+    '--mount',
+    '--pid',
+    '--kill-child',
+    'sh',
+    '-ec',
+    `${mounts}; exec "$@"`,
+    'sh',
+  ];
+  await using _launcher = n1.spawn([...container, ...confined]);
+  n1.startAgent({ inPod: true });
+  await n2.pod('red/net', '10.0.0.2/24');
+  for (const address of ['10.0.0.1/24', '10.0.0.3/24']) {
+    const pod = await n1.pod('red/net', address);
+    expect(await pod.ping('10.0.0.2', PATIENT)).toBe(true);
+    await pod.detach();
+    expect(await n1.exec(['ss', '-Huln'])).toBe('');
+  }
 });
 
 test('among 500 members, one that leaves takes only its own peer and forwarding entry', async () => {
