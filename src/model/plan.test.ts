@@ -166,7 +166,7 @@ describe('properties', () => {
         const added = plan(entries(last.toSpliced(at, 0, { name: 'a' })), present);
         expect(describePlan(added)).toEqual([expect.stringMatching(/^\+a@net\d$/)]);
         const removed = plan(entries(last.toSpliced(at, 1)), present);
-        expect(describePlan(removed)).toEqual(at < last.length ? [expect.stringMatching(/^-\w+$/)] : []);
+        expect(describePlan(removed).join()).toMatch(at < last.length ? /^-\w+$/ : /^$/);
       }),
       seeded,
     );

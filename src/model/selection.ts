@@ -71,9 +71,7 @@ const Entry = z.object({
     .preprocess((value) => (value === true ? [] : value), listOf(spelled('a gateway address', readIp)))
     .optional(),
   'cni-args': JsonObject.optional(),
-  portMappings: z
-    .preprocess((value) => (Array.isArray(value) ? value : [value]), z.array(PortMapping))
-    .optional(),
+  portMappings: z.preprocess((value) => [value].flat(), z.array(PortMapping)).optional(),
   bandwidth: z
     .object({ ingressRate: amount, ingressBurst: amount, egressRate: amount, egressBurst: amount })
     .optional(),

@@ -32,6 +32,7 @@ export interface DiscoveryParts {
 }
 
 const PRIMARY_INTERFACE = 'eth0';
+const RESTART_MS = 10_000;
 const Reported = z.array(z.object({ interface: z.string().optional() }));
 
 function wasMissed({ engine, settings }: DiscoveryParts, pod: Pod): boolean {
@@ -108,5 +109,9 @@ export function discoverMissedPods(parts: DiscoveryParts): void {
   const lookAtAll = (): void => pods.list().forEach(({ metadata }) => queue.add(keyOf(metadata)));
   pods.onChange((_, pod) => pod && queue.add(keyOf(pod.metadata)));
   settings.onChange(lookAtAll);
+  // Its next sandbox may start past Patchbay. By then a Pod that has merely finished says so.
+  parts.engine.onSettled(
+    (_, { deleted, sandbox }) => deleted && queue.addAfter(keyOf(sandbox.pod), RESTART_MS),
+  );
   lookAtAll();
 }

@@ -28,8 +28,10 @@ export function followAnnotations(
     if (!after) return;
     const edited = !before || differs(before.metadata, after.metadata, NETWORKS_ANNOTATION);
     const paused = differs(before?.metadata, after.metadata, PAUSE_REPAIR_ANNOTATION);
-    if (edited || paused)
-      for (const { key } of sandboxesOf(engine, after)) engine[paused ? 'checkLinks' : 'wake'](key);
+    // A new address means a new sandbox, and perhaps an old one whose DEL went past Patchbay.
+    const moved = before?.status?.podIP !== undefined && before.status.podIP !== after.status?.podIP;
+    if (!edited && !paused && !moved) return;
+    for (const { key } of sandboxesOf(engine, after)) engine[paused ? 'checkLinks' : 'wake'](key);
   });
   nads.onChange((before, after) => {
     const nad = after ?? before;

@@ -1,0 +1,50 @@
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { networkStatus } from '../model/status.ts';
+import { Journal } from './journal.ts';
+
+/** Written by the engine in format 1: one settled sandbox, and one killed halfway through a change. Never edit it. */
+const FORMAT_1 = join(import.meta.dirname, '../../test/fixtures/journal-1');
+
+function copyOfFormat1() {
+  const folder = mkdtempSync(join(tmpdir(), 'journal-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  cpSync(FORMAT_1, folder, { recursive: true });
+  return folder;
+}
+
+test('a journal in format 1 opens whole, and is written back as it was', async () => {
+  const stored = readdirSync(FORMAT_1).map((name) => JSON.parse(readFileSync(join(FORMAT_1, name), 'utf8')));
+  const journal = new Journal(copyOfFormat1());
+  const { records, damaged } = await journal.load();
+  expect([records, damaged]).toEqual([stored, []]);
+  expect(JSON.parse(networkStatus(records[0], []))).toMatchObject([
+    { name: 'podnet', ips: ['10.244.1.2'], default: true },
+    { name: 'shop/blue', ips: ['192.0.2.2'], gateway: ['192.0.2.1'] },
+    { name: 'shop/red', mac: '02:00:00:00:00:07', mtu: 1400 },
+    { name: 'shop/card', interface: 'net3' },
+  ]);
+  for (const record of records) await journal.write(record, 'intent');
+  expect((await journal.load()).records).toEqual(stored);
+});
+
+test.each([
+  ['empty', ''],
+  ['cut short', '{"version":1,"key":"bad'],
+  ['of the wrong shape', '{"version":1,"key":"bad"}'],
+  ["another sandbox's", readFileSync(join(FORMAT_1, '8d20e6b4c1f7.json'), 'utf8')],
+])('a record that is %s is set aside unchanged, and the others load', async (_, text) => {
+  const folder = copyOfFormat1();
+  writeFileSync(join(folder, 'bad.json'), text);
+  const { records, damaged } = await new Journal(folder).load();
+  expect([records.length, damaged.map(({ file }) => readFileSync(file, 'utf8'))]).toEqual([2, [text]]);
+});
+
+test("a later release's record stops the agent, rather than pass for damage", async () => {
+  const folder = copyOfFormat1();
+  writeFileSync(join(folder, 'later.json'), '{"version":2}');
+  await expect(new Journal(folder).load()).rejects.toThrow('is in format 2; run the release that wrote it');
+  expect(readdirSync(folder)).toContain('later.json');
+});
