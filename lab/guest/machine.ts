@@ -11,7 +11,7 @@ import type { Image } from './image.ts';
 import { BOOTED, decode, encode, type Order, type Report } from './protocol.ts';
 
 const here = import.meta.dirname;
-const BOOT_TIMEOUT_MS = 240_000;
+const BOOT_TIMEOUT_MS = 120_000;
 
 export interface MachineOptions {
   readonly image: Image;
@@ -79,13 +79,14 @@ function qemuCommand({ image: { root, release }, folder, app, logs }: MachineOpt
   const libraries = join(root, 'usr/lib/x86_64-linux-gnu');
   const kernelLine = [
     'console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off cryptomgr.notests',
-    'init_on_alloc=0',
+    'init_on_alloc=0 no_timer_check tsc=reliable',
   ];
   return [
     [join(libraries, 'ld-linux-x86-64.so.2'), '--library-path', libraries],
     [join(root, 'usr/bin/qemu-system-x86_64'), '-nodefaults', '-no-reboot', '-display', 'none'],
     ['-L', join(root, 'usr/share/qemu'), '-L', join(root, 'usr/share/seabios')],
-    ['-accel', 'tcg', '-cpu', 'Nehalem', '-smp', '2', '-m', '2048'],
+    // One CPU: with two, the emulated timer of the first was seen to stop during the boot.
+    ['-accel', 'tcg', '-cpu', 'Nehalem', '-smp', '1', '-m', '2048'],
     ['-machine', 'q35,kernel-irqchip=split', '-device', 'intel-iommu,intremap=on,caching-mode=on'],
     ['-kernel', join(root, `boot/vmlinuz-${release}`), '-initrd', join(folder, 'initramfs.cpio')],
     ['-append', kernelLine.join(' '), '-serial', `file:${join(logs, 'console.log')}`],
