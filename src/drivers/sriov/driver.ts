@@ -35,9 +35,12 @@ async function configure(
   [before, after]: [Wanted, Wanted],
   netdev?: Netdev,
 ) {
-  await control.configure(targetOf(state.settings, before, after));
+  // What a card may refuse comes first, so that retries of a refused change never touch the VLAN or the MAC.
+  const { vlan, ...optional } = targetOf(state.settings, before, after);
+  await control.configure(optional);
   const mtu = after.mtu ?? state.netdev?.mtu;
   if (netdev && mtu !== undefined && before.mtu !== after.mtu) await control.setMtu(netdev, mtu);
+  if (vlan) await control.configure({ vlan });
   if (before.mac === after.mac && !recordDiffers(after, control)) return;
   const mac = after.mac ?? state.netdev?.mac;
   if (netdev && mac !== undefined) await control.setLinkMac(netdev, mac);

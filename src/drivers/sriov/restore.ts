@@ -56,7 +56,7 @@ async function restoreName(
   else log.warn({ vf: state.address, name, now: parkingName(state) }, "another link has taken a VF's name");
 }
 
-async function restoreRecord(control: VfControl, { settings, netdev }: VfState): Promise<void> {
+async function restoreRecordedMac(control: VfControl, { settings, netdev }: VfState): Promise<void> {
   try {
     await control.setRecordedMac(settings.mac);
   } catch (error) {
@@ -64,7 +64,6 @@ async function restoreRecord(control: VfControl, { settings, netdev }: VfState):
     if (settings.mac !== NO_MAC || !netdev) throw error;
     await control.setRecordedMac(netdev.mac);
   }
-  await control.configure(settings);
 }
 
 /**
@@ -77,7 +76,10 @@ export async function restoreVf(cards: Cards, state: VfState, whereabouts: Where
   if (!vf) return;
   const control = new VfControl(host, vf);
   const original = vf.driver === state.driver ? state.netdev : undefined;
-  if (!original) return restoreRecord(control, state);
+  if (!original) {
+    await control.configure(state.settings);
+    return restoreRecordedMac(control, state);
+  }
 
   await recall(cards, state, whereabouts);
   const link = await shortly(RETURN_WAIT_MS, () => hostLinkOf(cards, state));
@@ -86,9 +88,10 @@ export async function restoreVf(cards: Cards, state: VfState, whereabouts: Where
     throw new Fault('DeviceUnavailable', `${describeVf(vf)} is not back on the host yet: ${cause}`);
   }
   const netdev = { namespace: host, index: link.index };
+  await control.configure(state.settings);
   await control.setMtu(netdev, original.mtu);
   await control.setLinkMac(netdev, original.mac);
-  await restoreRecord(control, state);
+  await restoreRecordedMac(control, state);
   await restoreName(cards, state, link, original.name);
   await setLinkOffLoop(host, link.index, { up: original.up });
 }
