@@ -28,7 +28,7 @@ export function mariadbOptions(folder: string): string[] {
 
 export function keystoneConfig(folder: string, tokenSeconds: number): string {
   return `[database]
-connection = sqlite:///${folder}/keystone.db
+connection = mysql+pymysql://root@localhost/keystone?unix_socket=${folder}/mariadb.sock
 [identity]
 password_hash_rounds = 4
 [token]

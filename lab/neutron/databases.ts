@@ -1,6 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { attempt, run, systemPath } from '../process.ts';
+import { attempt, run } from '../process.ts';
 import { cached } from '../setup/cache.ts';
 import { ensureDebianPackages } from '../setup/debian.ts';
 import { ADMIN_PASSWORD, KEYSTONE_URL, keystoneConfig, mariadbOptions, neutronConfig } from './config.ts';
@@ -43,16 +43,18 @@ async function prepareKeystone(folder: string): Promise<void> {
 }
 
 async function prepareNeutron(folder: string): Promise<void> {
-  mkdirSync(join(folder, 'mariadb'));
   const config = join(folder, 'neutron.conf');
   writeFileSync(config, neutronConfig(folder, 'none', 'none'));
+  const manage = 'import sys; from neutron.db.migration.cli import main; sys.exit(main())';
+  await run([PYTHON, '-c', manage, '--config-file', config, 'upgrade', 'heads']);
+}
+
+async function prepare(folder: string): Promise<void> {
+  mkdirSync(join(folder, 'mariadb'), { recursive: true });
   const mariadb = await startMariadb(folder, join(folder, 'mariadb.log'));
   try {
-    await run(sql(folder, 'create database neutron'));
-    const manage = 'import sys; from neutron.db.migration.cli import main; sys.exit(main())';
-    await run([PYTHON, '-c', manage, '--config-file', config, 'upgrade', 'heads'], {
-      env: { PATH: systemPath },
-    });
+    await run(sql(folder, 'create database keystone; create database neutron'));
+    await Promise.all([prepareKeystone(folder), prepareNeutron(folder)]);
   } finally {
     await mariadb.stop('SIGTERM');
   }
@@ -62,8 +64,5 @@ async function prepareNeutron(folder: string): Promise<void> {
 export async function ensureOpenStack(): Promise<string> {
   await ensureDebianPackages(PACKAGES);
   const versions = await run(['dpkg-query', '-W', ...PACKAGES]);
-  return cached('openstack', `${versions}${KEYSTONE_URL} ${ADMIN_PASSWORD}`, async (folder) => {
-    mkdirSync(folder);
-    await Promise.all([prepareKeystone(folder), prepareNeutron(folder)]);
-  });
+  return cached('openstack', `${versions}${keystoneConfig('', 0)}${KEYSTONE_URL} ${ADMIN_PASSWORD}`, prepare);
 }

@@ -1,17 +1,11 @@
 """Keystone's WSGI application. Arguments: HOST PORT. Reads OS_KEYSTONE_CONFIG_DIR."""
 
-import socketserver
 import sys
 from wsgiref import simple_server
 
 from keystone.server import wsgi
 
-
-class Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
-    daemon_threads = True
-
-
 host, port = sys.argv[1:]
 del sys.argv[1:]
 application = wsgi.initialize_public_application()
-simple_server.make_server(host, int(port), application, Server).serve_forever()
+simple_server.make_server(host, int(port), application).serve_forever()

@@ -3,7 +3,7 @@ import { onTestFinished } from 'vitest';
 import { until } from '../../lab/process.ts';
 import { VFS } from './cloud.ts';
 
-const PATIENCE = { timeout: 120_000, interval: 100 };
+const PATIENCE = { timeout: 90_000, interval: 100 };
 let count = 0;
 
 export class Attachment {
@@ -19,6 +19,8 @@ export class Attachment {
   object = () => this.api.get('NeutronPort', this.key);
   status = async () => (await this.object())?.status;
   condition = async () => (await this.status())?.conditions?.[0];
+  events = () =>
+    this.api.list('Event', { namespace: this.ns.name, fieldSelector: `involvedObject.name=${this.name}` });
   port = async () => this.cloud.port((await this.status()).portId);
 
   /** Waits for the reason, and gives the message. */
@@ -55,15 +57,16 @@ export class Attachment {
 export async function attach(cloud, ns, request, { node = 'w1', spec } = {}) {
   const attachment = new Attachment(cloud, ns);
   const { name } = attachment;
-  const { uid } = await ns.createPod(name, { node, spec: { terminationGracePeriodSeconds: 0 } });
+  const pod = await ns.createPod(name, { node, spec: { terminationGracePeriodSeconds: 0 } });
   await ns.apply({
     kind: 'NeutronPort',
     metadata: { name, labels: { 'patchbay.dev/node': node } },
-    spec: { pod: { name, uid }, interface: 'net1', nodeName: node, request, ...spec },
+    spec: { pod: { name, uid: pod.uid }, interface: 'net1', nodeName: node, request, ...spec },
   });
   onTestFinished(async () => {
     cloud.openstack.nic.reset();
     await attachment.remove();
+    await pod.forceDelete();
   });
   return attachment;
 }

@@ -130,13 +130,13 @@ describe('outages', () => {
     const { portId } = await pod.status();
     expect((await late()).status).toBe(201);
     await expect.poll(() => cloud.ports(provider), { interval: 300 }).toMatchObject([{ id: portId }]);
-    const events = await cluster.api.list('Event', { namespace: ns.name });
+    const events = await pod.events();
     expect(events.map(({ message }) => message).join()).toContain('no reply in 4 s');
   });
 });
 
 describe('tokens', () => {
-  beforeAll(() => cloud.openstack.restartKeystone(4));
+  beforeAll(() => cloud.openstack.restartKeystone(6));
 
   const tokensUsed = () => new Set(cloud.gateway.calls.flatMap(({ token }) => token ?? [])).size;
 
@@ -156,6 +156,6 @@ describe('tokens', () => {
     await expect.poll(() => cloud.gateway.calls.filter(({ status }) => status === 401)).not.toEqual([]);
     await pod.plug(0);
     await pod.expectReason('Active');
-    expect(await cluster.api.list('Event', { fieldSelector: `involvedObject.name=${pod.name}` })).toEqual([]);
+    expect(await pod.events()).toEqual([]);
   });
 });

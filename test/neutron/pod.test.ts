@@ -2,6 +2,8 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { useGuest, useNamespace } from '../../lab/guest/fixture.ts';
 import { mirrorGuest } from '../../lab/neutron/mirror.ts';
+import { OpenVSwitch } from '../../lab/ovs.ts';
+import { until } from '../../lab/process.ts';
 import { useCloud } from './cloud.ts';
 
 const guest = useGuest();
@@ -9,13 +11,16 @@ const { api } = guest.cluster;
 const cloud = useCloud(guest.cluster, { host: guest.name, agent: 'stock' });
 const ns = useNamespace(guest, 'telco');
 const RESOURCE = 'example.com/vf';
-let provider, mirror, untouched;
+let provider, mirror;
 
 const objects = () => api.list('NeutronPort', { namespace: ns.name });
 const ports = () => cloud.ports(provider);
 const slowly = { interval: 500 };
 const tagOf = ({ address, vlan_list }) => ({ address, vlan: vlan_list?.[0]?.vlan ?? 0 });
 const records = async () => (await guest.ip('link', 'show', 'pf0'))[0].vfinfo_list.map(tagOf);
+/** The VFs that have a MAC or VLAN of Neutron's. */
+const marked = async () =>
+  (await records()).filter(({ address, vlan }) => vlan || address.startsWith('fa:16:3e'));
 
 async function configure(neutron) {
   await ns.applyExample('neutron-config.yaml');
@@ -35,12 +40,12 @@ beforeAll(async () => {
   });
   await configure();
   await ns.applyExample('neutron-network.yaml');
-  untouched = await records();
 });
 afterEach(async () => {
   cloud.gateway.reset();
   await guest.agent.start();
   for (const pod of await ns.pods()) await pod.delete();
+  await until('the NeutronPorts to go', async () => (await objects()).length === 0, slowly);
 });
 afterAll(() => mirror?.[Symbol.asyncDispose]());
 
@@ -53,7 +58,7 @@ async function expectActive(pod) {
 async function expectNothingLeft() {
   await expect.poll(objects, slowly).toEqual([]);
   expect([await ports(), await cloud.pciAnnotations(guest.name)]).toEqual([[], {}]);
-  expect(await records()).toEqual(untouched);
+  expect(await marked()).toEqual([]);
 }
 
 async function expectLinkOfPort(pod, port) {
@@ -125,14 +130,14 @@ describe('with the shipped fix', () => {
 
     let atDeletion;
     cloud.gateway.intercept = async ({ line }, forward) => {
-      if (line.startsWith('DELETE')) atDeletion = [await records(), await cloud.pciAnnotations(guest.name)];
+      if (line.startsWith('DELETE')) atDeletion = [await marked(), await cloud.pciAnnotations(guest.name)];
       return forward();
     };
     await guest.agent.kill();
     await pod.setNetworks(null);
     await guest.agent.start();
     await expectNothingLeft();
-    expect(atDeletion).toEqual([untouched, {}]);
+    expect(atDeletion).toEqual([[], {}]);
     expect(await pod.linkNames()).toEqual(['eth0']);
   });
 
@@ -153,7 +158,6 @@ describe('with the shipped fix', () => {
   });
 
   test('while Neutron hangs its Pod says so, other Pods start, and the wait ends in one port', async () => {
-    await expect.poll(objects, slowly).toEqual([]);
     let resume;
     const hang = new Promise((resolve) => (resume = resolve));
     cloud.gateway.intercept = (_, forward) => hang.then(forward);
@@ -186,8 +190,51 @@ describe('with the shipped fix', () => {
         reason: 'UnmappedPhysicalNetwork',
         message: expect.stringContaining('PF pf0'),
       });
-    expect(await records()).toEqual(untouched);
+    expect(await marked()).toEqual([]);
     await pod.setNetworks(null);
     await expectNothingLeft();
+  });
+});
+
+// The VF is igb's and its representor netdevsim's: a mount makes sysfs show them as one card.
+describe('on a card in switchdev mode', () => {
+  const ovs = new OpenVSwitch(guest, { datapath: 'system' });
+  const PF_LINKS = '/sys/bus/pci/devices/0000:01:00.0/net';
+
+  beforeAll(async () => {
+    await configure();
+    await guest.sh(`
+      modprobe -a openvswitch netdevsim
+      echo 1 1 > /sys/bus/netdevsim/new_device
+      cd /sys/bus/netdevsim/devices/netdevsim1
+      echo 1 > sriov_numvfs
+      devlink dev eswitch set netdevsim/netdevsim1 mode switchdev
+      for link in $(ls net); do
+        if grep -q vf net/$link/phys_port_name; then ip link set $link name rep0; else ip link set $link name uplink; fi
+      done
+      mkdir /run/pf-links && ln -s /sys/class/net/uplink /run/pf-links/
+      mount --bind /run/pf-links ${PF_LINKS}`);
+    await ovs.create();
+    await ovs.addBridge('br-int');
+  });
+  afterAll(async () => {
+    await ovs[Symbol.asyncDispose]();
+    await guest.sh(`umount ${PF_LINKS}; rm -r /run/pf-links; echo 1 > /sys/bus/netdevsim/del_device`);
+  });
+
+  test("the profile has the switchdev capability, and the representor the port's ID", async () => {
+    const config = { type: 'ovs', bridge: 'br-int', ipam: { type: 'neutron', network: 'provider' } };
+    await ns.nad('offload', config, { 'k8s.v1.cni.cncf.io/resourceName': RESOURCE });
+    const pod = await ns.startPod('offload', {
+      networks: 'offload',
+      devices: { [RESOURCE]: [guest.vfAddress(0)] },
+    });
+    const profile = { capabilities: ['switchdev'], pci_slot: guest.vfAddress(0) };
+    await expect
+      .poll(ports, slowly)
+      .toMatchObject([{ 'binding:vif_type': 'ovs', 'binding:profile': profile }]);
+    const [port] = await ports();
+    expect(await ovs.vsctl('get', 'Interface', 'rep0', 'external_ids:iface-id')).toContain(port.id);
+    expect((await pod.link('net1')).address).toBe(port.mac_address);
   });
 });

@@ -28,13 +28,14 @@ async function activePod(options) {
 describe('a killed controller', () => {
   beforeAll(() => configure(3600));
 
-  // Each new kind of call kills it twice: before the call arrives, and after its effect but before its reply.
+  // It is killed before each new kind of call, and again between a write's effect and its reply.
   test('killed around every call of a whole life makes one port, and leaves nothing', async () => {
     const killedAt = [];
     let restart = Promise.resolve();
     cloud.gateway.intercept = async ({ line }, forward) => {
       const step = `${phase} ${line.replace(/[\da-f-]{32,}/g, 'ID')}`;
-      const moment = ['before', 'after'].find((one) => !killedAt.includes(`${one} ${step}`));
+      const moments = /^(POST|PUT|DELETE) \/network/.test(line) ? ['before', 'after'] : ['before'];
+      const moment = moments.find((one) => !killedAt.includes(`${one} ${step}`));
       if (!moment) return forward();
       killedAt.push(`${moment} ${step}`);
       restart = restart.then(async () => {
@@ -122,9 +123,8 @@ describe("a port deleted behind Patchbay's back", () => {
     const pod = await activePod();
     const before = await pod.port();
     await cloud.openstack.neutron('DELETE', `ports/${before.id}`);
-    const events = () => cluster.api.list('Event', { fieldSelector: `involvedObject.name=${pod.name}` });
     await expect
-      .poll(events)
+      .poll(pod.events)
       .toMatchObject([{ reason: 'PortDeleted', message: expect.stringContaining(before.id) }]);
     await pod.expectReason('Active');
     const [after, ...more] = await ports();

@@ -89,7 +89,8 @@ describe('grants', () => {
 
   test("a status that names another's port does not get it changed or deleted", async () => {
     const network = await cloud.network('with-a-vm');
-    const vm = await cloud.createPort({ network_id: network.id, device_owner: 'compute:nova' });
+    await cloud.createPort({ network_id: network.id, device_owner: 'compute:nova' });
+    const [vm] = await cloud.ports(network);
     await grant(['with-a-vm']);
     const pod = await attach(cloud, ns, { network: 'with-a-vm' });
     await pod.expectReason('AwaitingDevice');

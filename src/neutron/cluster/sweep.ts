@@ -1,6 +1,7 @@
 import type { KubeClient } from '../../kube/client.ts';
 import type { Node } from '../../kube/core.ts';
 import type { Informer } from '../../kube/informer.ts';
+import { messageOf } from '../../model/fault.ts';
 import type { Log } from '../../model/log.ts';
 import { NEUTRON_PORTS, type NeutronPort } from '../neutron-port.ts';
 import type { Port } from '../openstack/api.ts';
@@ -41,8 +42,12 @@ export async function sweep(
       ids.filter((id) => !keptIds.has(id)),
     );
   for (const orphan of orphans) {
-    await api.deletePort(orphan);
-    log.info({ port: orphan.id }, 'deleted a Neutron port that no NeutronPort owns');
+    // One that Neutron will not delete, such as a trunk's parent, must not stop the rest.
+    await api.deletePort(orphan).then(
+      () => log.info({ port: orphan.id }, 'deleted a Neutron port that no NeutronPort owns'),
+      (error: unknown) =>
+        log.warn({ port: orphan.id, cause: messageOf(error) }, 'cannot delete an orphaned port; will retry'),
+    );
   }
   return kept;
 }

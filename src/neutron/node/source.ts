@@ -19,10 +19,15 @@ export interface SourceParts {
 }
 
 const PATIENCE_MS = 20_000;
+/** A retry has had its wait, and must not keep one of the engine's turns from other Pods. */
+const RETRY_PATIENCE_MS = 1000;
 
 async function awaitLease(ports: NodePorts, job: AddressJob): Promise<Lease> {
   const key = objectKey(job);
-  const deadline = AbortSignal.timeout(PATIENCE_MS);
+  const earlier = ports.get(key)?.metadata;
+  const deadline = AbortSignal.timeout(
+    earlier && !earlier.deletionTimestamp ? RETRY_PATIENCE_MS : PATIENCE_MS,
+  );
   for (;;) {
     const changed = ports.nextChange(key, deadline).then(
       () => true,
