@@ -1,0 +1,109 @@
+import { join } from 'node:path';
+import { macvlanDriver } from '../drivers/macvlan.ts';
+import { ADDRESS_CLAIMS, type AddressClaim, claimName, nodeSelector } from '../ipam/address-claim.ts';
+import { Allocator } from '../ipam/allocator.ts';
+import { ClaimStore } from '../ipam/claim-store.ts';
+import { offsetOfName } from '../ipam/offsets.ts';
+import { holds } from '../ipam/ownership.ts';
+import { gives } from '../ipam/pool.ts';
+import { parseClusterBlock } from '../ipam/whereabouts.ts';
+import { Informer } from '../kube/informer.ts';
+import { Fault } from '../model/fault.ts';
+import { formatCidr, parseIp, withoutPrefix } from '../model/ip.ts';
+import type { Sandboxes } from '../model/record.ts';
+import { overlayDriver } from '../overlay/driver.ts';
+import type { OverlayPorts } from '../overlay/ports.ts';
+import { DRIVER_NAME } from '../system-network/nad.ts';
+import { systemNetworkDriver } from '../system-network/node/driver.ts';
+import { Keeper } from '../system-network/node/keeper.ts';
+import { namesOf } from '../system-network/node/naming.ts';
+import type { NodeAddresses } from '../system-network/node/parts.ts';
+import { answerPathChecks } from '../system-network/node/path-checks.ts';
+import { SystemNetworkSettings } from '../system-network/settings.ts';
+import { SYSTEM_NETWORKS } from '../system-network/system-network.ts';
+import type { AgentContext, Capability } from './capability.ts';
+
+const HOLDER_PREFIX = 'SystemNetwork/';
+
+/** The node's claims are in the default scope, where a NAD with the same range draws from the same pool. */
+function nodeAddresses({ kube, log, signal, options: { nodeName: node } }: AgentContext): NodeAddresses {
+  const store = new ClaimStore(kube);
+  const allocator = new Allocator(store, { name: node, offset: () => offsetOfName(node) });
+  const labelSelector = nodeSelector(node);
+  const holderOf = (network: string) => ({
+    node,
+    id: HOLDER_PREFIX + network,
+    interface: namesOf(network).interface,
+  });
+  const networksOf = (claim: AddressClaim | undefined): string[] =>
+    (claim?.spec.holders ?? []).flatMap((holder) =>
+      holder.node === node && holder.id.startsWith(HOLDER_PREFIX)
+        ? holder.id.slice(HOLDER_PREFIX.length)
+        : [],
+    );
+  const heldFor = async (network: string): Promise<AddressClaim[]> =>
+    (await store.list(labelSelector)).filter(({ spec }) => holds(spec, holderOf(network)));
+  let doubt = (): void => {};
+  let claims: Informer<AddressClaim> | undefined;
+  const watch = (): Informer<AddressClaim> => {
+    const informer = new Informer(kube, ADDRESS_CLAIMS, { log, signal, labelSelector });
+    informer.onChange((before, after) => networksOf(after).length < networksOf(before).length && doubt());
+    return informer;
+  };
+  return {
+    async claim(network, ipam, former) {
+      const [pool] = parseClusterBlock(ipam).pools;
+      if (!pool) throw new Fault('InvalidSpec', 'spec.ipam.range is empty');
+      claims ??= watch();
+      const claimant = { holder: holderOf(network), network: HOLDER_PREFIX + network };
+      const held = await heldFor(network);
+      const known = [withoutPrefix(former ?? ''), ...held.map(({ spec }) => spec.address)];
+      for (const ip of known
+        .flatMap((text) => parseIp(text) ?? [])
+        .filter((one) => gives(pool, 'dynamic', one))) {
+        const seen = held.find(({ metadata }) => metadata.name === claimName(pool.scope, ip));
+        const { kind } = await allocator.hold(pool.scope, ip, claimant, 'restore', seen);
+        if (kind === 'held') return formatCidr({ ...pool.subnet, ...ip });
+      }
+      return formatCidr({ ...pool.subnet, ...(await allocator.allocate(pool, claimant)) });
+    },
+    async release(network, keep = '') {
+      for (const { metadata, spec } of await heldFor(network)) {
+        if (spec.address !== withoutPrefix(keep)) await allocator.release(metadata.name, holderOf(network));
+      }
+    },
+    networks: async () => (await store.list(labelSelector)).flatMap(networksOf),
+    onDoubt: (listener) => void (doubt = listener),
+  };
+}
+
+export function systemNetworkCapability(
+  context: AgentContext,
+  overlay: () => Promise<OverlayPorts>,
+): Capability {
+  const { kube, host, log, signal, publisher, settings } = context;
+  const { nodeName, stateDir } = context.options;
+  let sandboxes: Sandboxes | undefined;
+  const keeper = new Keeper({
+    ...context,
+    nodeName,
+    overlay,
+    folder: join(stateDir, 'system-networks'),
+    networks: new Informer(kube, SYSTEM_NETWORKS, { log, signal, optional: true }),
+    addresses: nodeAddresses(context),
+    publish: (reports) => publisher.publish('systemNetworks', reports),
+    onMoved() {
+      for (const { key, attachments } of sandboxes?.records() ?? []) {
+        if (attachments.some(({ driver }) => driver?.name === DRIVER_NAME)) sandboxes?.checkLinks(key);
+      }
+    },
+  });
+  answerPathChecks({ ...context, nodeName, publish: (checks) => publisher.publish('pathChecks', checks) });
+  const driver = systemNetworkDriver({
+    keeper,
+    grants: () => settings.read(SystemNetworkSettings).systemNetworks?.grants ?? [],
+    macvlan: macvlanDriver(host),
+    overlay: overlayDriver(host, overlay),
+  });
+  return { drivers: [driver], start: (all) => void (sandboxes = all) };
+}

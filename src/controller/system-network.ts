@@ -1,0 +1,23 @@
+import { sizeOf } from '../ipam/intervals.ts';
+import { parseClusterBlock } from '../ipam/whereabouts.ts';
+import { Informer } from '../kube/informer.ts';
+import { followMigrationSwitch } from '../system-network/cluster/migration.ts';
+import { keepStatus } from '../system-network/cluster/status.ts';
+import type { View } from '../system-network/cluster/view.ts';
+import { REPORTERS } from '../system-network/report.ts';
+import { SYSTEM_NETWORKS } from '../system-network/system-network.ts';
+import type { ControllerContext } from './duty.ts';
+
+export function systemNetworkDuty(context: ControllerContext): void {
+  const { kube, log, signal, settings } = context;
+  const view: View = {
+    ...context,
+    networks: new Informer(kube, SYSTEM_NETWORKS, { log, signal }),
+    reporters: new Informer(kube, REPORTERS, { log, signal }),
+    capacityOf: (ipam) => sizeOf(parseClusterBlock(ipam).pools.flatMap(({ dynamic }) => dynamic)),
+  };
+  void Promise.all([view.networks.whenLoaded(), view.reporters.whenLoaded()]).then(() => {
+    keepStatus(view);
+    followMigrationSwitch(view, settings);
+  });
+}
