@@ -83,6 +83,32 @@ withNodeOptions(program.command('manifests'))
     process.stdout.write(stringify(options.crds ? crdManifests() : installManifests(options)));
   });
 
+function withClusterOptions(command: Command): Command {
+  return command
+    .option('--kubeconfig <file>', 'how to reach the API server (default: as kubectl does)')
+    .option('--context <name>', "the kubeconfig's context to use");
+}
+
+const migration = withClusterOptions(program.command('migration'))
+  .description('the network for the live migration of VMs')
+  .configureHelp({ showGlobalOptions: true });
+
+migration
+  .command('address <node>')
+  .description('print the address to migrate to')
+  .action(async (node: string) => {
+    const { migrationAddress } = await import('./migration.ts');
+    process.stdout.write(`${await migrationAddress(node, migration.opts())}\n`);
+  });
+
+migration
+  .command('check <source> <target>')
+  .description('say whether full-size packets pass between two nodes')
+  .action(async (source: string, target: string) => {
+    const { migrationCheck } = await import('./migration.ts');
+    process.stdout.write(`${await migrationCheck(source, target, migration.opts())}\n`);
+  });
+
 // The reader of a pipe, such as `head`, may leave early.
 process.stdout.on('error', () => process.exit(0));
 await program.parseAsync().catch((error: unknown) => {

@@ -1,0 +1,81 @@
+import { existsSync } from 'node:fs';
+import type { RequestOptions } from 'node:https';
+import { homedir } from 'node:os';
+import { delimiter, dirname, join } from 'node:path';
+import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
+import { KubeClient } from '../kube/client.ts';
+import { loadCredentials } from '../kube/credentials.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import { isObject } from '../model/schema.ts';
+import { quote } from '../model/text.ts';
+
+export interface ClusterOptions {
+  readonly kubeconfig?: string;
+  readonly context?: string;
+}
+
+function read(file: string): KubeConfig {
+  const config = new KubeConfig();
+  try {
+    config.loadFromFile(file);
+  } catch (error) {
+    // The parser's later lines quote the file, which may hold a key.
+    throw new Fault('InvalidKubeconfig', `kubeconfig ${file}: ${messageOf(error).split('\n')[0]}`);
+  }
+  config.makePathsAbsolute(dirname(file));
+  return config;
+}
+
+/** As in kubectl, the first file that has a name or a current context wins. */
+function merged(configs: readonly KubeConfig[], context: string | undefined): KubeConfig {
+  const config = new KubeConfig();
+  const contexts = configs.flatMap((one) => one.contexts);
+  const currentContext = context ?? configs.find((one) => one.currentContext)?.currentContext ?? '';
+  if (!contexts.some(({ name }) => name === currentContext)) {
+    const known = contexts.map(({ name }) => name).join(', ') || 'none';
+    const what = currentContext ? `context ${quote(currentContext)}` : 'current context';
+    throw new Fault('InvalidKubeconfig', `the kubeconfig has no ${what} (it has ${known}); pass --context`);
+  }
+  const [clusters, users] = [configs.flatMap((one) => one.clusters), configs.flatMap((one) => one.users)];
+  config.loadFromOptions({ contexts, clusters, users, currentContext });
+  return config;
+}
+
+/** Finds the cluster as kubectl does: `--kubeconfig`, `KUBECONFIG`, `~/.kube/config`, then the Pod's ServiceAccount. */
+export async function connect(
+  { kubeconfig, context }: ClusterOptions,
+  env = process.env,
+): Promise<KubeClient> {
+  const usual = env['KUBECONFIG']?.split(delimiter).filter(Boolean) ?? [];
+  const candidates = usual.length > 0 ? usual : [join(homedir(), '.kube/config')];
+  const files = kubeconfig === undefined ? candidates.filter((file) => existsSync(file)) : [kubeconfig];
+  if (files.length === 0) {
+    if (env['KUBERNETES_SERVICE_HOST'] && context === undefined)
+      return new KubeClient(await loadCredentials(undefined));
+    throw new Fault(
+      'InvalidKubeconfig',
+      `there is no kubeconfig at ${candidates.join(' or ')}; pass --kubeconfig FILE`,
+    );
+  }
+  const config = merged(files.map(read), context);
+  const cluster = config.getCurrentCluster();
+  if (!cluster)
+    throw new Fault('InvalidKubeconfig', `the context ${quote(config.currentContext)} has no cluster`);
+  const options: RequestOptions = {};
+  await config.applyToHTTPSOptions(options);
+  const pem = (value: unknown): Buffer | undefined =>
+    typeof value === 'string' || value instanceof Buffer ? Buffer.from(value) : undefined;
+  const authorization = isObject(options.headers) ? options.headers['Authorization'] : undefined;
+  return new KubeClient({
+    server: new URL(cluster.server),
+    namespace: config.getContextObject(config.currentContext)?.namespace ?? 'default',
+    tls: {
+      ca: pem(options.ca),
+      cert: pem(options.cert),
+      key: pem(options.key),
+      ...(cluster.tlsServerName && { servername: cluster.tlsServerName }),
+      rejectUnauthorized: !cluster.skipTLSVerify,
+    },
+    token: () => (typeof authorization === 'string' ? authorization.replace(/^Bearer /, '') : undefined),
+  });
+}
