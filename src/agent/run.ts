@@ -31,13 +31,13 @@ import { overlayCapability } from './overlay.ts';
 import { ovsCapability } from './ovs.ts';
 import { servePods, startWatches } from './pods.ts';
 import { sriovCapability } from './sriov.ts';
+import { systemNetworkCapability } from './system-network.ts';
 
 const CAPABILITIES = [
   linksCapability,
   addressesCapability,
   sriovCapability,
   ovsCapability,
-  overlayCapability,
   neutronCapability,
 ];
 
@@ -91,7 +91,12 @@ export async function runAgent(
   });
 
   const watches = startWatches(context);
-  const capabilities = CAPABILITIES.map((capability) => capability(context));
+  const overlay = overlayCapability(context);
+  const capabilities = [
+    ...CAPABILITIES.map((capability) => capability(context)),
+    overlay,
+    systemNetworkCapability(context, overlay.ports),
+  ];
   const plugins = installPlugins(context, shimSource, spool);
   const interior = linuxInterior(context.host);
   const engine = await restoreEngine(context, {
