@@ -11,11 +11,13 @@ import { openLog } from '../kube/logger.ts';
 import { Settings } from '../kube/settings.ts';
 import { messageOf } from '../model/fault.ts';
 import { addressesDuty } from './addresses.ts';
+import { serveAdmission } from './admission.ts';
 import type { ControllerContext, ControllerOptions, Duty } from './duty.ts';
 import { neutronDuty } from './neutron.ts';
+import { systemNetworkDuty } from './system-network.ts';
 
 const LEASE_NAME = 'patchbay-controller';
-const DUTIES: readonly Duty[] = [addressesDuty, neutronDuty];
+const DUTIES: readonly Duty[] = [addressesDuty, neutronDuty, systemNetworkDuty];
 
 /** Each term has watches of its own, so that a standby costs the API server nothing but its Lease. */
 async function startDuties(
@@ -44,10 +46,15 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const { namespace } = credentials;
   const kube = new KubeClient(credentials);
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
-  const lead = (term: AbortSignal): void => void startDuties({ namespace, log, kube, signal: term });
+  const admission = serveAdmission({ kube, credentials, log, signal, inPod: !options.kubeconfig });
+  const lead = (term: AbortSignal): void => {
+    admission.register(term);
+    void startDuties({ namespace, log, kube, signal: term });
+  };
   try {
     await campaign(kube, { namespace, name: LEASE_NAME, identity, log, signal, lead });
   } finally {
+    await admission.withdraw();
     kube.close();
   }
 }
