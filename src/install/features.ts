@@ -2,14 +2,25 @@ import * as z from 'zod';
 import { ovsFeature } from '../drivers/ovs/feature.ts';
 import { sriovFeature } from '../drivers/sriov/feature.ts';
 import { ipamFeature } from '../ipam/feature.ts';
+import { admissionFeature } from '../kube/admission-webhooks.ts';
 import type { Feature } from '../kube/feature.ts';
 import { PATCHBAY_NODES } from '../kube/patchbay-node.ts';
 import { PATCHBAY_CONFIGS } from '../kube/settings.ts';
 import { neutronFeature } from '../neutron/feature.ts';
 import { overlayFeature } from '../overlay/feature.ts';
 import { podsFeature } from '../pods/feature.ts';
+import { systemNetworkFeature } from '../system-network/feature.ts';
 
-const CAPABILITIES = [podsFeature, ipamFeature, sriovFeature, ovsFeature, overlayFeature, neutronFeature];
+const CAPABILITIES = [
+  podsFeature,
+  ipamFeature,
+  sriovFeature,
+  ovsFeature,
+  overlayFeature,
+  systemNetworkFeature,
+  neutronFeature,
+  admissionFeature,
+];
 
 function joined(section: 'settings' | 'nodeStatus'): z.ZodOptional {
   const fields = CAPABILITIES.flatMap((feature) => Object.entries(feature[section]?.shape ?? {}));

@@ -1,3 +1,4 @@
+import { ADMISSION_PORT } from '../kube/admission-webhooks.ts';
 import type { JsonObject } from '../model/schema.ts';
 
 export interface Install {
@@ -107,6 +108,8 @@ export function controllerDeployment(install: Install): JsonObject {
     image: install.image,
     imagePullPolicy: 'IfNotPresent',
     command: ['patchbay', 'controller'],
+    // No port is declared: on the host's network, that would keep a second replica off the node.
+    readinessProbe: { tcpSocket: { port: ADMISSION_PORT }, periodSeconds: 2 },
     securityContext: {
       runAsNonRoot: true,
       runAsUser: 65_532,
