@@ -173,7 +173,7 @@ export class Keeper {
       address: claim.address,
       mac: old?.mac ?? macOf(nodeName, metadata.uid),
       kubeVirtNamespace: status?.kubeVirtNamespace,
-      borrowed: old?.borrowed ?? {},
+      arpFiltered: old?.arpFiltered,
     };
     this.#records.write(next);
     if (!samePlace(old, next)) await this.#apply(next, old);
@@ -206,7 +206,7 @@ export class Keeper {
     } catch (error) {
       // With the layout unchanged, the old address is another's by now.
       if (old && !same(old.layout, next.layout)) {
-        this.#records.write({ ...old, borrowed: this.#records.get(old.name)?.borrowed ?? {} });
+        this.#records.write({ ...old, arpFiltered: this.#records.get(old.name)?.arpFiltered });
         await this.#links.ensure(old).catch(() => {});
       } else if (!old) await this.#dismantle(next.name);
       throw error;
@@ -224,7 +224,7 @@ export class Keeper {
     for (const known of [this.#reports, this.#claims, this.#seen]) known.delete(name);
     this.#publish();
     this.#parts.onMoved();
-    // Others on the same parent need the sysctls that this one gave back.
+    // Others on the same parent need the ARP filter that this one gave back.
     for (const other of this.#reports.keys()) this.#queue.add(other);
     await this.#parts.addresses.release(name);
   }

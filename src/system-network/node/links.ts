@@ -20,13 +20,13 @@ import { familyOf } from '../../model/ip.ts';
 import type { Layout } from '../layout.ts';
 import type { Endpoint } from '../report.ts';
 import { findParent, requireRoom } from './fit.ts';
-import { isOwnVlanLink, namesOf, networkOfLink, vlanLinkName } from './naming.ts';
+import { namesOf, networkOfLink } from './naming.ts';
 import type { Overlay } from './parts.ts';
 import type { NetworkRecord, Records } from './records.ts';
+import { ensureVlanLink, lowerOf, pruneVlanLinks } from './vlan-links.ts';
 
 const IFLA_MACVLAN_MODE = 1;
 const MACVLAN_MODE_BRIDGE = 4;
-const IFLA_VLAN_ID = 1;
 
 /** Where a Pod joins the network on this node. */
 export type Segment = { readonly mtu: number } & ({ readonly master: string } | { readonly overlay: string });
@@ -51,8 +51,10 @@ export class Links {
   /** The interface and the links under it, from the top down. */
   stack(network: string): KernelLink[] {
     const link = this.#find(network);
-    const lower = link?.kind === 'macvlan' ? this.#under(link) : undefined;
-    return [link, lower, lower?.kind === 'vlan' ? this.#under(lower) : undefined].flatMap((one) => one ?? []);
+    const lower = link?.kind === 'macvlan' ? lowerOf(this.#host, link) : undefined;
+    return [link, lower, lower?.kind === 'vlan' ? lowerOf(this.#host, lower) : undefined].flatMap(
+      (one) => one ?? [],
+    );
   }
 
   segment(network: string): Segment | undefined {
@@ -107,7 +109,8 @@ export class Links {
       await setLinkOffLoop(this.#host, link.index, { up: false });
       setLink(this.#host, link.index, { name: names.interface, alias: names.alias });
     }
-    this.#isolate(names.interface, address);
+    this.#filterArp(name, link.kind === 'macvlan' ? lowerOf(this.#host, link)?.name : undefined);
+    isolate(this.#host, names.interface, address);
     const changed = { mac: link.mac === mac ? undefined : mac, mtu: link.mtu === mtu ? undefined : mtu };
     const inOrder = link.up && link.name === names.interface && !changed.mac && !changed.mtu;
     if (!inOrder) setLink(this.#host, link.index, { ...changed, up: true });
@@ -117,7 +120,7 @@ export class Links {
     addAddress(this.#host, link.index, address);
     await whenRunning(this.#host, link.index);
     announce(this.#host, link.index, [address]);
-    if (replaced) await this.#pruneVlans();
+    if (replaced) await pruneVlanLinks(this.#host);
   }
 
   /** Repeatable, and needs no record. */
@@ -125,10 +128,8 @@ export class Links {
     for (const link of [this.#find(network), findLink(this.#host, namesOf(network).draft)]) {
       if (link) await this.#delete(network, link);
     }
-    await this.#pruneVlans();
-    for (const [key, value] of Object.entries(this.#records.get(network)?.borrowed ?? {})) {
-      setSysctl(this.#host, key, value);
-    }
+    await pruneVlanLinks(this.#host);
+    this.#filterArp(network, undefined);
   }
 
   #find(network: string): KernelLink | undefined {
@@ -136,10 +137,6 @@ export class Links {
     const isOwn = (link: KernelLink): boolean => link.alias === names.alias;
     const named = findLink(this.#host, names.interface);
     return named && isOwn(named) ? named : listLinks(this.#host).find(isOwn);
-  }
-
-  #under({ parent, parentNamespace }: KernelLink): KernelLink | undefined {
-    return parent === undefined || parentNamespace !== undefined ? undefined : findLink(this.#host, parent);
   }
 
   #addressesOf({ index }: KernelLink): string[] {
@@ -169,42 +166,19 @@ export class Links {
     const parent = this.#parentFor(layout, stack);
     if (!parent.up && !stack.some(({ index }) => index === parent.index)) {
       // A spare card starts down. Once up, it must not learn a default route.
-      this.#borrow(name, `ipv6/conf/${parent.name}/accept_ra`, '0');
+      setSysctl(this.#host, `ipv6/conf/${parent.name}/accept_ra`, '0');
       setLink(this.#host, parent.index, { up: true });
     }
     const lower =
-      layout.vlan === undefined ? parent : this.#vlanOn(getLink(this.#host, parent.index), layout.vlan);
+      layout.vlan === undefined
+        ? parent
+        : ensureVlanLink(this.#host, getLink(this.#host, parent.index), layout.vlan);
     const mtu = layout.mtu ?? lower.mtu;
-    // Left alone, the lower link answers ARP for the interface's address first, and takes its traffic.
-    this.#borrow(name, `ipv4/conf/${lower.name}/arp_filter`, '1');
     if (old && oldLower?.index === lower.index) return { link: old, mtu };
     const { draft } = namesOf(name);
     const data = [attribute.u32(IFLA_MACVLAN_MODE, MACVLAN_MODE_BRIDGE)];
     createLink(this.#host, { kind: 'macvlan', name: draft, parent: lower.index, mac, mtu, data });
     return { link: getLink(this.#host, draft), mtu };
-  }
-
-  /** A parent has one link for each VLAN, so one that is there is shared, and stays its owner's. */
-  #vlanOn(parent: KernelLink, id: number): KernelLink {
-    const name = vlanLinkName(parent, id);
-    const carries = (link: KernelLink): boolean =>
-      link.kind === 'vlan' && this.#under(link)?.index === parent.index && link.data.u16(IFLA_VLAN_ID) === id;
-    const found = findLink(this.#host, name) ?? listLinks(this.#host).find(carries);
-    if (found && !isOwnVlanLink(found)) return found;
-    if (!found) {
-      createLink(this.#host, {
-        kind: 'vlan',
-        name,
-        parent: parent.index,
-        data: [attribute.u16(IFLA_VLAN_ID, id)],
-      });
-    }
-    const link = found ?? getLink(this.#host, name);
-    setSysctl(this.#host, `ipv6/conf/${link.name}/disable_ipv6`, '1');
-    setSysctl(this.#host, `ipv4/conf/${link.name}/arp_filter`, '1');
-    if (link.mtu !== parent.mtu) setLink(this.#host, link.index, { mtu: parent.mtu });
-    if (!link.up && parent.up) setLink(this.#host, link.index, { up: true });
-    return getLink(this.#host, link.index);
   }
 
   async #onOverlay(
@@ -214,9 +188,9 @@ export class Links {
     const { name, layout, mac } = record;
     const [overlay, port] = [await this.#overlay(), portOf(name, layout)];
     if (old?.kind === 'veth') {
-      const mtu = layout.mtu ?? old.mtu;
+      const mtu = layout.mtu ?? (await overlay.mtuOf(port).catch(() => old.mtu));
       const sound = mtu === old.mtu && (await overlay.check(port)).kind === 'healthy';
-      if (!sound) await overlay.mend(port);
+      if (!sound) await overlay.mend({ ...port, mtu });
       return { link: old, mtu };
     }
     try {
@@ -228,35 +202,38 @@ export class Links {
     }
   }
 
-  /** The interface neither answers for the node's other addresses nor learns a route from a router. */
-  #isolate(link: string, address: string): void {
-    setSysctl(this.#host, `ipv4/conf/${link}/arp_ignore`, '1');
-    setSysctl(this.#host, `ipv4/conf/${link}/arp_announce`, '2');
-    setSysctl(this.#host, `ipv6/conf/${link}/accept_ra`, '0');
-    setSysctl(this.#host, `ipv6/conf/${link}/disable_ipv6`, familyOf(address) === 6 ? '0' : '1');
-  }
-
-  #borrow(network: string, key: string, value: string): void {
-    const [record, current] = [this.#records.get(network), readSysctl(this.#host, key)];
-    if (!record || current === undefined || current === value) return;
-    this.#records.write({ ...record, borrowed: { [key]: current, ...record.borrowed } });
-    setSysctl(this.#host, key, value);
+  /**
+   * Left alone, the lower link answers ARP for the interface's address first, and takes its traffic.
+   * A link that is no longer the lower one gets its setting back.
+   */
+  #filterArp(network: string, lower: string | undefined): void {
+    const record = this.#records.get(network);
+    if (!record) return;
+    const key = (link: string): string => `ipv4/conf/${link}/arp_filter`;
+    if (record.arpFiltered !== undefined && record.arpFiltered !== lower) {
+      setSysctl(this.#host, key(record.arpFiltered), '0');
+      this.#records.write({ ...record, arpFiltered: undefined });
+    }
+    if (lower === undefined || readSysctl(this.#host, key(lower)) !== '0') return;
+    this.#records.write({ ...record, arpFiltered: lower });
+    setSysctl(this.#host, key(lower), '1');
   }
 
   async #delete(network: string, link: KernelLink): Promise<void> {
     if (link.kind === 'veth') await (await this.#overlay()).unplug(namesOf(network).port);
     await deleteLink(this.#host, link.index);
   }
-
-  async #pruneVlans(): Promise<void> {
-    const links = listLinks(this.#host);
-    const used = new Set(links.flatMap(({ kind, parent }) => (kind === 'macvlan' ? [parent] : [])));
-    for (const { index } of links.filter(isOwnVlanLink))
-      if (!used.has(index)) await deleteLink(this.#host, index);
-  }
 }
 
 function portOf(network: string, { mtu }: Layout): Parameters<Overlay['check']>[0] {
   const { overlay, port } = namesOf(network);
   return { overlay, name: port, mtu };
+}
+
+/** The interface neither answers for the node's other addresses nor learns a route from a router. */
+function isolate(host: Host, link: string, address: string): void {
+  setSysctl(host, `ipv4/conf/${link}/arp_ignore`, '1');
+  setSysctl(host, `ipv4/conf/${link}/arp_announce`, '2');
+  setSysctl(host, `ipv6/conf/${link}/accept_ra`, '0');
+  setSysctl(host, `ipv6/conf/${link}/disable_ipv6`, familyOf(address) === 6 ? '0' : '1');
 }

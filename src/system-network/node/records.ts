@@ -17,8 +17,8 @@ const NetworkRecord = z.object({
   address: z.string(),
   mac: z.string(),
   kubeVirtNamespace: z.string().optional(),
-  /** The parent's sysctls that were changed, with the values to put back. */
-  borrowed: z.record(z.string(), z.string()),
+  /** The link whose `arp_filter` was off, and is to be again. */
+  arpFiltered: z.string().optional(),
 });
 export type NetworkRecord = Readonly<z.infer<typeof NetworkRecord>>;
 
