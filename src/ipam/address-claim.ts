@@ -64,9 +64,9 @@ export function claimName(scope: string, ip: Ip): string {
   return scope ? `${tag(scope, /^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$/)}.${address}` : address;
 }
 
-/** The 256 addresses around this one, whose claims fit one page of a list. */
+/** The 64 addresses around this one, whose claims one cheap list finds. */
 export function blockOf(value: bigint): Interval {
-  return { first: value & ~0xffn, last: value | 0xffn };
+  return { first: value & ~63n, last: value | 63n };
 }
 
 function blockId(scope: string, { family, value }: Ip): string {

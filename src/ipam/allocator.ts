@@ -42,7 +42,8 @@ const NAMED_HOLDERS = 3n;
 
 /**
  * One node's allocator. It takes the lowest address from the node's offset that it does not know to be taken,
- * at the cost of one create. After a collision it moves to a random free place and lists the block there.
+ * at the cost of one create. After a collision it moves to a random free place,
+ * and after a second one it lists the block there first.
  */
 export class Allocator {
   readonly #store: ClaimStore;
@@ -82,12 +83,12 @@ export class Allocator {
         continue;
       }
       const ip = { family: subnet.family, value };
-      const wary = search.thorough || search.refused.length > 0;
+      const wary = search.thorough || search.refused.length > 1;
       if (wary && !search.surveyed.has(blockOf(value).first)) await this.#survey(scope, ip, search);
       else if (await this.#attempt(scope, ip, claimant)) return ip;
       else {
-        // Two misses in a row suggest that others are filling this block right now.
-        if (search.refused.push(value) % 2 === 0) search.surveyed.delete(blockOf(value).first);
+        // Misses in a row suggest that others are filling this block right now.
+        if (search.refused.push(value) % 4 === 0) search.surveyed.delete(blockOf(value).first);
         known.origins.set(pool.name, memberAt(free, Math.random()) ?? value);
       }
     }
