@@ -23,6 +23,8 @@
 enum { MAX_MESSAGE = 1024 * 1024, MAX_HEADER = 256 * 1024, MAX_PATH = 512 };
 // The kubelet gives a sandbox's start or stop two minutes; an answer must come before that.
 enum { ADD_WAITS_FOR_AGENT_MS = 10000, REPLY_TIMEOUT_S = 110, DEL_REPLY_TIMEOUT_S = 30 };
+// A failed STATUS makes the node NotReady, which a restart of the agent must not do.
+enum { STATUS_GRACE_S = 300 };
 enum { ERR_IO = 5, ERR_INVALID_CONFIG = 7, ERR_TRY_AGAIN = 11, ERR_NOT_AVAILABLE = 50 };
 
 // The agent writes its own folders over these when it installs the shim.
@@ -128,6 +130,17 @@ static int spool(void) {
   return fsync(folder);
 }
 
+// The first call that misses the agent leaves a mark, and the agent removes it when it serves again.
+static int only_briefly_away(void) {
+  int cause = errno;
+  char path[MAX_PATH + 8];
+  snprintf(path, sizeof path, "%s/away", strchr(run_folder, ':') + 1);
+  int fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+  struct stat mark;
+  int brief = fd >= 0 && !fstat(fd, &mark) && time(NULL) - mark.st_mtime < STATUS_GRACE_S;
+  return errno = cause, brief;
+}
+
 // A threaded process cannot enter a mount namespace, so the agent has this step do it.
 static int exec_plugin(const char *mount_namespace, char **plugin) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -168,6 +181,8 @@ int main(int argc, char **argv) {
     if (nested || !spool()) return 0;
     return fail(ERR_IO, "the Patchbay agent is away, and the DEL cannot be kept for it", strerror(errno));
   }
-  return fail(strcmp(command, "STATUS") ? ERR_TRY_AGAIN : ERR_NOT_AVAILABLE,
+  int is_status = !strcmp(command, "STATUS");
+  if (is_status && only_briefly_away()) return 0;
+  return fail(is_status ? ERR_NOT_AVAILABLE : ERR_TRY_AGAIN,
               "the Patchbay agent on this node does not answer; see its Pod's status and log", strerror(errno));
 }

@@ -105,7 +105,7 @@ export async function runAgent(
     surroundings: clusterSurroundings({
       ...context,
       runtime: watches.runtime,
-      resolver: watches.annotated?.resolver,
+      ...watches.annotated,
     }),
     plugins,
     deviceFiles,

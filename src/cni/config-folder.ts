@@ -1,7 +1,7 @@
-import { existsSync, mkdirSync, readdirSync, watch } from 'node:fs';
+import { mkdirSync, readdirSync, watch } from 'node:fs';
 import { join } from 'node:path';
-import type { NetworkConfig } from '../model/attachment.ts';
-import { CNI_VERSIONS, isAtLeast } from '../model/cni-version.ts';
+import type { NetworkConfig, PluginConfig } from '../model/attachment.ts';
+import { isAtLeast } from '../model/cni-version.ts';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
@@ -19,8 +19,8 @@ const RESCAN_MS = 30_000;
 const RESTORE_WAITS_MS = [0, 1000, 5000, 60_000, 300_000, 600_000];
 const FIGHT_OVER_MS = 1_800_000;
 
-/** The runtime is known to speak the primary's version. One that reads `cniVersions` takes the newest. */
-function ownConfig(primary: NetworkConfig): string {
+/** It has the primary's version, which the runtime is known to speak, and then whatever others have appended. */
+function ownConfig(primary: NetworkConfig, appended: readonly PluginConfig[]): NetworkConfig {
   const declared = primary.plugins.flatMap(({ capabilities }) =>
     isObject(capabilities) ? Object.entries(capabilities) : [],
   );
@@ -30,14 +30,7 @@ function ownConfig(primary: NetworkConfig): string {
     ...Object.fromEntries(declared.filter(([, on]) => on === true)),
   };
   const cniVersion = isAtLeast(primary.cniVersion, '0.3.1') ? primary.cniVersion : '0.3.1';
-  const cniVersions = CNI_VERSIONS.filter((version) => isAtLeast(version, cniVersion));
-  const config = {
-    cniVersion,
-    cniVersions,
-    name: PLUGIN_TYPE,
-    plugins: [{ type: PLUGIN_TYPE, capabilities }],
-  };
-  return `${JSON.stringify(config, null, 2)}\n`;
+  return { cniVersion, name: PLUGIN_TYPE, plugins: [{ type: PLUGIN_TYPE, capabilities }, ...appended] };
 }
 
 export interface ConfigFolderOptions {
@@ -54,6 +47,7 @@ export class ConfigFolder {
   #primary: NetworkConfig | undefined;
   #lastPrimary: NetworkConfig | undefined;
   #state: 'unwritten' | 'written' | 'waiting' = 'unwritten';
+  #writtenFor: NetworkConfig | undefined;
   #restores = { count: 0, at: 0 };
   #reported = new Set<string>();
   #bypassCause: string | undefined;
@@ -121,12 +115,18 @@ export class ConfigFolder {
     this.#lastPrimary = found?.config ?? this.#lastPrimary;
   }
 
+  /** A service mesh chains its own plugin onto the first config, and would put it back if it were removed. */
   #keepOwn(): void {
-    const path = join(this.#folder, OWN_CONFIG);
     if (!this.#primary || this.#state === 'waiting') return;
-    if (this.#state === 'written' && !existsSync(path)) return this.#restoreLater();
-    replaceFile(path, ownConfig(this.#primary), 0o644);
+    const own = readConfigFiles(this.#folder).find(({ name }) => name === OWN_CONFIG)?.config;
+    const whole = own?.plugins[0]?.type === PLUGIN_TYPE;
+    if (this.#state === 'written' && !whole) return this.#restoreLater();
+    const wanted = ownConfig(this.#primary, whole ? own.plugins.slice(1) : []);
+    if (!same(own, wanted) && (this.#state === 'unwritten' || !same(this.#writtenFor, this.#primary))) {
+      replaceFile(join(this.#folder, OWN_CONFIG), `${JSON.stringify(wanted, null, 2)}\n`, 0o644);
+    }
     this.#state = 'written';
+    this.#writtenFor = this.#primary;
   }
 
   #restoreLater(): void {
@@ -135,7 +135,13 @@ export class ConfigFolder {
     this.#restores = { count: count + 1, at: Date.now() };
     const renamed = readdirSync(this.#folder).find((name) => name.startsWith(OWN_CONFIG));
     const hint = renamed?.endsWith('.cilium_bak') ? " (set Cilium's cni.exclusive to false)" : '';
-    const cause = `another program ${renamed ? `renamed ${OWN_CONFIG} to ${renamed}` : `deleted ${OWN_CONFIG}`}${hint}`;
+    const deed =
+      renamed === OWN_CONFIG
+        ? `overwrote ${OWN_CONFIG}`
+        : renamed
+          ? `renamed ${OWN_CONFIG} to ${renamed}`
+          : `deleted ${OWN_CONFIG}`;
+    const cause = `another program ${deed}${hint}`;
     this.#bypassed(`${cause}; it is restored ${wait === 0 ? 'at once' : `in ${wait / 1000} s`}`);
     this.#state = 'waiting';
     setTimeout(() => {

@@ -5,9 +5,10 @@ import * as z from 'zod';
 import { Fault, messageOf } from '../model/fault.ts';
 import { parseJson } from '../model/json.ts';
 import { MAX_MESSAGE_BYTES, PLUGIN_TIMEOUT_MS } from '../model/limits.ts';
+import { PluginFault } from '../model/plugins.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { Semaphore } from '../model/semaphore.ts';
-import { printable, quote } from '../model/text.ts';
+
 import { PLUGIN_MARK } from './protocol.ts';
 
 export interface ExecOptions {
@@ -27,19 +28,10 @@ export interface Execution {
   readonly config: JsonObject;
 }
 
-export class PluginFault extends Fault {
-  /** The CNI error code, where the plugin gave one. */
-  readonly cniCode: number | undefined;
-
-  constructor(type: string, message: string, cniCode?: number) {
-    super('PluginFailed', `plugin ${quote(type)} ${printable(message)}`);
-    this.cniCode = cniCode;
-  }
-}
-
 const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: z.string().nullish() });
 const NOT_FOUND = 127;
-/** For each type, so that a plugin that hangs holds up only its own networks. */
+const INVALID_CONFIG = 7;
+/** For each type and verb, so that a plugin that hangs holds up only its own networks, and old DELs no new Pod. */
 const MAX_PROCESSES = 8;
 const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
@@ -61,6 +53,7 @@ function failureOf(
     return new PluginFault(
       type,
       `is not in ${folders.join(' or ')}; install it on this node, or correct "type"`,
+      INVALID_CONFIG,
     );
   }
   try {
@@ -82,8 +75,9 @@ export class Executor {
 
   /** The plugin's output, or undefined where it printed nothing. */
   async run(execution: Execution): Promise<unknown> {
-    const slots = this.#slots.get(execution.type) ?? new Semaphore(MAX_PROCESSES);
-    this.#slots.set(execution.type, slots);
+    const lane = `${execution.type} ${execution.env['CNI_COMMAND']}`;
+    const slots = this.#slots.get(lane) ?? new Semaphore(MAX_PROCESSES);
+    this.#slots.set(lane, slots);
     const output = await slots.run(() => this.#spawn(execution));
     if (execution.env['CNI_COMMAND'] !== 'ADD' || output.trim() === '') return undefined;
     try {

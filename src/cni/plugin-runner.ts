@@ -20,6 +20,8 @@ export interface PluginFolders {
 export interface NetworkCall extends Pick<PluginCall, 'ipam'> {
   readonly config: NetworkConfig;
   readonly plugin: PluginConfig;
+  /** The runtime's `CNI_PATH`. */
+  readonly folders?: readonly string[];
 }
 
 export interface ValidAttachment {
@@ -67,15 +69,20 @@ export class PluginRunner implements Plugins {
   }
 
   #attachmentVerb(command: AttachmentCommand, call: PluginCall): Promise<unknown> {
-    return this.#run(call, pluginEnv(command, call), pluginConfig(command, call));
+    return this.#run(
+      { ...call, folders: call.attachment.sandbox.pluginFolders },
+      pluginEnv(command, call),
+      pluginConfig(command, call),
+    );
   }
 
   #run(
-    { plugin, ipam }: Pick<PluginCall, 'plugin' | 'ipam'>,
+    { plugin, ipam, folders = [] }: Omit<NetworkCall, 'config'>,
     env: Record<string, string>,
     config: JsonObject,
   ): Promise<unknown> {
-    const { plugins, served } = this.#folders;
+    const { served } = this.#folders;
+    const plugins = [...new Set([...folders, ...this.#folders.plugins])];
     const type = ipam === 'only' ? (ipamOf(plugin)?.type ?? plugin.type) : plugin.type;
     return this.#executor.run({
       type,

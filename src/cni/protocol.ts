@@ -22,6 +22,7 @@ export interface CniRequest {
   readonly netns: string;
   readonly ifName: string;
   readonly args: [string, string][];
+  readonly pluginFolders: string[];
   readonly cniVersion: string;
   readonly config: JsonObject;
 }
@@ -38,6 +39,7 @@ const Environment = z.object({
     .regex(/^[^\s/:;=%]{0,15}$/, 'is not an interface name')
     .default(''),
   CNI_ARGS: z.string().default(''),
+  CNI_PATH: z.string().default(''),
 });
 const REQUIRED = {
   ADD: ['CNI_CONTAINERID', 'CNI_NETNS', 'CNI_IFNAME'],
@@ -82,6 +84,7 @@ export function decodeRequest(frame: Buffer): CniRequest {
     netns: env.CNI_NETNS,
     ifName: env.CNI_IFNAME,
     args: env.CNI_ARGS.split(';').filter(Boolean).map(pair),
+    pluginFolders: env.CNI_PATH.split(':').filter((folder) => folder.startsWith('/')),
     cniVersion,
     config,
   };

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { chmod, rename, rm } from 'node:fs/promises';
 import { connect, createServer, type Socket } from 'node:net';
+import { dirname, join } from 'node:path';
 import { Fault } from '../model/fault.ts';
 import { MAX_MESSAGE_BYTES } from '../model/limits.ts';
 import { type CniRequest, decodeRequest, encodeFailure, encodeSuccess } from './protocol.ts';
@@ -56,6 +57,8 @@ export async function serveCni(path: string, handle: CniHandler): Promise<{ clos
   await once(server, 'listening');
   await chmod(draft, 0o600);
   await rename(draft, path);
+  // The shim's mark of how long the agent has been away.
+  await rm(join(dirname(path), 'away'), { force: true });
   return {
     close: async () => {
       await rm(path, { force: true });

@@ -21,7 +21,9 @@ export async function drainSpool(
 
   const read = async (path: string): Promise<CniRequest | undefined> => {
     try {
-      return decodeRequest(await readFile(path));
+      const request = decodeRequest(await readFile(path));
+      // Such a path names a process, and its number may be another's by now.
+      return request.netns.startsWith('/proc/') ? { ...request, netns: '' } : request;
     } catch (error) {
       if (hasCode(error, 'ENOENT')) return undefined;
       log.error(

@@ -8,9 +8,10 @@ import { addressesOf } from '../model/status.ts';
 import { assign, executesIpam, onlyRouteDiffers, replugCause, sourceOf } from './assignment.ts';
 import { changeInPlace } from './in-place.ts';
 import { type Moment, plug } from './plug.ts';
+import { settle } from './settle.ts';
 import { AttachmentFault, type Site } from './site.ts';
 import { keepingDefaultRoutes, steer } from './steering.ts';
-import { unplug } from './unplug.ts';
+import { MAX_UNDO_FAILURES, unplug } from './unplug.ts';
 
 interface Arrival {
   readonly record: AttachmentRecord;
@@ -35,6 +36,12 @@ export async function requireFreeNames(
   leaving: readonly AttachmentRecord[] = [],
 ): Promise<void> {
   if (records.length === 0) return;
+  // A failed ADD whose DEL fails too gets one last try, and then makes way for the next.
+  const failed = site
+    .inPhase('removing')
+    .filter((one) => one.undoFailures && records.some(({ spec }) => spec.interface === one.spec.interface));
+  for (const record of failed) record.undoFailures = MAX_UNDO_FAILURES;
+  if (failed.length > 0) await settle(site);
   const links = await site.parts.interior.links(site.record.sandbox.netns);
   for (const record of records) {
     const name = record.spec.interface;
@@ -200,7 +207,11 @@ export async function applyChange(site: Site, transaction: Transaction): Promise
     all.splice(before ? all.indexOf(before) + 1 : all.length, 0, record);
   }
   await (leaving.length === 0 ? addAll(site, records, transaction) : replace(site, arrivals, transaction));
-  await steer(site, [...site.inPhase('attached').filter((one) => !leaving.includes(one)), ...records]);
+  await steer(
+    site,
+    [...site.inPhase('attached').filter((one) => !leaving.includes(one)), ...records],
+    records,
+  );
   const commit = [
     ...records.map((one) => [one, 'attached'] as const),
     ...leaving.map((one) => [one, 'releasing'] as const),

@@ -1,15 +1,17 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
-import { Fault, messageOf } from '../model/fault.ts';
+import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { describeRemark } from '../model/status.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { applyChange } from './change.ts';
+import { observedLink } from './executed-link.ts';
 import type { Parts } from './parts.ts';
 import { type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
-import { observedLink } from './plug.ts';
+
 import { verify } from './repair.ts';
+import { settle } from './settle.ts';
 import { describeProblem, Site } from './site.ts';
 import { steeredResult } from './steering.ts';
 
@@ -107,13 +109,20 @@ export class Engine implements Sandboxes {
     }
   }
 
-  /** Attaches all or nothing, and returns the first attachment's result. A repeat returns the same. */
-  async add(opening: Opening, specs: readonly AttachmentSpec[]): Promise<Result> {
+  /**
+   * Attaches all or nothing, and returns the first attachment's result. A repeat returns the same.
+   * After a fault that `canWait`, the first is attached alone, and later passes see to the rest.
+   */
+  async add(
+    opening: Opening,
+    specs: readonly AttachmentSpec[],
+    canWait?: (fault: Fault) => boolean,
+  ): Promise<Result> {
     for (;;) {
       const known = this.#sites.get(opening.key);
       const site = known ?? this.#open(opening);
       const result = await this.#with(opening.key, async () => {
-        if (!known) return this.#attach(site, specs);
+        if (!known) return this.#attach(site, specs, canWait);
         if (!site.record.deleted && site.netns() === opening.sandbox.netns) return this.#resultOf(site);
         const [owed] = await this.#tearDown(site);
         if (owed)
@@ -132,8 +141,8 @@ export class Engine implements Sandboxes {
     const links = await this.#parts.interior.links(sandbox.netns);
     if (this.#sites.has(sandbox.id)) return;
     const link = observedLink(
+      this.#parts.interior,
       links.find(({ name }) => name === primary.interface),
-      undefined,
     );
     const attachment: AttachmentRecord = { phase: 'attached', primary: true, spec: primary, link };
     this.#open({ key: sandbox.id, origin: 'found', sandbox }).record.attachments.push(attachment);
@@ -202,11 +211,19 @@ export class Engine implements Sandboxes {
     return site?.lock.run(async () => (this.#sites.get(key) === site ? work(site) : undefined));
   }
 
-  async #attach(site: Site, arriving: readonly AttachmentSpec[]): Promise<Result> {
+  async #attach(
+    site: Site,
+    arriving: readonly AttachmentSpec[],
+    canWait?: (fault: Fault) => boolean,
+  ): Promise<Result> {
     const primary = site.record.origin === 'added' ? arriving[0]?.interface : undefined;
     try {
       await applyChange(site, { leaving: [], arriving, primary, live: false });
     } catch (error) {
+      if (arriving.length > 1 && canWait?.(asFault(error))) {
+        await settle(site);
+        return this.#attach(site, arriving.slice(0, 1));
+      }
       await this.#tearDown(site);
       throw error;
     }
@@ -216,7 +233,7 @@ export class Engine implements Sandboxes {
   }
 
   #resultOf({ record }: Site): Result {
-    const [first] = record.attachments;
+    const first = record.attachments.find(({ phase }) => phase !== 'releasing');
     if (first?.phase !== 'attached')
       throw new Fault('LinkNotFound', 'its link is gone and is being repaired');
     return steeredResult(record, first, first.result ?? EMPTY_RESULT);

@@ -70,7 +70,8 @@ export async function tryChange(
       : applyChange(site, { leaving, arriving, live: true }));
     return undefined;
   } catch (error) {
-    const disruptive = working.some(({ phase }) => phase !== 'attached');
+    const disruptive =
+      working.some(({ phase }) => phase !== 'attached') || site.inPhase('changing').length > 0;
     await settle(site);
     for (const record of working.filter(({ phase }) => phase === 'unplugged')) {
       // What cannot come back now is the repair step's, which reports it.
@@ -104,6 +105,10 @@ async function restoreAllClaims(site: Site): Promise<void> {
 async function repairAll(site: Site): Promise<Problem[]> {
   const checking = site.doubts.delete('links');
   const pausedBy = site.parts.surroundings.pausedBy(site.record);
+  if (pausedBy !== site.record.pausedBy) {
+    site.record.pausedBy = pausedBy;
+    await site.trySave();
+  }
   const problems: Problem[] = [];
   for (const record of site.standing().filter(({ phase }) => checking || phase !== 'attached')) {
     const problem = await attempt(site, pausedBy === undefined ? 'repair' : 'paused', record, async () => {

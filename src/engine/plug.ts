@@ -3,7 +3,7 @@ import { Dns, EMPTY_LEASE, type Lease } from '../model/address-source.ts';
 import type { Attachment, PluginConfig } from '../model/attachment.ts';
 import type { Link } from '../model/driver.ts';
 import { Fault, messageOf } from '../model/fault.ts';
-import type { InteriorLink } from '../model/interior.ts';
+
 import { withoutPrefix } from '../model/ip.ts';
 import { ipamOf, membersOf } from '../model/network.ts';
 import type { PluginCall } from '../model/plugins.ts';
@@ -12,6 +12,7 @@ import { linkResult, type Result } from '../model/result.ts';
 import { isObject } from '../model/schema.ts';
 import { addressesOf } from '../model/status.ts';
 import { executesIpam, type Native, nativeOf } from './assignment.ts';
+import { observedLink } from './executed-link.ts';
 import type { Site } from './site.ts';
 
 /** How a link is made: on a running Pod or a starting one. */
@@ -134,13 +135,6 @@ async function configure(
   return nativeResult(native, link);
 }
 
-/** What the kernel shows of a link that an executed plugin made or touched. */
-export function observedLink(seen: InteriorLink | undefined, made: Link | undefined): Link {
-  const facts = { index: seen?.index, mac: seen?.mac ?? made?.mac, mtu: seen?.mtu ?? made?.mtu };
-  if (made) return { ...made, ...facts, index: made.index };
-  return { ...facts, hostInterfaces: [], dependsOn: [], details: { addresses: seen?.addresses ?? [] } };
-}
-
 async function observe(site: Site, record: AttachmentRecord): Promise<void> {
   const { spec, link: made } = record;
   const attachment = site.attachmentOf(record);
@@ -149,10 +143,10 @@ async function observe(site: Site, record: AttachmentRecord): Promise<void> {
   let link = made;
   if (executed || !link) {
     const links = await interior.links(site.record.sandbox.netns);
-    link = observedLink(
-      links.find(({ index, name }) => (made ? index === made.index : name === spec.interface)),
-      made,
-    );
+    const seen = links.find(({ index, name }) => (made ? index === made.index : name === spec.interface));
+    link = made
+      ? { ...made, mac: seen?.mac ?? made.mac, mtu: seen?.mtu ?? made.mtu }
+      : observedLink(interior, seen, record.primary ? undefined : record.result);
   }
   const written = executed && !record.primary ? await deviceFiles.read(attachment) : undefined;
   const deviceInfo = mergeDeviceInfo(written ?? spec.device?.info, made?.deviceInfo);

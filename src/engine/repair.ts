@@ -8,6 +8,7 @@ import { EMPTY_RESULT } from '../model/result.ts';
 import { addressesOf } from '../model/status.ts';
 import { executesIpam, nativeOf, sourceOf } from './assignment.ts';
 import { plugIn, requireFreeNames } from './change.ts';
+import { checkExecutedLink } from './executed-link.ts';
 import { changeInPlace } from './in-place.ts';
 import { callOf } from './plug.ts';
 import type { Site } from './site.ts';
@@ -18,12 +19,9 @@ export function healthOf(site: Site, record: AttachmentRecord): Promise<Health> 
   return site.step('check', record, async (): Promise<Health> => {
     const [native, link] = [nativeOf(site, record), record.link];
     if (record.phase !== 'attached' || !link) return { kind: 'gone', why: 'its link is gone' };
-    if (native) return native.driver.check(native.job, link);
-    if (link.index === undefined) return { kind: 'healthy' };
-    const links = await site.parts.interior.links(site.record.sandbox.netns);
-    return links.some(({ index }) => index === link.index)
-      ? { kind: 'healthy' }
-      : { kind: 'gone', why: 'its link is gone' };
+    return native
+      ? native.driver.check(native.job, link)
+      : checkExecutedLink(site.parts.interior, site.record.sandbox.netns, link);
   });
 }
 
@@ -33,7 +31,7 @@ async function replug(site: Site, record: AttachmentRecord): Promise<void> {
   await site.advance([[record, 'unplugging']], 'intent');
   try {
     await plugIn(site, record, { live: true });
-    await steer(site, [...site.inPhase('attached'), record]);
+    await steer(site, [...site.inPhase('attached'), record], [record]);
     await site.advance([[record, 'attached']], 'progress');
   } catch (error) {
     // If this fails too, the record stays `unplugging` and the next pass finishes it.
@@ -84,7 +82,9 @@ export async function restoreClaims(site: Site, record: AttachmentRecord): Promi
   }
   record.lease = after;
   record.result &&= { ...record.result, ips: kept(record.result.ips), routes: [] };
-  record.link &&= record.driver ? record.link : { ...record.link, details: undefined };
+  record.link &&= record.driver
+    ? record.link
+    : { ...record.link, details: { ...record.link.details, addresses: [] } };
   record.shortOfAddresses = true;
   await site.trySave();
   const message = `${record.spec.interface} gave up ${lost.map(withoutPrefix).join(', ')}, which another owner has claimed`;

@@ -3,7 +3,7 @@ import type { Problem } from '../model/plan.ts';
 
 export interface Failure {
   readonly problem: Problem;
-  /** It took a working link down before it failed, so it must not be tried often. */
+  /** It disturbed a working link before it failed, so it must not be tried often. */
   readonly disruptive?: boolean;
   /** Whether a new host link of this name may help, where the fault itself does not say. */
   readonly mayAwait?: (linkName: string) => boolean;
@@ -11,8 +11,12 @@ export interface Failure {
 
 interface Retry extends Failure {
   readonly count: number;
+  readonly failed: number;
   due: number;
 }
+
+/** Link events this soon after a disruptive failure may be its own rollback's. */
+const ECHO_MS = 2000;
 
 /** The backoff of each piece of work that failed on one sandbox. */
 export class Retries {
@@ -33,8 +37,8 @@ export class Retries {
     const count = (last?.count ?? 0) + 1;
     const wait = failure.disruptive ? backoff(count, 30_000, 600_000) : backoff(count, 250, 10_000);
     const { awaitsLink } = failure.problem.fault;
-    const missed = awaitsLink !== undefined && changed.has(awaitsLink);
-    this.#retries.set(key, { ...failure, count, due: missed ? 0 : Date.now() + wait });
+    const missed = !failure.disruptive && awaitsLink !== undefined && changed.has(awaitsLink);
+    this.#retries.set(key, { ...failure, count, failed: Date.now(), due: missed ? 0 : Date.now() + wait });
     return failure.problem;
   }
 
@@ -46,17 +50,17 @@ export class Retries {
     return dues.length > 0 ? Math.max(1, Math.min(...dues) - Date.now()) : undefined;
   }
 
-  /** Ends the backoff of the work whose key fits. */
+  /** Ends the backoff of the work whose key fits, unless trying that again would disturb a link. */
   hasten(fits: (key: string) => boolean = () => true): void {
-    for (const [key, retry] of this.#retries) if (fits(key)) retry.due = 0;
+    for (const [key, retry] of this.#retries) if (fits(key) && !retry.disruptive) retry.due = 0;
   }
 
   /** Ends the backoff of what waits for this link. Returns whether a pass should follow. */
   linkChanged(name: string, isNew: boolean): boolean {
     this.#changedMeanwhile?.add(name);
-    const waiting = [...this.#retries.values()].filter(
-      ({ problem, mayAwait }) => problem.fault.awaitsLink === name || (isNew && mayAwait?.(name)),
-    );
+    const waiting = [...this.#retries.values()]
+      .filter(({ disruptive, failed }) => !disruptive || Date.now() - failed > ECHO_MS)
+      .filter(({ problem, mayAwait }) => problem.fault.awaitsLink === name || (isNew && mayAwait?.(name)));
     for (const retry of waiting) retry.due = 0;
     return waiting.length > 0;
   }

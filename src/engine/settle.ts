@@ -2,6 +2,7 @@
 import { messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
+import { same } from '../model/same.ts';
 import { sourceOf } from './assignment.ts';
 import { changeInPlace } from './in-place.ts';
 import { AttachmentFault, type Site } from './site.ts';
@@ -34,6 +35,16 @@ async function abandonUncommitted(site: Site): Promise<void> {
   for (const record of site.inPhase('unplugged')) record.phase = 'releasing';
 }
 
+/** Each retry of a claim that fails in an outage leaves the same release owed. One of them does for all. */
+function forgetRepeats({ record }: Site): void {
+  const isBlind = ({ phase, lease, devices }: AttachmentRecord): boolean =>
+    phase === 'releasing' && !lease && !devices;
+  record.attachments = record.attachments.filter(
+    (one, at, all) =>
+      !isBlind(one) || all.findIndex((other) => isBlind(other) && same(other.spec, one.spec)) === at,
+  );
+}
+
 async function takeDown(site: Site, record: AttachmentRecord): Promise<void> {
   await unplug(site, record);
   record.phase = record.phase === 'removing' ? 'releasing' : 'unplugged';
@@ -63,9 +74,16 @@ export async function settle(site: Site): Promise<Problem[]> {
       problems.push((error instanceof AttachmentFault ? error : new AttachmentFault(record, error)).problem);
     });
 
+  const changed = site.inPhase('changing').map(({ spec }) => spec.interface);
   await abandonUncommitted(site);
+  forgetRepeats(site);
   if (!site.record.deleted) {
-    await steer(site, site.inPhase('attached')).catch((error: unknown) => {
+    const attached = site.inPhase('attached');
+    await steer(
+      site,
+      attached,
+      attached.filter(({ spec }) => changed.includes(spec.interface)),
+    ).catch((error: unknown) => {
       site.parts.log.warn({ ...site.logFields(), cause: messageOf(error) }, 'cannot set the default route');
     });
   }

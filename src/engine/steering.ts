@@ -39,18 +39,27 @@ function wantedRoutes(records: readonly AttachmentRecord[]): Steered[] {
 
 /**
  * Makes the default routes follow the `default-route` of these attachments, and gives back those that were set
- * aside for one that no longer asks. A route is always added before the one it replaces goes.
+ * aside for one that no longer asks. A route is always added before the one it replaces goes. A family whose route
+ * is in effect stays as the Pod has it, unless that route's attachment is among the `renewed`.
  */
-export async function steer(site: Site, records: readonly AttachmentRecord[]): Promise<void> {
+export async function steer(
+  site: Site,
+  records: readonly AttachmentRecord[],
+  renewed: readonly AttachmentRecord[] = [],
+): Promise<void> {
   const { record, parts } = site;
   const wanted = wantedRoutes(records);
   const netns = wanted.length > 0 || record.steering ? site.netns() : undefined;
   if (netns === undefined) return;
-  const { added, displaced } = record.steering ?? { added: [], displaced: [] };
+  const { added, displaced, active = [] } = record.steering ?? { added: [], displaced: [] };
   const routes = wanted.map(({ route }) => route);
+  const inEffect = wanted
+    .filter(({ route, owner }) => among(active, route) && !renewed.includes(owner))
+    .map(({ route }) => route);
   const isSteered = (route: DefaultRoute): boolean => routes.some(({ family }) => family === route.family);
-  const current = await parts.interior.defaultRoutes(netns);
-  const missing = wanted.filter(({ route }) => !among(current, route));
+  const isOpen = (route: DefaultRoute): boolean => !inEffect.some(({ family }) => family === route.family);
+  const current = (await parts.interior.defaultRoutes(netns)).filter(isOpen);
+  const missing = wanted.filter(({ route }) => isOpen(route) && !among(current, route));
   const unwanted = current.filter(
     (route) => !among(routes, route) && (isSteered(route) || among(added, route)),
   );
@@ -58,9 +67,11 @@ export async function steer(site: Site, records: readonly AttachmentRecord[]): P
   const intent = {
     added: [...added, ...missing.map(({ route }) => route).filter((route) => !among(added, route))],
     displaced: [...displaced, ...unwanted.filter((route) => !among([...added, ...displaced], route))],
+    active: inEffect,
   };
   record.steering = intent;
-  if (missing.length > 0 || unwanted.length > 0) await site.save('progress');
+  // The routes that it takes away must be in the journal first; giving them back must work on a full disk.
+  if (missing.length > 0 || unwanted.some(isSteered)) await site.save('progress');
 
   for (const { route, owner } of missing) {
     await site.step('add default route', owner, () => parts.interior.addDefaultRoute(netns, route));
@@ -72,6 +83,7 @@ export async function steer(site: Site, records: readonly AttachmentRecord[]): P
   const kept = {
     added: intent.added.filter((route) => among(routes, route)),
     displaced: intent.displaced.filter(isSteered),
+    active: routes,
   };
   record.steering = wanted.length > 0 ? kept : undefined;
 }

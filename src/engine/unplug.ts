@@ -1,6 +1,6 @@
 import { messageOf } from '../model/fault.ts';
 import { membersOf } from '../model/network.ts';
-import type { PluginCall } from '../model/plugins.ts';
+import { type PluginCall, PluginFault } from '../model/plugins.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import { executesIpam, nativeOf } from './assignment.ts';
 import { callOf } from './plug.ts';
@@ -12,6 +12,25 @@ async function leftover(site: Site, { link, spec }: AttachmentRecord): Promise<n
   if (netns === undefined || (link && link.index === undefined)) return undefined;
   const links = await site.parts.interior.links(netns);
   return links.find(({ index, name }) => (link ? index === link.index : name === spec.interface))?.index;
+}
+
+/** About a minute of retries. */
+export const MAX_UNDO_FAILURES = 12;
+
+/**
+ * A member whose ADD succeeded is owed its DEL for as long as that takes. Any other may hold something too,
+ * but may also fail DEL for ever, for the cause that failed its ADD.
+ */
+function forgives(site: Site, record: AttachmentRecord, member: number, error: unknown): boolean {
+  const unproven = record.failedAt === undefined ? !record.link : member === record.failedAt;
+  if (!unproven) return false;
+  if (error instanceof PluginFault && error.refusesConfig) return true;
+  record.undoFailures = (record.undoFailures ?? 0) + 1;
+  if (record.undoFailures === MAX_UNDO_FAILURES) {
+    const message = `${record.spec.interface}: gave up undoing a failed ADD, so the plugin may keep something: ${messageOf(error)}`;
+    site.notify({ type: 'Warning', reason: 'TeardownAbandoned', message });
+  }
+  return record.undoFailures >= MAX_UNDO_FAILURES;
 }
 
 async function removeMember(
@@ -26,27 +45,37 @@ async function removeMember(
     await site.step('remove', record, () => native.driver.remove(native.job, record.link, call.netns));
   }
   if (native && !executesIpam(record)) return;
-  try {
-    await site.step(`${call.plugin.type} DEL`, record, () => site.parts.plugins.del(call));
-  } catch (error) {
-    // A plugin that refuses a config refuses its DEL too, and always will.
-    if (member !== record.failedAt) throw error;
-    site.parts.log.debug({ ...site.logFields(), cause: messageOf(error) }, 'DEL failed as its ADD did');
-  }
+  await site.step(`${call.plugin.type} DEL`, record, () =>
+    site.parts.plugins.del(call).catch((error: unknown) => {
+      if (!forgives(site, record, member, error)) throw error;
+    }),
+  );
+}
+
+/** Plugins look for their link by name, so one that the Pod renamed gets its name back where that is free. */
+async function restoreName(site: Site, { link, spec }: AttachmentRecord): Promise<void> {
+  const netns = site.netns();
+  if (netns === undefined || link?.index === undefined) return;
+  const links = await site.parts.interior.links(netns);
+  const renamed =
+    links.some(({ index }) => index === link.index) && !links.some(({ name }) => name === spec.interface);
+  if (renamed) await site.parts.interior.renameLink(netns, link.index, spec.interface);
 }
 
 /** Runs the chain's DEL, in reverse and past failures. It succeeds only once the link is gone. */
 export async function unplug(site: Site, record: AttachmentRecord): Promise<void> {
   const members = [...membersOf(record.spec).entries()].slice(0, (record.failedAt ?? Infinity) + 1);
   const failures: unknown[] = [];
+  const executed = !record.driver && !record.primary && members.length > 0;
+  if (executed) await restoreName(site, record);
   for (const [member, plugin] of members.toReversed()) {
     await removeMember(site, record, callOf(site, record, plugin, member), member).catch((error: unknown) => {
       failures.push(error);
     });
   }
   if (failures.length > 0) throw failures[0];
-  if (!record.driver && !record.primary && members.length > 0) {
-    // A plugin looks for its link by name, and misses one that the Pod renamed.
+  if (executed) {
+    // The Pod may have given the link's name to another, as KubeVirt does.
     await site.step('remove leftover', record, async () => {
       const index = await leftover(site, record);
       if (index !== undefined) await site.parts.interior.removeLink(site.record.sandbox.netns, index);
@@ -56,4 +85,5 @@ export async function unplug(site: Site, record: AttachmentRecord): Promise<void
   record.former = record.failedAt === undefined ? (record.link ?? record.former) : record.former;
   record.link = undefined;
   record.failedAt = undefined;
+  record.undoFailures = undefined;
 }

@@ -33,7 +33,7 @@ const Status = z.object({ info: z.record(z.string(), z.string()) });
 const Namespace = z.object({ type: z.string(), path: z.string().optional() });
 const Info = z.object({ runtimeSpec: z.object({ linux: z.object({ namespaces: z.array(Namespace) }) }) });
 
-/** The container runtime, at the first of these sockets that exists. */
+/** The container runtime, at the first of these sockets that answers. */
 export class ContainerRuntime {
   readonly #sockets: readonly string[];
 
@@ -61,11 +61,25 @@ export class ContainerRuntime {
     request: Record<string, unknown>,
     reply: z.ZodType<T>,
   ): Promise<T> {
-    const socket = this.#sockets.find((path) => existsSync(path));
-    if (socket === undefined) {
-      const tried = this.#sockets.join(', ');
-      throw new Fault('RuntimeUnavailable', `no container runtime at ${tried}; pass --runtime-socket`);
+    const tried = this.#sockets.join(', ');
+    let failure: unknown = new Fault(
+      'RuntimeUnavailable',
+      `no container runtime at ${tried}; pass --runtime-socket`,
+    );
+    // Docker's containerd has a socket too, and serves no CRI on it.
+    for (const socket of this.#sockets.filter((path) => existsSync(path))) {
+      try {
+        return await callUnary({
+          socket,
+          method: `/runtime.v1.RuntimeService/${name}`,
+          messages,
+          request,
+          reply,
+        });
+      } catch (error) {
+        failure = error;
+      }
     }
-    return callUnary({ socket, method: `/runtime.v1.RuntimeService/${name}`, messages, request, reply });
+    throw failure;
   }
 }

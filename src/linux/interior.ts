@@ -4,7 +4,7 @@ import { listAddresses } from './addresses.ts';
 import { announce } from './announce.ts';
 import { configureLink } from './configure.ts';
 import { findSandbox, type Host, openSandbox } from './host.ts';
-import { deleteLink, listLinks } from './links.ts';
+import { deleteLink, findLink, listLinks, setLinkOffLoop } from './links.ts';
 import type { Namespace } from './namespace.ts';
 import { samePath } from './route-plan.ts';
 import {
@@ -47,6 +47,17 @@ export function linuxInterior(host: Host): Interior {
     async configure(netns, index, change) {
       using sandbox = openSandbox(host, netns);
       configureLink(sandbox, index, change);
+    },
+
+    hostMasterOf(name) {
+      const link = findLink(host, name);
+      return link && ((link.master ? findLink(host, link.master)?.name : undefined) ?? null);
+    },
+
+    async renameLink(netns, index, name) {
+      using sandbox = openSandbox(host, netns);
+      await setLinkOffLoop(sandbox, index, { up: false });
+      await setLinkOffLoop(sandbox, index, { name });
     },
 
     async removeLink(netns, index) {

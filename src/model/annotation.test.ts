@@ -44,7 +44,7 @@ test.each([
   expect(attachments(text)).toEqual(expected);
 });
 
-test.each([undefined, '', ' \n', '[]', '[ ]', '""'])('%j asks for no network', (text) => {
+test.each([undefined, '', ' \n', '[]', '[ ]', '""', 'null'])('%j asks for no network', (text) => {
   expect(parse(text).selections).toEqual([]);
 });
 
@@ -94,6 +94,8 @@ describe('a refusal names the entry and the cause', () => {
     ['[{"name":"a"}, 7]', /entry 2: it must be a name or an object/],
     ['a/b/c', /entry 1: name: "a\/b\/c" is not a Kubernetes name/],
     ['a@', /entry 1: name/],
+    [' , ', /names no network; write \[\]/],
+    ['-', /names no network/],
     ['[{"name":"a","ips":["192.0.2.300"]}]', /entry 1: ips\[0\]: "192.0.2.300" is not an IP address/],
     ['[{"name":"a","ips":["010.0.0.1"]}]', /is not an IP address/],
     ['[{"name":"a","mac":"01:00:5e:00:00:01"}]', /mac: .* is not a unicast MAC/],
@@ -144,6 +146,16 @@ test('64 attachments and 64 levels of JSON are the limits', () => {
   expect(parse(nested(64)).selections).toHaveLength(1);
   expect(() => parse(nested(65))).toThrow('limit of 64 levels');
   expect(() => parse(nested(20_000))).toThrow('limit of 64 levels');
+});
+
+test('an annotation of the largest size that Kubernetes allows gets a short refusal', () => {
+  for (const text of [
+    `[{"name":"a${' '.repeat(250_000)}b"}]`,
+    'a/'.repeat(125_000),
+    `[{"name":"a","ips":"${'1 '.repeat(125_000)}"}]`,
+  ]) {
+    expect(() => parse(text)).toThrow(/^.{1,300}$/);
+  }
 });
 
 test('the default-network annotation names one network', () => {

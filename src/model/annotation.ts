@@ -17,19 +17,18 @@ const MAX_WARNINGS = 10;
 
 /** Commas, spaces and line ends all separate, and a lone dash is a YAML list's. */
 function splitNames(text: string): string[] {
-  const items: string[] = [];
-  for (const word of text.match(/[/@,]|[^\s/@,]+/g) ?? []) {
-    const last = items.at(-1);
-    const joins =
-      last !== undefined && last !== ',' && word !== ',' && (/^[/@]/.test(word) || /[/@]$/.test(last));
-    if (joins) items[items.length - 1] += word;
-    else items.push(word);
+  const closed = text.replace(/\s+/g, ' ').replace(/ ?([/@]) ?/g, '$1');
+  const names = (closed.match(/[^ ,]+/g) ?? []).filter((name) => name !== '-');
+  if (names.length === 0 && closed.trim()) {
+    throw new Fault('InvalidAnnotation', `${quote(text)} names no network; write [] to ask for none`);
   }
-  return items.filter((item) => item !== ',' && item !== '-');
+  return names;
 }
 
 function entriesIn(text: string): readonly unknown[] {
   const trimmed = text.trim();
+  // What a template's toJson makes of an unset list.
+  if (trimmed === 'null') return [];
   if (!/[[{"']/.test(trimmed)) return splitNames(trimmed);
   const bareList = /^\[([^[\]{}"']*)\]$/.exec(trimmed);
   if (bareList) return splitNames(bareList[1] ?? '');

@@ -66,6 +66,10 @@ export const Sandbox = z.object({
   pod: PodRef,
   /** The pairs in the runtime's `CNI_ARGS`. */
   args: z.array(z.tuple([z.string(), z.string()])),
+  /** The runtime's `CNI_PATH`. */
+  pluginFolders: z.array(z.string()).optional(),
+  /** The cluster's default networks when it started. An edit of that setting must not replug every Pod at once. */
+  defaultNetworks: z.array(Selection).optional(),
 });
 export type Sandbox = Readonly<z.infer<typeof Sandbox>>;
 

@@ -37,6 +37,10 @@ export interface Interior {
   links(netns: string): Promise<readonly InteriorLink[]>;
   /** Addresses that stay, and their routes, lose no packet. */
   configure(netns: string, index: number, change: AddressChange): Promise<void>;
+  /** The name of a host link's bridge or bond, null where it has none, and undefined where there is no such link. */
+  hostMasterOf(name: string): string | null | undefined;
+  /** Leaves the link down. */
+  renameLink(netns: string, index: number, name: string): Promise<void>;
   /** Deletes a virtual link. One that is gone already is no error. */
   removeLink(netns: string, index: number): Promise<void>;
   /** Sends gratuitous ARP and neighbour advertisements for addresses with prefix lengths. Best effort. */

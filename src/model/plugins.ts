@@ -1,6 +1,8 @@
 import type { Attachment, PluginConfig } from './attachment.ts';
+import { Fault } from './fault.ts';
 import type { Result } from './result.ts';
 import type { JsonObject } from './schema.ts';
+import { printable, quote } from './text.ts';
 
 export interface PluginCall {
   readonly attachment: Attachment;
@@ -15,7 +17,25 @@ export interface PluginCall {
   readonly ipam?: 'served' | 'only';
 }
 
-/** Executes CNI plugins. A failure is a Fault with the plugin's own words. */
+export class PluginFault extends Fault {
+  /** The CNI error code, where the plugin gave one. */
+  readonly cniCode: number | undefined;
+
+  constructor(type: string, message: string, cniCode?: number) {
+    super('PluginFailed', `plugin ${quote(type)} ${printable(message)}`);
+    this.cniCode = cniCode;
+  }
+
+  /** Whether the plugin cannot even read the config. Go plugins mostly say so with the catch-all code. */
+  get refusesConfig(): boolean {
+    return (
+      [1, 2, 6, 7].includes(this.cniCode ?? 0) ||
+      /cannot unmarshal|failed to (load|parse) /.test(this.message)
+    );
+  }
+}
+
+/** Executes CNI plugins. A failure is a `PluginFault`, with the plugin's own words. */
 export interface Plugins {
   add(call: PluginCall): Promise<Result>;
   del(call: PluginCall): Promise<void>;

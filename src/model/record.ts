@@ -49,6 +49,8 @@ export const AttachmentRecord = z.object({
   result: Result.optional(),
   /** The member whose ADD failed. Later ones never ran, and its own DEL may fail for the same cause. */
   failedAt: z.int().optional(),
+  /** How often DEL has failed for a member whose ADD is not known to have succeeded. */
+  undoFailures: z.int().optional(),
 });
 export type AttachmentRecord = z.infer<typeof AttachmentRecord>;
 
@@ -70,8 +72,16 @@ export const SandboxRecord = z.object({
   deleted: z.boolean().optional(),
   /** In the order that they were attached. */
   attachments: z.array(AttachmentRecord),
-  /** The routes that `default-route` added, and those that it set aside. */
-  steering: z.object({ added: z.array(DefaultRoute), displaced: z.array(DefaultRoute) }).optional(),
+  /** What paused repair when that was last known, for a start while the API server is away. */
+  pausedBy: z.string().optional(),
+  /** The routes that `default-route` added, those that it set aside, and those that it has fully put in effect. */
+  steering: z
+    .object({
+      added: z.array(DefaultRoute),
+      displaced: z.array(DefaultRoute),
+      active: z.array(DefaultRoute).optional(),
+    })
+    .optional(),
 });
 export type SandboxRecord = z.infer<typeof SandboxRecord>;
 

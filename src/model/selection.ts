@@ -12,10 +12,13 @@ const OBJECT_NAME = new RegExp(`^(?=.{1,253}$)${LABEL}(?:\\.${LABEL})*$`);
 /** The kernel refuses `/`, `:` and spaces and expands `%`; `;` and `=` would split `CNI_ARGS`. */
 const INTERFACE_NAME = /^(?!\.\.?$|all$|default$)(?:(?![/:%;=\\])[!-~]){1,15}$/;
 
+const LONGEST_VALUE = 512;
+const LONGEST_LIST = 256;
+
 /** A string that `read` turns into its canonical spelling. */
 function spelled(what: string, read: (text: string) => string | undefined) {
   return z.string().transform((text, context) => {
-    const value = read(text.trim());
+    const value = text.length > LONGEST_VALUE ? undefined : read(text.trim());
     if (value === undefined) context.addIssue({ code: 'custom', message: `${quote(text)} is not ${what}` });
     return value ?? z.NEVER;
   });
@@ -38,7 +41,9 @@ function readAddress(text: string): string | undefined {
 /** A list, or its items in one string. */
 function listOf(item: z.ZodType<string>) {
   const split = (value: unknown): unknown => (typeof value === 'string' ? value.match(/[^\s,]+/g) : value);
-  return z.preprocess(split, z.array(item)).transform((items) => [...new Set(items)]);
+  return z
+    .preprocess(split, z.array(z.unknown()).max(LONGEST_LIST).pipe(z.array(item)))
+    .transform((items) => [...new Set(items)]);
 }
 
 function whole(min: number, max: number) {

@@ -3,7 +3,8 @@ const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 /** Text from a tenant or a plugin, made safe for a terminal and cut to `limit` characters. */
 export function printable(text: string, limit = 900): string {
   const escaped = text
-    .replace(/\s*\r?\n\s*/g, ' ')
+    .slice(0, 2 * limit)
+    .replace(/\s+/g, (gap) => (gap.includes('\n') ? ' ' : gap))
     .replace(UNPRINTABLE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
   return escaped.length > limit ? `${escaped.slice(0, limit - 3)}...` : escaped;
 }

@@ -23,7 +23,7 @@ import { PodSettings } from './feature.ts';
 import { fileNetwork } from './networks.ts';
 import type { Reporter } from './reporter.ts';
 import type { Resolver } from './resolver.ts';
-import { kubeletUid, podRefOf } from './wishes.ts';
+import { clusterDefaults, kubeletUid, podRefOf } from './wishes.ts';
 
 export interface PodVerbParts {
   readonly engine: Engine;
@@ -37,10 +37,10 @@ export interface PodVerbParts {
 
 const SETTINGS_WAIT_MS = 3000;
 
-export function sandboxOf({ containerId, netns, args }: CniRequest): Sandbox {
+export function sandboxOf({ containerId, netns, args, pluginFolders }: CniRequest): Sandbox {
   const arg = (name: string): string => args.find(([key]) => key === name)?.[1] ?? '';
   const pod = { namespace: arg('K8S_POD_NAMESPACE'), name: arg('K8S_POD_NAME'), uid: arg('K8S_POD_UID') };
-  return { id: containerId, netns, args, pod };
+  return { id: containerId, netns, args, pod, pluginFolders };
 }
 
 export function runtimeConfigOf({ config }: CniRequest): JsonObject {
@@ -55,11 +55,7 @@ export function noPrimaryNetwork(): Fault {
   return new Fault('NoPrimaryNetwork', "this node's CNI config folder has no primary network; install one");
 }
 
-async function findPod({ kube, resolver, settings }: PodVerbParts, ref: PodRef): Promise<Pod> {
-  if (!settings.known)
-    await Promise.race([settings.whenLoaded(), sleep(SETTINGS_WAIT_MS, undefined, { ref: false })]);
-  if (!settings.known)
-    throw new Fault('ApiUnavailable', 'the agent has not yet been able to read the PatchbayConfig');
+async function findPod({ kube, resolver }: PodVerbParts, ref: PodRef): Promise<Pod> {
   const pod = resolver.podOf(ref) ?? (await kube.get(PODS, ref));
   if (pod && (ref.uid === '' || kubeletUid(pod) === ref.uid)) return pod;
   throw new Fault(
@@ -68,56 +64,69 @@ async function findPod({ kube, resolver, settings }: PodVerbParts, ref: PodRef):
   );
 }
 
-/** What to attach besides, or instead of, the node's primary network. */
-async function resolve(
-  parts: PodVerbParts,
-  request: CniRequest,
-): Promise<{ pod: PodRef; primary?: AttachmentSpec; secondary: AttachmentSpec[] }> {
-  const { pod: ref } = sandboxOf(request);
+interface Resolved {
+  readonly sandbox: Sandbox;
+  /** Set where an annotation replaces the node's primary network. */
+  readonly primary?: AttachmentSpec;
+  readonly secondary: readonly AttachmentSpec[];
+}
+
+/** Whether the Pod may start on its primary network alone, and get the others once this fault is over. */
+function mayStartDespite({ settings }: PodVerbParts, pod: PodRef, { reason }: Fault): boolean {
+  // The kubelet gives a static Pod a hash for a UID, and may start it before its mirror exists.
+  if (reason === 'PodNotFound') return /^[0-9a-f]{32}$/.test(pod.uid);
+  return (
+    reason === 'ApiUnavailable' && settings.read(PodSettings).primaryOnlyNamespaces.includes(pod.namespace)
+  );
+}
+
+async function resolve(parts: PodVerbParts, request: CniRequest): Promise<Resolved> {
+  const { settings, resolver } = parts;
+  let sandbox = sandboxOf(request);
   // A container that is no Pod has no annotation to read.
-  if (!ref.name) return { pod: ref, secondary: [] };
-  let pod: Pod | undefined;
+  if (!sandbox.pod.name) return { sandbox, secondary: [] };
+  if (!settings.known)
+    await Promise.race([settings.whenLoaded(), sleep(SETTINGS_WAIT_MS, undefined, { ref: false })]);
+  sandbox = {
+    ...sandbox,
+    defaultNetworks: clusterDefaults(sandbox.pod.namespace, settings.read(PodSettings)),
+  };
   try {
-    pod = await findPod(parts, ref);
-    const own = podRefOf(pod);
-    return { pod: own, ...(await parts.resolver.atStart(pod, own, request.ifName)) };
+    if (!settings.known)
+      throw new Fault('ApiUnavailable', 'the agent has not yet been able to read the PatchbayConfig');
+    const pod = await findPod(parts, sandbox.pod);
+    sandbox = { ...sandbox, pod: podRefOf(pod) };
+    return { sandbox, ...(await resolver.atStart(pod, sandbox, request.ifName)) };
   } catch (error) {
-    const { reason } = asFault(error);
-    // The kubelet gives a static Pod a hash for a UID, and may start it before its mirror exists.
-    const unmirrored = reason === 'PodNotFound' && /^[0-9a-f]{32}$/.test(ref.uid);
-    const mayWait =
-      reason === 'ApiUnavailable' &&
-      parts.settings.read(PodSettings).primaryOnlyNamespaces.includes(ref.namespace);
-    if (unmirrored || mayWait) return { pod: pod ? podRefOf(pod) : ref, secondary: [] };
+    if (mayStartDespite(parts, sandbox.pod, asFault(error))) return { sandbox, secondary: [] };
     throw error;
   }
 }
 
 export async function addPod(parts: PodVerbParts, request: CniRequest): Promise<object> {
   const { engine, folder, reporter } = parts;
-  const sandbox = sandboxOf(request);
+  const { pod, id } = sandboxOf(request);
   try {
-    const { pod, primary: replacement, secondary } = await resolve(parts, request);
+    const { sandbox, primary: replacement, secondary } = await resolve(parts, request);
     const primary = replacement ?? (folder.primary && primarySpec(folder.primary, request.ifName));
     if (!primary) throw noPrimaryNetwork();
     if (secondary.some((spec) => spec.interface === request.ifName)) {
       throw new Fault('NotAllowed', `the interface ${request.ifName} is the Pod's own; choose another name`);
     }
     const specs = [{ ...primary, runtimeConfig: runtimeConfigOf(request) }, ...secondary];
-    const result = await engine.add(
-      { key: sandbox.id, origin: 'added', sandbox: { ...sandbox, pod } },
-      specs,
+    const result = await engine.add({ key: id, origin: 'added', sandbox }, specs, (fault) =>
+      mayStartDespite(parts, pod, fault),
     );
     return writeResult(result, request.cniVersion);
   } catch (error) {
-    reporter.startFailed(sandbox.pod, asFault(error));
-    throw faultAbout(qualifiedName(sandbox.pod) || sandbox.id, error);
+    reporter.startFailed(pod, asFault(error));
+    throw faultAbout(qualifiedName(pod) || id, error);
   }
 }
 
 /** The calls that the runtime would have made itself, for a primary network that Patchbay has no record of. */
 function directCalls({ folder }: PodVerbParts, request: CniRequest): PluginCall[] {
-  if (!folder.lastPrimary) return [];
+  if (!folder.lastPrimary) throw noPrimaryNetwork();
   const spec = primarySpec(folder.lastPrimary, request.ifName);
   const attachment = { ...spec, sandbox: sandboxOf(request), runtimeConfig: runtimeConfigOf(request) };
   const prevResult = request.config['prevResult'] ? readResult(request.config['prevResult']) : undefined;

@@ -121,7 +121,10 @@ export async function serveDelegate(parts: DelegateParts, request: CniRequest): 
     return undefined;
   }
   const records = recordsOn(engine, configOf(request));
-  const calls = executedBy(records.flatMap(({ attachments }) => attachments));
+  const calls = executedBy(
+    records.flatMap(({ attachments }) => attachments),
+    request,
+  );
   if (request.command === 'STATUS') return requireAvailable(plugins, calls);
   const valid = validAttachments(request);
   const garbage = records.filter(

@@ -16,7 +16,7 @@ import { WorkQueue } from '../model/work-queue.ts';
 import { noPrimaryNetwork, primarySpec } from './cni-verbs.ts';
 import { PodSettings } from './feature.ts';
 import { type Reporter, sandboxesOf } from './reporter.ts';
-import { asksForNetworks, podRefOf, waitsForCondition } from './wishes.ts';
+import { asksForNetworks, clusterDefaults, podRefOf, waitsForCondition } from './wishes.ts';
 
 export interface DiscoveryParts {
   readonly engine: Engine;
@@ -35,11 +35,11 @@ const PRIMARY_INTERFACE = 'eth0';
 const RESTART_MS = 10_000;
 const Reported = z.array(z.object({ interface: z.string().optional() }));
 
-function wasMissed({ engine, settings }: DiscoveryParts, pod: Pod): boolean {
+function wasMissed({ engine }: DiscoveryParts, pod: Pod): boolean {
   const { phase, podIP } = pod.status ?? {};
   const running = podIP && (phase === 'Running' || phase === 'Pending') && !pod.metadata.deletionTimestamp;
   if (!running || pod.spec.hostNetwork || sandboxesOf(engine, pod).length > 0) return false;
-  return waitsForCondition(pod) || asksForNetworks(pod, settings.read(PodSettings));
+  return waitsForCondition(pod) || asksForNetworks(pod);
 }
 
 /** A tenant can forge the annotation, but only to have its own Pod left alone. */
@@ -80,7 +80,8 @@ async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
     return reporter.explain(sandbox.pod, { status: 'Unknown', reason: 'NotManaged', message });
   }
   if (!folder.lastPrimary) throw noPrimaryNetwork();
-  await engine.adopt(sandbox, primarySpec(folder.lastPrimary, PRIMARY_INTERFACE));
+  const defaultNetworks = clusterDefaults(sandbox.pod.namespace, parts.settings.read(PodSettings));
+  await engine.adopt({ ...sandbox, defaultNetworks }, primarySpec(folder.lastPrimary, PRIMARY_INTERFACE));
   const cause = folder.bypassCause ?? "it started before Patchbay's CNI config was in place";
   const message = `the Pod started past Patchbay, and gets its networks now: ${cause}`;
   events.record(podSubject(pod.metadata, pod.metadata.uid), {
@@ -106,12 +107,11 @@ export function discoverMissedPods(parts: DiscoveryParts): void {
         log.warn({ pod, cause: messageOf(error) }, 'cannot find the sandbox of a running Pod; will retry');
     },
   });
-  const lookAtAll = (): void => pods.list().forEach(({ metadata }) => queue.add(keyOf(metadata)));
   pods.onChange((_, pod) => pod && queue.add(keyOf(pod.metadata)));
-  settings.onChange(lookAtAll);
+
   // Its next sandbox may start past Patchbay. By then a Pod that has merely finished says so.
   parts.engine.onSettled(
     (_, { deleted, sandbox }) => deleted && queue.addAfter(keyOf(sandbox.pod), RESTART_MS),
   );
-  lookAtAll();
+  for (const { metadata } of pods.list()) queue.add(keyOf(metadata));
 }

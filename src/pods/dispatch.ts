@@ -59,7 +59,7 @@ export function cniHandler({ delegate, pods, servedFolder, log }: DispatchParts)
       case 'GC':
         return collectPods(pods, request);
       case 'STATUS':
-        return podStatus({ ...pods, log });
+        return podStatus({ ...pods, log }, request);
     }
   };
   return (request) =>

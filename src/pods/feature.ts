@@ -5,10 +5,11 @@ import type { Feature } from '../kube/feature.ts';
 const names = z.array(z.string());
 
 export const PodSettings = z.object({
-  defaultNetworks: names
+  defaultNetworks: z
+    .array(z.string().regex(/^([a-z0-9-]+\/)?[a-z0-9.-]+(@[\w.-]{1,15})?$/))
     .default([])
     .describe(
-      'Networks that every Pod outside systemNamespaces gets, each as `[namespace/]name[@interface]`.',
+      'Networks that every new Pod outside systemNamespaces gets, each as `[namespace/]name[@interface]`.',
     ),
   systemNamespaces: names.default(['kube-system']).describe('Namespaces whose Pods get no defaultNetworks.'),
   networksNamespace: z

@@ -1,6 +1,5 @@
 // GC and STATUS, which concern whole networks.
 import * as z from 'zod';
-import { PluginFault } from '../cni/exec.ts';
 import type { NetworkCall, PluginRunner, ValidAttachment } from '../cni/plugin-runner.ts';
 import type { CniRequest } from '../cni/protocol.ts';
 import { executesIpam } from '../engine/assignment.ts';
@@ -9,6 +8,8 @@ import { describeProblem } from '../engine/site.ts';
 import type { NetworkConfig } from '../model/attachment.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
+import { sameNetwork } from '../model/naming.ts';
+import { PluginFault } from '../model/plugins.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import { canonical } from '../model/same.ts';
 import { parseOrFault } from '../model/schema.ts';
@@ -23,14 +24,14 @@ export function validAttachments({ config }: CniRequest): ValidAttachment[] {
   return parseOrFault(Valid, config[key], 'InvalidRequest', key) ?? [];
 }
 
-function callsOf(config: NetworkConfig): NetworkCall[] {
-  return config.plugins.map((plugin) => ({ config, plugin }));
+function callsOf(config: NetworkConfig, { pluginFolders: folders }: CniRequest): NetworkCall[] {
+  return config.plugins.map((plugin) => ({ config, plugin, folders }));
 }
 
 /** Each plugin that these attachments executed, once. */
-export function executedBy(records: readonly AttachmentRecord[]): NetworkCall[] {
+export function executedBy(records: readonly AttachmentRecord[], request: CniRequest): NetworkCall[] {
   const calls = records.flatMap((record) =>
-    callsOf(record.spec.network.config).flatMap((call, member): NetworkCall[] => {
+    callsOf(record.spec.network.config, request).flatMap((call, member): NetworkCall[] => {
       if (record.driver?.member === member) return executesIpam(record) ? [{ ...call, ipam: 'only' }] : [];
       return [{ ...call, ipam: record.source?.member === member ? 'served' : undefined }];
     }),
@@ -73,11 +74,12 @@ export async function collect(
   if (failures.length > 0) throw new Fault('PluginFailed', failures.join('; '));
 }
 
-function secondaryCalls(engine: Engine): NetworkCall[] {
+function secondaryCalls(engine: Engine, request: CniRequest): NetworkCall[] {
   return executedBy(
     [...engine.records()].flatMap(({ attachments }) =>
       attachments.filter(({ spec }) => spec.network.namespace),
     ),
+    request,
   );
 }
 
@@ -94,8 +96,8 @@ export function collectPods(
   // A Pod that is older than Patchbay may have secondary interfaces that no list would name.
   const allKnown = valid.every(({ containerID }) => engine.record(containerID));
   const calls = [
-    ...(folder.primary ? callsOf(folder.primary) : []),
-    ...(allKnown ? secondaryCalls(engine) : []),
+    ...(folder.primary ? callsOf(folder.primary, request) : []),
+    ...(allKnown ? secondaryCalls(engine, request) : []),
   ];
   return collect(engine, plugins, {
     garbage,
@@ -120,11 +122,18 @@ export async function requireAvailable(
  * A failure makes the node NotReady, so only a network that every Pod needs can cause one.
  * The other networks in use are asked too, and their failures logged.
  */
-export async function podStatus(parts: PodVerbParts & { readonly log: Log }): Promise<undefined> {
-  const { engine, plugins, folder, resolver, log } = parts;
+export async function podStatus(
+  parts: PodVerbParts & { readonly log: Log },
+  request: CniRequest,
+): Promise<undefined> {
+  const { engine, plugins, folder, log } = parts;
   if (!folder.primary) throw new Fault('NotAvailable', noPrimaryNetwork().message);
-  const defaults = resolver.defaultNetworkNames();
-  const calls = secondaryCalls(engine);
+  const defaults = [...engine.records()].flatMap(({ sandbox, attachments }) =>
+    attachments
+      .filter(({ spec }) => sandbox.defaultNetworks?.some((one) => sameNetwork(one, spec.selection)))
+      .map(({ spec }) => spec.network.config.name),
+  );
+  const calls = secondaryCalls(engine, request);
   const isNeeded = ({ config }: NetworkCall): boolean => defaults.includes(config.name);
   for (const call of calls.filter((one) => !isNeeded(one))) {
     plugins
@@ -133,5 +142,5 @@ export async function podStatus(parts: PodVerbParts & { readonly log: Log }): Pr
         log.warn({ network: call.config.name, cause: messageOf(error) }, 'a network is not available'),
       );
   }
-  return requireAvailable(plugins, [...callsOf(folder.primary), ...calls.filter(isNeeded)]);
+  return requireAvailable(plugins, [...callsOf(folder.primary, request), ...calls.filter(isNeeded)]);
 }

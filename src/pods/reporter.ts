@@ -4,7 +4,7 @@ import { type Pod, PODS } from '../kube/core.ts';
 import { type EventRecorder, type Notice, podSubject } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import { keyOf } from '../kube/resource.ts';
-import type { Settings } from '../kube/settings.ts';
+
 import { hasStatus } from '../kube/transport.ts';
 import { type PodRef, qualifiedName } from '../model/attachment.ts';
 import { type Fault, messageOf } from '../model/fault.ts';
@@ -14,14 +14,14 @@ import type { SandboxRecord } from '../model/record.ts';
 import { networkStatus, type Readiness, readinessOf, type Remark } from '../model/status.ts';
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../model/work-queue.ts';
-import { PodSettings } from './feature.ts';
+
 import { asksForNetworks, kubeletUid, waitsForCondition } from './wishes.ts';
 
 export interface ReporterParts {
   readonly engine: Engine;
   readonly kube: KubeClient;
   readonly pods: Informer<Pod>;
-  readonly settings: Settings;
+
   readonly events: EventRecorder;
   readonly remarks: (record: Readonly<SandboxRecord>) => readonly Remark[];
   readonly log: Log;
@@ -120,9 +120,8 @@ export class Reporter {
   }
 
   #reportFor(pod: Pod): Report {
-    const { settings } = this.#parts;
     const current = pod.status?.conditions?.some(({ type }) => type === READY_CONDITION);
-    const asks = asksForNetworks(pod, settings.read(PodSettings));
+    const asks = asksForNetworks(pod);
     const stored = this.#reports.get(keyOf(pod.metadata));
     const report: Report = stored?.uid === kubeletUid(pod) ? stored : {};
     const readiness = pod.spec.hostNetwork ? (asks ? HOST_NETWORK : readinessOf([])) : report.readiness;

@@ -5,14 +5,14 @@ import type { Pod } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
 import { podDevices } from '../kube/pod-resources.ts';
 import type { Settings } from '../kube/settings.ts';
-import { type AttachmentSpec, type Network, type PodRef } from '../model/attachment.ts';
+import { type AttachmentSpec, type Network, type PodRef, type Sandbox } from '../model/attachment.ts';
 import { asFault, Fault } from '../model/fault.ts';
 import { nameInterfaces } from '../model/naming.ts';
 import { type Entry, plan } from '../model/plan.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { PodSettings } from './feature.ts';
 import type { Networks } from './networks.ts';
-import { clusterDefaults, kubeletUid, primaryWish, secondaryWishes, type Wish } from './wishes.ts';
+import { kubeletUid, primaryWish, secondaryWishes, type Wish } from './wishes.ts';
 
 type Grants = Awaited<ReturnType<typeof podDevices>>;
 
@@ -39,22 +39,13 @@ export class Resolver {
     return pod && (ref.uid === '' || kubeletUid(pod) === ref.uid) ? pod : undefined;
   }
 
-  /** The config names of the networks that every Pod gets. */
-  defaultNetworkNames(): string[] {
-    const { networks, settings } = this.#parts;
-    const resolved = clusterDefaults(settings.read(PodSettings)).selections.map((selection) =>
-      networks.cached(selection),
-    );
-    return resolved.flatMap((network) => (network instanceof Fault ? [] : [network.config.name]));
-  }
-
   /** For a running sandbox, from the watches alone. */
   async wanted({ origin, sandbox }: Readonly<SandboxRecord>): Promise<Wanted | undefined> {
     const { networks, settings } = this.#parts;
     const pod = origin === 'delegate' ? undefined : this.podOf(sandbox.pod);
     if (!pod || !networks.loaded || !settings.loaded) return undefined;
     try {
-      const { wishes, warnings } = secondaryWishes(pod, settings.read(PodSettings));
+      const { wishes, warnings } = secondaryWishes(pod, settings.read(PodSettings), sandbox.defaultNetworks);
       const entries = wishes.map((wish) => this.#entry(sandbox.pod, wish, networks.cached(wish.selection)));
       return { entries: await Promise.all(entries), warnings };
     } catch (error) {
@@ -65,7 +56,7 @@ export class Resolver {
   /** For a Pod's start, where any problem is fatal. `primary` is set where an annotation replaces the node's. */
   async atStart(
     pod: Pod,
-    ref: PodRef,
+    { pod: ref, defaultNetworks }: Sandbox,
     primaryInterface: string,
   ): Promise<{ primary?: AttachmentSpec; secondary: AttachmentSpec[] }> {
     const { networks, settings } = this.#parts;
@@ -76,7 +67,9 @@ export class Resolver {
       : [];
     const resolve = async (wish: Wish): Promise<Entry> =>
       this.#entry(ref, wish, wish.refusal ?? (await networks.fetch(wish.selection)));
-    const entries = await Promise.all([...first, ...secondaryWishes(pod, read).wishes].map(resolve));
+    const entries = await Promise.all(
+      [...first, ...secondaryWishes(pod, read, defaultNetworks).wishes].map(resolve),
+    );
 
     // Names follow the position among the secondary networks alone.
     const names = [

@@ -1,5 +1,6 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Surroundings } from '../engine/parts.ts';
-import type { Node } from '../kube/core.ts';
+import type { Node, Pod } from '../kube/core.ts';
 import type { ContainerRuntime } from '../kube/cri.ts';
 import { type EventRecorder, podSubject } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
@@ -8,18 +9,33 @@ import { isOn, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
 import type { Resolver } from './resolver.ts';
 
 export interface SurroundingParts {
-  /** Absent in delegate mode. */
-  readonly resolver: Resolver | undefined;
+  /** Both are absent in delegate mode. */
+  readonly resolver?: Resolver;
+  readonly pods?: Informer<Pod>;
   readonly nodes: Informer<Node>;
   readonly runtime: ContainerRuntime;
   readonly events: EventRecorder;
 }
 
+const FIRST_LOOK_MS = 3000;
+
 /** The cluster, as the engine sees it. */
-export function clusterSurroundings({ resolver, nodes, runtime, events }: SurroundingParts): Surroundings {
+export function clusterSurroundings({
+  resolver,
+  pods,
+  nodes,
+  runtime,
+  events,
+}: SurroundingParts): Surroundings {
+  // A pause that was set while no agent ran must be read before the first repair.
+  const firstLook = Promise.race([
+    Promise.all([nodes.whenLoaded(), pods?.whenLoaded()]),
+    sleep(FIRST_LOOK_MS, undefined, { ref: false }),
+  ]);
   return {
-    wanted: async (record) => resolver?.wanted(record),
-    pausedBy({ sandbox }) {
+    wanted: (record) => firstLook.then(() => resolver?.wanted(record)),
+    pausedBy({ sandbox, pausedBy }) {
+      if (!nodes.loaded || pods?.loaded === false) return pausedBy;
       const holders = { Node: nodes.list()[0], Pod: resolver?.podOf(sandbox.pod) };
       const [kind] =
         Object.entries(holders).find(([, object]) =>

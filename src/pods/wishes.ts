@@ -1,10 +1,6 @@
 // What a Pod asks for, from its annotations and the cluster's settings.
 import type { Pod } from '../kube/core.ts';
-import {
-  parseDefaultNetworkAnnotation,
-  parseNetworksAnnotation,
-  type Selections,
-} from '../model/annotation.ts';
+import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type PodRef, qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
 import { MAX_ATTACHMENTS } from '../model/limits.ts';
@@ -42,9 +38,14 @@ function wishOf(selection: Selection, pod: Pod, settings: PodSettings): Wish {
   return { selection, refusal: new Fault('NotAllowed', `${why}; ${remedy}`) };
 }
 
-export function clusterDefaults(settings: PodSettings): Selections {
+/** The networks that a new Pod of this namespace gets unasked. */
+export function clusterDefaults(namespace: string, settings: PodSettings): Selection[] {
+  if (settings.systemNamespaces.includes(namespace)) return [];
   try {
-    return parseNetworksAnnotation(JSON.stringify(settings.defaultNetworks), settings.networksNamespace);
+    return [
+      ...parseNetworksAnnotation(JSON.stringify(settings.defaultNetworks), settings.networksNamespace)
+        .selections,
+    ];
   } catch (error) {
     throw faultAbout(
       "PatchbayConfig's defaultNetworks",
@@ -53,15 +54,14 @@ export function clusterDefaults(settings: PodSettings): Selections {
   }
 }
 
-/** The cluster's default networks, then the annotation's. Throws if either does not parse. */
+/** The sandbox's default networks, then the annotation's. Throws if that does not parse. */
 export function secondaryWishes(
   pod: Pod,
   settings: PodSettings,
+  defaults: readonly Selection[] = [],
 ): { wishes: Wish[]; warnings: readonly string[] } {
   const { namespace = '', annotations } = pod.metadata;
   const own = parseNetworksAnnotation(annotations?.[NETWORKS_ANNOTATION], namespace);
-  const exempt = pod.spec.hostNetwork || settings.systemNamespaces.includes(namespace);
-  const defaults = exempt ? [] : clusterDefaults(settings).selections;
   const wishes = [
     ...defaults.map((selection) => ({ selection })),
     ...own.selections.map((one) => wishOf(one, pod, settings)),
@@ -82,9 +82,12 @@ export function primaryWish(pod: Pod, settings: PodSettings): Wish | undefined {
 }
 
 /** True also where the annotation does not parse, since that must be reported. */
-export function asksForNetworks(pod: Pod, settings: PodSettings): boolean {
+export function asksForNetworks({ metadata }: Pod): boolean {
   try {
-    return secondaryWishes(pod, settings).wishes.length > 0;
+    return (
+      parseNetworksAnnotation(metadata.annotations?.[NETWORKS_ANNOTATION], metadata.namespace ?? '')
+        .selections.length > 0
+    );
   } catch {
     return true;
   }

@@ -1,5 +1,14 @@
 // The shim and the exec step against a real socket and real processes, with no agent behind them.
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
@@ -57,7 +66,7 @@ describe('the shim', () => {
     });
   });
 
-  test('answers VERSION, STATUS and CHECK with the agent away', async () => {
+  test('answers VERSION and CHECK with the agent away, and fails STATUS only after five minutes of that', async () => {
     expect((await call('VERSION')).supportedVersions).toEqual([
       '0.1.0',
       '0.2.0',
@@ -67,6 +76,8 @@ describe('the shim', () => {
       '1.0.0',
       '1.1.0',
     ]);
+    expect(await call('STATUS')).toEqual({ exit: 0 });
+    utimesSync(join(root, 'away'), 0, Date.now() / 1000 - 301);
     expect(await call('STATUS')).toMatchObject({ exit: 1, code: 50 });
     expect(await call('CHECK')).toMatchObject({ exit: 1, code: 11 });
   });
