@@ -20,7 +20,7 @@ test('a journal in format 1 opens whole, and is written back as it was', async (
   const journal = new Journal(copyOfFormat1());
   const { records, damaged } = await journal.load();
   expect([records, damaged]).toEqual([stored, []]);
-  expect(JSON.parse(networkStatus(records[0], []))).toMatchObject([
+  expect(JSON.parse(networkStatus(records[0].attachments))).toMatchObject([
     { name: 'podnet', ips: ['10.244.1.2'], default: true },
     { name: 'shop/blue', ips: ['192.0.2.2'], gateway: ['192.0.2.1'] },
     { name: 'shop/red', mac: '02:00:00:00:00:07', mtu: 1400 },

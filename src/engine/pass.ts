@@ -14,7 +14,9 @@ import { settle } from './settle.ts';
 import { AttachmentFault, type Site } from './site.ts';
 
 /** How a sandbox stands after a pass. */
-export interface Outcome extends Pick<Plan, 'outdated' | 'order'> {
+export interface Outcome extends Pick<Plan, 'outdated'> {
+  /** The attachments that the Pod has now: the primary, then the others in the order of its entries. */
+  readonly present: readonly AttachmentRecord[];
   /** What the Pod lacks, or has too much of. */
   readonly problems: readonly Remark[];
   /** Teardown that is still owed. */
@@ -113,10 +115,12 @@ async function repairAll(site: Site): Promise<Problem[]> {
   for (const record of site.standing().filter(({ phase }) => checking || phase !== 'attached')) {
     const problem = await attempt(site, pausedBy === undefined ? 'repair' : 'paused', record, async () => {
       const health = await healthOf(site, record);
+      site.absent[health.kind === 'gone' ? 'add' : 'delete'](record);
       if (health.kind === 'healthy') return;
       if (pausedBy !== undefined)
         throw new Fault('RepairPaused', `${health.why}, and ${pausedBy} pauses repair`);
       await repair(site, record, health);
+      site.absent.delete(record);
     });
     if (!problem) continue;
     problems.push(problem);
@@ -139,6 +143,15 @@ function remarkOf({ fault, ...subject }: Problem): Remark {
   return { ...subject, reason: fault.reason, message: fault.message, ready: false };
 }
 
+function presentIn(site: Site, order: readonly string[]): AttachmentRecord[] {
+  const rank = ({ primary, spec }: AttachmentRecord): number =>
+    primary ? -1 : order.includes(spec.interface) ? order.indexOf(spec.interface) : order.length;
+  return site
+    .inPhase('attached')
+    .filter((record) => !site.absent.has(record))
+    .toSorted((a, b) => rank(a) - rank(b));
+}
+
 export async function teardownPass(site: Site): Promise<Outcome> {
   return {
     problems: [],
@@ -146,7 +159,7 @@ export async function teardownPass(site: Site): Promise<Outcome> {
     warnings: [],
     networks: [],
     outdated: [],
-    order: [],
+    present: [],
     complete: false,
   };
 }
@@ -181,7 +194,7 @@ export async function runningPass(site: Site): Promise<Outcome> {
         ? wanted.entries.map(({ selection }) => qualifiedName(selection))
         : [],
     outdated: planned?.outdated ?? [],
-    order: planned?.order ?? [],
+    present: presentIn(site, planned?.order ?? []),
     complete: wanted !== undefined,
   };
 }

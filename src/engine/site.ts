@@ -31,6 +31,8 @@ export class Site {
   readonly retries = new Retries();
   /** What the next pass looks at, besides the difference between the wanted and the journal. */
   readonly doubts = new Set<'links' | 'addresses'>();
+  /** Attachments whose link the last check did not find, and whose repair could not even begin. */
+  readonly absent = new WeakSet<AttachmentRecord>();
   readonly #neighbours: () => Iterable<Readonly<SandboxRecord>>;
 
   constructor(record: SandboxRecord, parts: Parts, neighbours: () => Iterable<Readonly<SandboxRecord>>) {

@@ -3,7 +3,7 @@ import { networkStatus, readinessOf } from './status.ts';
 
 function statusOf(attachment) {
   const spec = { interface: 'net1', selection: {}, network: { namespace: 'ns', name: 'blue' } };
-  return JSON.parse(networkStatus({ attachments: [{ phase: 'attached', spec, ...attachment }] }, []));
+  return JSON.parse(networkStatus([{ spec, ...attachment }]));
 }
 
 const NOTHING = { interfaces: [], ips: [], routes: [] };
@@ -26,10 +26,6 @@ test('a plugin that makes no link gets no entry, and one that makes two gets two
     { interface: 'net1', ips: ['192.0.2.1'] },
     { interface: 'extra', ips: ['192.0.2.2'] },
   ]);
-});
-
-test('an interface that waits for repair is not listed', () => {
-  expect(statusOf({ phase: 'unplugged', link: { index: 3 }, result: NOTHING })).toEqual([]);
 });
 
 test('the condition leads with what is missing', () => {

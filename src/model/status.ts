@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { qualifiedName } from './attachment.ts';
 import { familyOf, withoutPrefix } from './ip.ts';
-import type { AttachmentRecord, SandboxRecord } from './record.ts';
+import type { AttachmentRecord } from './record.ts';
 import { EMPTY_RESULT } from './result.ts';
 import type { JsonObject } from './schema.ts';
 import { printable } from './text.ts';
@@ -96,10 +96,7 @@ function entriesOf(record: AttachmentRecord): JsonObject[] {
   return exists ? [own, ...others] : others;
 }
 
-/** The value of `network-status`: the primary network, then the others in the given order of interfaces. */
-export function networkStatus(record: Readonly<SandboxRecord>, order: readonly string[]): string {
-  const rank = ({ primary, spec }: AttachmentRecord): number =>
-    primary ? -1 : order.includes(spec.interface) ? order.indexOf(spec.interface) : order.length;
-  const attached = record.attachments.filter(({ phase }) => phase === 'attached');
-  return JSON.stringify(attached.toSorted((a, b) => rank(a) - rank(b)).flatMap(entriesOf));
+/** The value of `network-status`. */
+export function networkStatus(present: readonly AttachmentRecord[]): string {
+  return JSON.stringify(present.flatMap(entriesOf));
 }

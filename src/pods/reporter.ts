@@ -109,7 +109,7 @@ export class Reporter {
     const readiness = readinessOf([...outcome.problems, ...remarks(record), ...outdated]);
     const known = outcome.complete || readiness.status === 'False';
     const report = {
-      networkStatus: networkStatus(record, outcome.order),
+      networkStatus: networkStatus(outcome.present),
       readiness: known ? readiness : undefined,
     };
     this.#reports.set(keyOf(ref), {

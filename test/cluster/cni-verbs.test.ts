@@ -1,0 +1,146 @@
+// The shim, called as a runtime calls it, on a worker with a real agent.
+import { expect, onTestFinished, test } from 'vitest';
+import { useCluster, useNamespace } from '../../lab/fixture.ts';
+import { journalOf, leasesOf, macvlan, probe, useSettings } from './steps.ts';
+
+const cluster = useCluster();
+const ns = useNamespace(cluster);
+const worker = cluster.worker('w2');
+
+async function cni(command, config, env = {}) {
+  const stdin = JSON.stringify({ cniVersion: '1.1.0', name: 'patchbay', type: 'patchbay', ...config });
+  const { code, stdout } = await worker.attempt(['/opt/cni/bin/patchbay'], {
+    stdin,
+    env: { CNI_COMMAND: command, ...env },
+  });
+  return { exit: code, ...JSON.parse(stdout || '{}') };
+}
+
+/** A sandbox of a Pod that no kubelet runs. */
+async function sandbox(id, networks) {
+  const pod = await ns.createPod(id, { node: null, networks, spec: { schedulerName: 'none' } });
+  await worker.sh(`ip netns add ${id}`);
+  const CNI_ARGS = `IgnoreUnknown=1;K8S_POD_NAMESPACE=${ns.name};K8S_POD_NAME=${id};K8S_POD_UID=${pod.uid}`;
+  const env = { CNI_CONTAINERID: id, CNI_NETNS: `/run/netns/${id}`, CNI_IFNAME: 'eth0', CNI_ARGS };
+  onTestFinished(() => cni('DEL', {}, env).then(() => worker.sh(`ip netns del ${id}`)));
+  return {
+    env,
+    call: (command, config = {}) => cni(command, config, env),
+    links: async () => (await worker.ip('-n', id, 'link')).map(({ ifname }) => ifname).sort(),
+  };
+}
+
+const primaryAddress = expect.stringMatching(/^10\.244\.2\.\d+\/24$/);
+
+test.each([
+  [
+    '0.1.0',
+    {
+      ip4: {
+        ip: primaryAddress,
+        gateway: '10.244.2.1',
+        routes: [{ dst: '0.0.0.0/0' }],
+      },
+    },
+  ],
+  ['0.2.0', { ip4: { gateway: '10.244.2.1' } }],
+  ['0.3.0', { ips: [{ version: '4', interface: 2 }] }],
+  [
+    '0.3.1',
+    { ips: [{ version: '4', gateway: '10.244.2.1' }], interfaces: [{ name: 'cni0' }, {}, { name: 'eth0' }] },
+  ],
+  ['0.4.0', { ips: [{ version: '4' }] }],
+  ['1.0.0', { ips: [{ address: expect.any(String), gateway: '10.244.2.1', interface: 2 }] }],
+  ['1.1.0', { ips: [expect.not.objectContaining({ version: '4' })] }],
+])("a runtime of CNI %s gets the primary network's result in its own format", async (cniVersion, shape) => {
+  await ns.nad('extra', macvlan());
+  const box = await sandbox(`v${cniVersion.replaceAll('.', '')}`, 'extra');
+  expect(await box.call('ADD', { cniVersion })).toMatchObject({ exit: 0, cniVersion, ...shape });
+  expect(await box.links()).toEqual(['eth0', 'lo', 'net1']);
+});
+
+test('ADD and DEL can be repeated, and DEL succeeds where there never was an ADD', async () => {
+  await ns.nad('twice', macvlan({ type: 'host-local', subnet: '198.18.20.0/24' }));
+  const box = await sandbox('twice', 'twice');
+  expect(await box.call('DEL')).toEqual({ exit: 0 });
+  const [first, second] = await Promise.all([box.call('ADD'), box.call('ADD')]);
+  expect([first.exit, second, leasesOf(worker, 'twice')]).toEqual([0, first, ['198.18.20.2']]);
+  expect([await box.call('DEL'), await box.call('DEL')]).toEqual([{ exit: 0 }, { exit: 0 }]);
+  expect([await box.links(), leasesOf(worker, 'twice')]).toEqual([['lo'], []]);
+});
+
+test("ADD for a Pod whose name is another's by now is refused", async () => {
+  const box = await sandbox('stale');
+  const CNI_ARGS = box.env.CNI_ARGS.replace(/UID=.*/, 'UID=an-earlier-one');
+  expect(await cni('ADD', {}, { ...box.env, CNI_ARGS })).toMatchObject({
+    exit: 1,
+    msg: expect.stringContaining('replaced by another'),
+  });
+  expect(await box.links()).toEqual(['lo']);
+});
+
+test("a plugin is found anywhere on the runtime's CNI_PATH", async () => {
+  await worker.sh('mkdir -p /opt/more; cp /opt/cni/bin/macvlan /opt/more/elsewhere');
+  await ns.nad('elsewhere', { type: 'elsewhere', master: 'sec0' });
+  const box = await sandbox('path', 'elsewhere');
+  expect(await cni('ADD', {}, { ...box.env, CNI_PATH: '/opt/cni/bin:/opt/more' })).toMatchObject({ exit: 0 });
+  expect(await box.links()).toEqual(['eth0', 'lo', 'net1']);
+});
+
+test('CHECK reaches the secondary networks, native and executed', async () => {
+  const witness = probe(worker, 'check');
+  await ns.nad('checked', {
+    plugins: [macvlan({ type: 'static', addresses: [{ address: '198.18.21.2/24' }] }), witness.plugin],
+  });
+  const box = await sandbox('checked', [{ name: 'checked', 'default-route': ['198.18.21.1'] }]);
+  await box.call('ADD');
+  expect(await box.call('CHECK')).toEqual({ exit: 0 });
+  witness.fail('CHECK', 'unwell');
+  expect(await box.call('CHECK')).toMatchObject({ exit: 1, msg: expect.stringMatching(/^net1 .*unwell/) });
+  await worker.sh('ip -n checked address flush net1');
+  expect(await box.call('CHECK')).toMatchObject({
+    exit: 1,
+    msg: expect.stringContaining('does not have its address 198.18.21.2/24'),
+  });
+});
+
+test('GC removes what the runtime does not list, and gives each network its own list', async () => {
+  const witness = probe(worker, 'gc');
+  await ns.nad('swept', {
+    cniVersion: '1.1.0',
+    plugins: [macvlan({ type: 'host-local', subnet: '198.18.22.0/24' }), witness.plugin],
+  });
+  const [kept, lost] = [await sandbox('kept', 'swept@data'), await sandbox('lost', 'swept')];
+  await kept.call('ADD');
+  await lost.call('ADD');
+  expect(await cni('GC', {})).toMatchObject({ exit: 1, msg: 'GC needs "cni.dev/valid-attachments"' });
+
+  const valid = journalOf(worker)
+    .filter(({ key }) => key !== 'lost')
+    .map(({ key }) => ({ containerID: key, ifname: 'eth0' }));
+  expect(await cni('GC', { 'cni.dev/valid-attachments': valid })).toEqual({ exit: 0 });
+  expect([await kept.links(), await lost.links(), leasesOf(worker, 'swept')]).toEqual([
+    ['data', 'eth0', 'lo'],
+    ['lo'],
+    ['198.18.22.2'],
+  ]);
+  expect(witness.calls('GC').map(({ config }) => config['cni.dev/valid-attachments'])).toEqual([
+    [{ containerID: 'kept', ifname: 'data' }],
+  ]);
+});
+
+test('STATUS reaches the secondary networks, and fails only for one that every Pod needs', async () => {
+  const witness = probe(worker, 'status');
+  await ns.nad('asked', { cniVersion: '1.1.0', ...witness.plugin });
+  await (await sandbox('asking', 'asked')).call('ADD');
+  witness.fail('STATUS', 'no uplink', 51);
+  expect(await cni('STATUS', {})).toEqual({ exit: 0 });
+  await expect.poll(() => witness.calls('STATUS')).toHaveLength(1);
+  await useSettings(cluster, { defaultNetworks: [`${ns.name}/asked`] });
+  await (await sandbox('unasking')).call('ADD');
+  expect(await cni('STATUS', {})).toMatchObject({
+    exit: 1,
+    code: 51,
+    msg: expect.stringContaining('no uplink'),
+  });
+});

@@ -1,0 +1,113 @@
+// What the scenarios about Pods' attachments have in common.
+import { readdirSync } from 'node:fs';
+import { expect, onTestFinished } from 'vitest';
+
+export const JOURNAL = '/var/lib/patchbay/journal';
+
+export const macvlan = (ipam, rest = {}) => ({ type: 'macvlan', master: 'sec0', ipam, ...rest });
+export const pool = (range, rest = {}) => ({ type: 'whereabouts', range, ...rest });
+export const STATIC = { type: 'static' };
+
+/** The condition as one line, such as `False LinkNotFound: net1 ...`. */
+export async function readiness(pod) {
+  const condition = await pod.condition();
+  return condition ? `${condition.status} ${condition.reason}: ${condition.message}` : 'unset';
+}
+
+export const statusNames = async (pod) => (await pod.networkStatus()).map((entry) => entry.interface);
+export const eventLines = async (pod) =>
+  (await pod.events()).map(({ reason, message }) => `${reason}: ${message}`).join('\n');
+
+export async function claimsOf(cluster, pod) {
+  const claims = await cluster.api.list('AddressClaim');
+  return claims
+    .filter(({ spec }) => spec.holders.some(({ podUid }) => podUid === pod.uid))
+    .map(({ spec }) => spec.address)
+    .sort();
+}
+
+/** The addresses that host-local has given out on one network. */
+export function leasesOf(worker, network) {
+  const folder = `/var/lib/cni/networks/${network}`;
+  return worker.exists(folder)
+    ? readdirSync(worker.path(folder))
+        .filter((name) => /^[\da-f]+[.:]/.test(name))
+        .sort()
+    : [];
+}
+
+export function journalOf(worker) {
+  const names = readdirSync(worker.path(JOURNAL)).filter((name) => name.endsWith('.json'));
+  return names.map((name) => JSON.parse(worker.readFile(`${JOURNAL}/${name}`)));
+}
+
+export const hasRecord = (pod) => journalOf(pod.worker).some(({ sandbox }) => sandbox.pod.uid === pod.uid);
+
+/** A host link for a macvlan to sit on. */
+export const makeParent = (worker, name) =>
+  worker.sh(`ip link add ${name} up type veth peer name ${name}p; ip link set ${name}p up`);
+
+const PROBE = `#!/bin/sh
+config=$(cat)
+tag=$(printf %s "$config" | sed -n 's/.*"tag":"\\([^"]*\\)".*/\\1/p')
+printf '{"command":"%s","id":"%s","ifname":"%s","args":"%s","config":%s}\\n' \\
+  "$CNI_COMMAND" "$CNI_CONTAINERID" "$CNI_IFNAME" "$CNI_ARGS" "$config" >> "/var/lib/probe/$tag.log"
+[ ! -e "/var/lib/probe/$tag.$CNI_COMMAND" ] || . "/var/lib/probe/$tag.$CNI_COMMAND"
+`;
+
+/** A third-party plugin that records its calls, and runs a script of the test's for a command. */
+export function probe(worker, tag) {
+  if (!worker.exists('/opt/cni/bin/probe')) worker.writeFile('/opt/cni/bin/probe', PROBE, 0o755);
+  const file = (suffix) => `/var/lib/probe/${tag}.${suffix}`;
+  worker.writeFile(file('log'), '');
+  const calls = (command) =>
+    worker
+      .readFile(file('log'))
+      .split('\n')
+      .filter(Boolean)
+      .map((line) => JSON.parse(line))
+      .filter((call) => !command || call.command === command);
+  return {
+    plugin: { type: 'probe', tag },
+    calls,
+    on: (command, script) => worker.writeFile(file(command), script),
+    fail: (command, msg, code = 100) =>
+      worker.writeFile(file(command), `echo '${JSON.stringify({ code, msg })}'; exit 1`),
+    mend: (command) => worker.remove(file(command)),
+  };
+}
+
+/** Pings every 10 ms from before `work` until after it, and expects a reply to each. */
+export async function expectNoLoss(pod, address, work) {
+  const ping = pod.spawn(['ping', '-n', '-i0.01', address]);
+  const replies = () =>
+    [...ping.stdout.matchAll(/bytes from .* icmp_seq=(\d+)/g)].map(([, number]) => Number(number));
+  try {
+    await ping.printed('bytes from');
+    await work();
+    const until = replies().length + 10;
+    await ping.printed(new RegExp(`icmp_seq=${until} `));
+  } finally {
+    await ping.stop('SIGINT');
+  }
+  const seen = replies();
+  expect(seen.at(-1) - seen[0] + 1).toBe(seen.length);
+  expect(ping.stderr).toBe('');
+}
+
+/** Sets the cluster's settings for the running test, and waits until the agents have them. */
+export async function useSettings(cluster, spec) {
+  const heard = (wanted) =>
+    expect
+      .poll(() =>
+        cluster.workers.map((worker) => JSON.parse(worker.readFile('/var/lib/patchbay/settings.json')).spec),
+      )
+      .toEqual(cluster.workers.map(() => wanted));
+  onTestFinished(async () => {
+    await cluster.restore();
+    await cluster.api.delete('PatchbayConfig', 'default');
+    await heard({});
+  });
+  await cluster.api.apply({ kind: 'PatchbayConfig', metadata: { name: 'default' }, spec });
+  await heard(spec);
+}
