@@ -16,20 +16,25 @@ const TIMEOUT_MS = 10_000;
 const toHex = (key: string): string => Buffer.from(key, 'base64').toString('hex');
 const fromHex = (hex: string | undefined): string | undefined => keyFromBytes(Buffer.from(hex ?? '', 'hex'));
 
-function valuesOf(section: string, key: string): string[] {
-  return section
-    .split('\n')
-    .flatMap((line) => (line.startsWith(`${key}=`) ? [line.slice(key.length + 1)] : []));
+/** The values of each key in a run of `key=value` lines. */
+function fieldsOf(section: string): Map<string, string[]> {
+  const fields = new Map<string, string[]>();
+  for (const line of section.split('\n')) {
+    const [key = '', value = ''] = line.split('=');
+    fields.set(key, [...(fields.get(key) ?? []), value]);
+  }
+  return fields;
 }
 
 function decodePeer(section: string): PeerState {
-  const text = (key: string): string | undefined => valuesOf(section, key)[0];
+  const fields = fieldsOf(section);
+  const text = (key: string): string | undefined => fields.get(key)?.[0];
   const number = (key: string): number => Number(text(key) ?? 0);
   return {
     publicKey: fromHex(text('public_key')) ?? NO_KEY,
     presharedKey: fromHex(text('preshared_key')),
     endpoint: text('endpoint'),
-    allowedIps: valuesOf(section, 'allowed_ip'),
+    allowedIps: fields.get('allowed_ip') ?? [],
     keepaliveSeconds: number('persistent_keepalive_interval'),
     lastHandshakeMs: number('last_handshake_time_sec') * 1000 || undefined,
     receivedBytes: number('rx_bytes'),
@@ -59,9 +64,10 @@ export class UserspaceWireGuard implements WireGuardDevice {
 
   async read(): Promise<DeviceState> {
     const [device = '', ...peers] = `\n${await this.#call(['get=1'])}`.split(/\n(?=public_key=)/);
+    const fields = fieldsOf(device);
     return {
-      privateKey: fromHex(valuesOf(device, 'private_key')[0]),
-      port: Number(valuesOf(device, 'listen_port')[0] ?? 0),
+      privateKey: fromHex(fields.get('private_key')?.[0]),
+      port: Number(fields.get('listen_port')?.[0] ?? 0),
       peers: peers.map(decodePeer),
     };
   }

@@ -38,7 +38,8 @@ export class Fabric {
   readonly #onChange: () => void;
   readonly #redial: Redial;
   #open: { readonly inner: Namespace; readonly watch: AbortController } | undefined;
-  #peers: readonly Peer[] = [];
+  /** What WireGuard was last given. */
+  #applied: Pick<FabricConfig, 'peers' | 'port'> | undefined;
 
   /** `onChange` is called when there may be something to apply, as after a change to a link in the namespace. */
   constructor(place: Place & { nodeName: string; signal: AbortSignal }, onChange: () => void) {
@@ -72,7 +73,9 @@ export class Fabric {
         `the overlay uses IPv6 inside its tunnel, and this kernel has none; ${advice}`,
       );
     }
-    if (isUdpPortFree(host, port) || (await (await this.#findTunnel())?.device.read())?.port === port) return;
+    if (isUdpPortFree(host, port)) return;
+    const tunnel = await this.#findTunnel();
+    if (tunnel && (this.#applied ?? (await tunnel.device.read())).port === port) return;
     throw new Fault(
       'PortInUse',
       `UDP port ${port} is in use on this node; free it, or set another as overlay.port in the PatchbayConfig`,
@@ -91,7 +94,7 @@ export class Fabric {
     // Ports that were made before the underlay shrank go on working, in fragments.
     const needed = listPorts(inner).map((each) => each.mtu + VXLAN_OVERHEAD);
     const mtu = Math.max(tunnelMtu(config.underlay), ...needed);
-    const { device, implementation } = await this.tunnel.ensure(inner, mtu);
+    const { device, implementation } = await this.tunnel.ensure(inner, mtu, this.#applied?.port);
     const ports = listPorts(inner);
     for (const segment of segments) ensureSegment(inner, segment, ports, mtu - VXLAN_OVERHEAD);
     setRemotes(inner, segments, peers);
@@ -119,11 +122,12 @@ export class Fabric {
   async #configure(device: WireGuardDevice, config: FabricConfig): Promise<readonly PeerState[]> {
     const { key, port, presharedKey, peers: wanted } = config;
     const { peers: actual, ...state } = await device.read();
+    const former = this.#applied?.peers ?? [];
     const redial = this.#redial.take(actual, Date.now());
     const change = {
       privateKey: isSamePrivateKey(key.privateKey, state.privateKey) ? undefined : key.privateKey,
       port: port === state.port ? undefined : port,
-      peers: peerChanges({ wanted, former: this.#peers, actual, redial, presharedKey, now: Date.now() }),
+      peers: peerChanges({ wanted, former, actual, redial, presharedKey, now: Date.now() }),
     };
     if (change.privateKey || change.port || change.peers.length > 0) await device.apply(change);
     const known = new Set(actual.map(({ publicKey }) => publicKey));
@@ -131,7 +135,7 @@ export class Fabric {
       endpoint && !known.has(publicKey) ? [publicKey] : [],
     );
     this.#redial.added(added, Date.now());
-    this.#peers = wanted;
+    this.#applied = { peers: wanted, port };
     return actual;
   }
 
@@ -151,6 +155,6 @@ export class Fabric {
     this.#open?.watch.abort();
     this.#open?.inner.close();
     this.#open = undefined;
-    this.#peers = [];
+    this.#applied = undefined;
   }
 }

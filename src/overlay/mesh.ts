@@ -46,6 +46,8 @@ const PASS = 'pass';
 const GATHER_MS = 20;
 /** Handshakes, forwarding entries and the key file send no event. */
 const RESYNC_MS = 5000;
+/** A pass reads every peer, so a large mesh takes fewer. */
+const RESYNC_MS_PER_PEER = 10;
 const DIRECTORY_WITHIN_MS = 15_000;
 /** How long the first ports of a segment wait for handshakes, so that their announcements are heard. */
 const WARM_UP_MS = 2000;
@@ -76,7 +78,8 @@ export class Mesh implements OverlayPorts {
       work: async () => {
         this.#due = false;
         await this.#lane.run(() => this.#pass());
-        if (this.#fabric.inner && !this.#due) this.#queue.addAfter(PASS, RESYNC_MS);
+        if (this.#fabric.inner && !this.#due)
+          this.#queue.addAfter(PASS, RESYNC_MS + RESYNC_MS_PER_PEER * this.#peers.length);
       },
       onError: (_, error, failures) => {
         this.#due = false;

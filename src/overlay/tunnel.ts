@@ -60,10 +60,11 @@ export class Tunnel {
     return device && { implementation: 'wireguard-go', link, device };
   }
 
-  /** Makes or mends it. One that is in order is not touched. */
-  async ensure(inner: Namespace, mtu: number): Promise<OpenTunnel> {
+  /** Makes or mends it. One that is in order is not touched. `port` is the one that it was last given, if known. */
+  async ensure(inner: Namespace, mtu: number, port?: number): Promise<OpenTunnel> {
     const found = await this.find(inner);
-    const tunnel = found && (await this.#isMendable(found, mtu)) ? found : await this.#create(inner, mtu);
+    const tunnel =
+      found && (await this.#isMendable(found, mtu, port)) ? found : await this.#create(inner, mtu);
     const { link, device, implementation } = tunnel;
     setSysctl(inner, `ipv6/conf/${this.name}/disable_ipv6`, '0');
     if (!link.up || link.mtu !== mtu) setLink(inner, link.index, { up: true, mtu });
@@ -83,9 +84,13 @@ export class Tunnel {
   }
 
   /** wireguard-go learns no new MTU, and does not try again after it failed to bind its port. */
-  async #isMendable({ implementation, link, device }: OpenTunnel, mtu: number): Promise<boolean> {
+  async #isMendable(
+    { implementation, link, device }: OpenTunnel,
+    mtu: number,
+    port?: number,
+  ): Promise<boolean> {
     if (implementation === 'kernel') return true;
-    return link.up && link.mtu === mtu && !isUdpPortFree(this.#host, (await device.read()).port);
+    return link.up && link.mtu === mtu && !isUdpPortFree(this.#host, port ?? (await device.read()).port);
   }
 
   async #create(inner: Namespace, mtu: number): Promise<OpenTunnel> {

@@ -84,9 +84,6 @@ async function expectLifeCycle(ns, call, held) {
   for (const address of addresses.slice(1)) expect(await boxes[0].ping(address, PATIENT)).toBe(true);
   for (const box of boxes) await box.cni('check');
 
-  await boxes[0].sh(`ip address delete ${addresses[0]}/24 dev net1`);
-  await expect(boxes[0].cni('check')).rejects.toThrow('does not have its address');
-
   for (const _ of ['once', 'again']) await Promise.all(boxes.map((box) => box.cni('del')));
   for (const box of boxes) expect(await box.linkNames()).toEqual([]);
   expect([await held(), delegated(w1), delegated(w2)]).toEqual([0, [], []]);
@@ -127,6 +124,8 @@ test('repeated ADDs of one attachment give one link and one address, from an IPA
   expect(leases()).toEqual([withoutPrefix(JSON.parse(results[0]).ips[0].address)]);
   expect(await box.routes()).toMatchObject([{ dst: RANGE }]);
   await box.cni('check');
+  await box.sh('ip -4 address flush dev net1');
+  await expect(box.cni('check')).rejects.toThrow('does not have its address');
   await box.cni('del');
   expect([leases(), delegated(w1)]).toEqual([[], []]);
 });

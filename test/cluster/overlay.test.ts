@@ -20,25 +20,29 @@ const [w1, w2, w3] = cluster.workers;
 const KEY_FILE = '/var/lib/patchbay/overlay/key.json';
 let a, b, c;
 
-beforeAll(async () => {
-  await ensurePrograms({ wg: 'wireguard-tools', dnsmasq: 'dnsmasq-base' });
-  await ns.applyExample('overlay.yaml');
-  const serve =
-    'echo "hello from $HOSTNAME" > /tmp/index.html; httpd -h /tmp; trap exit TERM; sleep 86400 & wait';
-  const options = (node) => ({
+beforeAll(() => ensurePrograms({ wg: 'wireguard-tools', dnsmasq: 'dnsmasq-base' }));
+
+function startServer(name, node) {
+  const serve = `echo hello from ${name} > /tmp/index.html; httpd -h /tmp; trap exit TERM; sleep 86400 & wait`;
+  return ns.startPod(name, {
     node,
     networks: 'private',
     labels: { node },
     container: { command: ['sh', '-c', serve] },
   });
-  [a, b] = await Promise.all([ns.startPod('a', options('w1')), ns.startPod('b', options('w2'))]);
-  await expectNoOverlay(cluster, w3);
-  c = await ns.startPod('c', options('w3'));
-});
+}
 
 const get = (shell, place) => shell.exec(['timeout', '5', 'busybox', 'wget', '-qO-', `http://${place}`]);
 
+test('one NAD is all that it takes, and a worker with no Pod on it runs none of the overlay', async () => {
+  await ns.applyExample('overlay.yaml');
+  [a, b] = await Promise.all([startServer('a', 'w1'), startServer('b', 'w2')]);
+  expect(await a.ping(await addressOf(b), PATIENT)).toBe(true);
+  await expectNoOverlay(cluster, w3);
+});
+
 test('Pods on three workers ping and fetch from each other, with full-size packets too', async () => {
+  c = await startServer('c', 'w3');
   for (const [from, to] of [
     [a, b],
     [b, c],
@@ -72,6 +76,9 @@ test('the default route, Services and name resolution stay on the primary networ
   await using dns = b.spawn([
     'dnsmasq',
     '--no-daemon',
+    '--user=root',
+    '--group=root',
+    '--local=/invalid/',
     '--no-resolv',
     '--no-hosts',
     `--host-record=web.lab.invalid,${clusterIP}`,
@@ -175,6 +182,7 @@ test("no packet is lost while the agent's Pod is deleted and comes back", async 
 });
 
 test("the metrics hold each peer's last handshake and bytes", async () => {
+  for (const pod of [b, c]) expect(await a.ping(await addressOf(pod), { size: 1342, ...PATIENT })).toBe(true);
   const metrics = await get(w1, '127.0.0.1:9641/metrics');
   const value = (name, peer) =>
     Number(new RegExp(`^patchbay_overlay_peer_${name}{peer="${peer}"} (.*)`, 'm').exec(metrics)?.[1]);

@@ -73,7 +73,7 @@ beforeAll(async () => {
 });
 
 afterAll(async () => {
-  await Promise.all([dismiss(), advertise(null), api.delete('Secret', 'patchbay-system/patchbay-overlay')]);
+  await Promise.all([dismiss(), advertise(null), api.delete('Secret', 'kube-system/patchbay-overlay')]);
   await guest.sh('ip link delete under0; ip netns delete far');
 });
 
@@ -90,10 +90,9 @@ test("the kernel's WireGuard carries full-size packets, and the underlay never s
 
 test('both keys are replaced under the running Pod, and a peer moves to an IPv6 endpoint', async () => {
   const [key, before] = [randomKey(), await statusOf(guest.cluster, 'guest')];
-  await api.apply({ kind: 'Namespace', metadata: { name: 'patchbay-system' } });
   await api.apply(
     { kind: 'Secret', metadata: { name: 'patchbay-overlay' }, data: { presharedKey: btoa(key) } },
-    'patchbay-system',
+    'kube-system',
   );
   await expect.poll(() => wg('preshared-keys')).toEqual([key]);
   await enrol('far', farKey, '[2001:db8::2]:4500');
