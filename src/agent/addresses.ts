@@ -25,8 +25,10 @@ export function addressesCapability(context: AgentContext): Capability {
     return slot === undefined ? offsetOfName(node) : offsetOfSlot(slot);
   };
   const store = new ClaimStore(kube);
-  const shared = { node, kube, store, allocator: new Allocator(store, { name: node, offset }) };
   let claims: NodeClaims | undefined;
+  const inUse = (name: string): boolean => claims?.inUse(name) ?? false;
+  const shared = { node, kube, store, allocator: new Allocator(store, { name: node, offset, inUse }) };
+
   const cluster = new ClusterSource({
     ...shared,
     servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',

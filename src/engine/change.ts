@@ -78,6 +78,13 @@ async function claim(site: Site, record: AttachmentRecord, held: readonly Leased
     record.lease = await site.step('claim', record, () => addresses.source.claim(addresses.job, held));
 }
 
+function requestsOf({ spec: { selection } }: AttachmentRecord): string[] {
+  return [selection.ips, selection.cniArgs?.['ips']]
+    .flat()
+    .filter((ip) => typeof ip === 'string')
+    .map(withoutPrefix);
+}
+
 /** Each arrival may take over what the leaving hold, its own interface's first, unless another asks for it. */
 async function claimInTurn(
   site: Site,
@@ -91,8 +98,8 @@ async function claimInTurn(
       continue;
     }
     const others = arrivals.map((other) => other.record).filter((other) => other !== record);
-    const requested = new Set(others.flatMap(({ spec }) => spec.selection.ips ?? []).map(withoutPrefix));
-    const own = new Set(record.spec.selection.ips?.map(withoutPrefix));
+    const requested = new Set(others.flatMap(requestsOf));
+    const own = new Set(requestsOf(record));
     const taken = new Set(others.flatMap(({ lease }) => lease?.ips ?? []).map((ip) => ip.claim));
     const held = [...new Set([before, ...leaving])]
       .flatMap((one) => one?.lease?.ips ?? [])

@@ -26,6 +26,8 @@ interface Knowledge {
   readonly trying: Set<bigint>;
   /** By pool: where to go on from, once the node's own stretch has run into another's. */
   readonly origins: Map<string, bigint>;
+  /** By pool: until when it counts as full, unless this node frees an address. */
+  readonly fullUntil: Map<string, number>;
 }
 
 /** One call's progress through a pool. */
@@ -38,7 +40,16 @@ interface Search {
   thorough: boolean;
 }
 
+export interface AllocatingNode {
+  readonly name: string;
+  readonly offset: () => number;
+  /** Whether the node uses the address of this claim's name. After a restore of etcd, no claim may say so. */
+  readonly inUse?: (name: string) => boolean;
+}
+
 const NAMED_HOLDERS = 3n;
+/** Finding a pool full takes a list for each block. For a large pool, that answer is reused for a while. */
+const FULL_FOR_MS = { perBlock: 100, least: 2000, most: 60_000 };
 
 /**
  * One node's allocator. It takes the lowest address from the node's offset that it does not know to be taken,
@@ -47,16 +58,14 @@ const NAMED_HOLDERS = 3n;
  */
 export class Allocator {
   readonly #store: ClaimStore;
-  readonly #node: string;
-  readonly #offset: () => number;
+  readonly #node: AllocatingNode;
   /** The claims that this node holds, as last seen. */
   readonly #own = new Map<string, AddressClaim>();
   readonly #knowledge = new Map<string, Knowledge>();
 
-  constructor(store: ClaimStore, node: { readonly name: string; readonly offset: () => number }) {
+  constructor(store: ClaimStore, node: AllocatingNode) {
     this.#store = store;
-    this.#node = node.name;
-    this.#offset = node.offset;
+    this.#node = node;
   }
 
   /** Takes in a change that a watch of the node's claims saw. */
@@ -70,21 +79,28 @@ export class Allocator {
     const { scope, subnet } = pool;
     const known = this.#knowledgeOf(scope, subnet);
     const search: Search = { surveyed: new Set(), refused: [], thorough: false };
+    const used: bigint[] = [];
+    if ((known.fullUntil.get(pool.name) ?? 0) > Date.now()) throw await this.#full(pool);
     for (;;) {
-      const busy = union([...known.trying, ...search.refused].map(single));
+      const busy = union([...known.trying, ...search.refused, ...used].map(single));
       const open = subtract(pool.dynamic, busy);
       const free = subtract(open, known.taken);
-      const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#offset()) ?? 0n;
+      const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
       const value = nextFrom(free, origin);
       if (value === undefined) {
-        if (search.thorough) throw await this.#full(pool);
+        if (search.thorough) {
+          const rest = Math.min(FULL_FOR_MS.most, search.surveyed.size * FULL_FOR_MS.perBlock);
+          if (rest >= FULL_FOR_MS.least) known.fullUntil.set(pool.name, Date.now() + rest);
+          throw await this.#full(pool);
+        }
         search.thorough = true;
         known.taken = subtract(known.taken, subtract(pool.dynamic, union([...search.surveyed].map(blockOf))));
         continue;
       }
       const ip = { family: subnet.family, value };
       const wary = search.thorough || search.refused.length > 1;
-      if (wary && !search.surveyed.has(blockOf(value).first)) await this.#survey(scope, ip, search);
+      if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
+      else if (wary && !search.surveyed.has(blockOf(value).first)) await this.#survey(scope, ip, search);
       else if (await this.#attempt(scope, ip, claimant)) return ip;
       else {
         // Misses in a row suggest that others are filling this block right now.
@@ -161,18 +177,24 @@ export class Allocator {
 
   #note(name: string, claim: AddressClaim | undefined): void {
     const spec = (claim ?? this.#own.get(name))?.spec;
-    if (claim?.spec.holders.some(({ node }) => node === this.#node)) this.#own.set(name, claim);
+    if (claim?.spec.holders.some(({ node }) => node === this.#node.name)) this.#own.set(name, claim);
     else this.#own.delete(name);
     const ip = spec && parseIp(spec.address);
     if (!ip) return;
     const known = this.#knowledgeOf(spec.scope ?? '', ip);
     const address = [single(ip.value)];
+    if (!claim) known.fullUntil.clear();
     known.taken = claim ? union([...known.taken, ...address]) : subtract(known.taken, address);
   }
 
   #knowledgeOf(scope: string, { family }: Ip): Knowledge {
     const key = `${family}/${scope}`;
-    const known = this.#knowledge.get(key) ?? { taken: [], trying: new Set(), origins: new Map() };
+    const known = this.#knowledge.get(key) ?? {
+      taken: [],
+      trying: new Set(),
+      origins: new Map(),
+      fullUntil: new Map(),
+    };
     this.#knowledge.set(key, known);
     return known;
   }

@@ -1,7 +1,7 @@
 import type { KubeClient } from '../kube/client.ts';
 import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../model/address-source.ts';
 import { qualifiedName } from '../model/attachment.ts';
-import { Fault, faultAbout } from '../model/fault.ts';
+import { asFault, Fault, faultAbout } from '../model/fault.ts';
 import { type Cidr, formatCidr, formatIp, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
 import type { JsonObject } from '../model/schema.ts';
@@ -14,13 +14,13 @@ import {
   nodeSelector,
 } from './address-claim.ts';
 import type { Allocator } from './allocator.ts';
-import type { ClaimStore } from './claim-store.ts';
+import type { ClaimStore, Decision } from './claim-store.ts';
 import { leased, sameIp } from './fields.ts';
 import { keeperOf, publishAddresses, readIpamClaim } from './keepers.ts';
 import { type Claimant, withoutHolders, withoutKeeper } from './ownership.ts';
 import { gives, type Pool } from './pool.ts';
 import { pluginOf, type Request, requestsOf, reservedAs } from './requests.ts';
-import { type ClusterBlock, parseClusterBlock, requestsByPool } from './whereabouts.ts';
+import { type ClusterBlock, OVERLAY_SCOPE, parseClusterBlock, requestsByPool } from './whereabouts.ts';
 
 export const CLUSTER_SOURCE = 'cluster';
 
@@ -65,7 +65,7 @@ export function claimNamesIn(lease: Lease | undefined): string[] {
 function blockIn(job: AddressJob): ClusterBlock {
   const plugin = pluginOf(job);
   const onOverlay = plugin?.type === PLUGIN_TYPE && plugin['driver'] === 'overlay';
-  return parseClusterBlock(job.ipam, onOverlay ? `overlay/${qualifiedName(job.attachment.network)}` : '');
+  return parseClusterBlock(job.ipam, onOverlay ? OVERLAY_SCOPE + qualifiedName(job.attachment.network) : '');
 }
 
 function claimsIn({ scope }: ClusterBlock): (ip: Ip) => string {
@@ -122,11 +122,15 @@ export class ClusterSource implements AddressSource {
 
   async restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {
     const block = blockIn(job);
+    const claimant = this.#claimantOf(job);
     const lost: LeasedAddress[] = [];
     for (const { ip, entry } of reservedAs(claimsIn(block), lease.ips)) {
-      const outcome = await this.#parts.allocator.hold(block.scope, ip, this.#claimantOf(job), 'restore');
+      const outcome = await this.#parts.allocator.hold(block.scope, ip, claimant, 'restore');
       if (outcome.kind === 'taken') lost.push(entry);
     }
+    // A change that was undone has left its own addresses kept.
+    if (claimant.keeper?.kind === 'StatefulSet')
+      await this.#keepOnly(claimant, claimant.keeper, claimNamesIn(lease));
     return lost;
   }
 
@@ -194,6 +198,16 @@ export class ClusterSource implements AddressSource {
     return grant(await allocator.allocate(pool, order.claimant));
   }
 
+  /** Takes the keeper off the other claims that it has, unless another Pod uses them. */
+  async #keepOnly({ holder }: Claimant, keeper: Keeper, names: readonly string[]): Promise<void> {
+    const { store, allocator } = this.#parts;
+    const unkeep: Decision = (spec) =>
+      spec?.holders.every(({ id }) => id === holder.id) ? withoutKeeper(spec, keeper) : spec;
+    for (const claim of await store.list(keeperSelector(keeper))) {
+      if (!names.includes(claim.metadata.name)) await allocator.amend(claim.metadata.name, unkeep, claim);
+    }
+  }
+
   /** Of two Pods that are first with one IPAMClaim, the one that writes its status decides the addresses. */
   async #grantKept(job: AddressJob, order: Order, keeper: Keeper): Promise<Grant[]> {
     const { kube, store, allocator } = this.#parts;
@@ -207,7 +221,13 @@ export class ClusterSource implements AddressSource {
       if (ipamClaim) refuseMisuse(order, keeper, published, keptClaims);
       const inScope = keptClaims.filter(({ spec }) => (spec.scope ?? '') === order.block.scope);
       const kept = [...published, ...inScope.flatMap(({ spec }) => parseIp(spec.address) ?? [])];
-      const grants = await this.#grant({ ...order, kept, keptClaims });
+      const grants = await this.#grant({ ...order, kept, keptClaims }).catch(async (error: unknown) => {
+        // All or none: the keeper must not be left with the first range's address alone.
+        const before = keptClaims.map(({ metadata }) => metadata.name);
+        if (asFault(error).reason === 'AddressUnavailable')
+          await this.#keepOnly(order.claimant, keeper, before);
+        throw error;
+      });
       const ips = grants.map(({ address }) => formatCidr(address));
       const granted = new Map(grants.map(({ address, pool }) => [claimName(pool.scope, address), address]));
       if (ipamClaim && !(await publishAddresses(kube, ipamClaim, ips, job.attachment.sandbox.pod.name))) {
@@ -238,6 +258,11 @@ function refuseMisuse(
   const foreign = claims.find(({ spec }) => spec.network !== order.claimant.network);
   if (foreign)
     throw refuse(`keeps an address on ${foreign.spec.network}; use another IPAMClaim for this network`);
+  const stranded = published.find((ip) => !order.block.pools.some((pool) => gives(pool, 'usable', ip)));
+  if (stranded)
+    throw refuse(
+      `keeps ${formatIp(stranded)}, which is in none of the network's ranges; restore the range, or use another IPAMClaim`,
+    );
   for (const [at, pool] of order.block.pools.entries()) {
     const requests = order.requests[at] ?? [];
     const kept = published.find((ip) => gives(pool, 'usable', ip));

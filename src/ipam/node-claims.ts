@@ -1,7 +1,7 @@
 import type { KubeClient } from '../kube/client.ts';
 import type { ContainerRuntime } from '../kube/cri.ts';
 import { Informer } from '../kube/informer.ts';
-import { messageOf } from '../model/fault.ts';
+import { asFault, messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
 import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../model/record.ts';
 import { same } from '../model/same.ts';
@@ -64,6 +64,12 @@ export class NodeClaims {
     });
     if ([...sandboxes.records()].some((record) => served(record).length > 0)) this.watch();
     else this.#queue.add(FIRST_LOOK);
+  }
+
+  /** Whether an interface on this node has the address, whatever has become of its claim. */
+  inUse(name: string): boolean {
+    const records = [...this.#parts.sandboxes.records()].flatMap(served);
+    return records.some(({ phase, lease }) => phase !== 'releasing' && claimNamesIn(lease).includes(name));
   }
 
   /** Starts the watch, which a node with no claim does without. */
@@ -149,7 +155,10 @@ export class NodeClaims {
     if (records.some(whole)) return false;
     if (!(await podIsGone(kube, holder))) return true;
     // A force-deleted Pod runs on for a while, and a static one has another UID in the API.
-    const running = await runtime.readySandboxes().catch(() => []);
+    const running = await runtime.readySandboxes().catch((error: unknown) => {
+      if (asFault(error).reason === 'RuntimeUnavailable') return [];
+      throw error;
+    });
     return running.some(({ id }) => id === holder.id);
   }
 }

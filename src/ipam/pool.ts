@@ -26,6 +26,8 @@ export interface PoolShape {
   readonly start?: Ip | undefined;
   readonly end?: Ip | undefined;
   readonly exclude?: readonly Span[];
+  /** Other ranges' gateways, which are not given even on request. */
+  readonly barred?: readonly Ip[];
   readonly gateway?: Ip | undefined;
 }
 
@@ -33,10 +35,11 @@ export function spanOf(ip: Ip): Span {
   return { family: ip.family, ...single(ip.value) };
 }
 
-export function makePool({ scope, subnet, start, end, exclude = [], gateway }: PoolShape): Pool {
+export function makePool({ scope, subnet, start, end, exclude = [], barred = [], gateway }: PoolShape): Pool {
   const top = lastOf(subnet).value;
   const hosts = union([{ first: subnet.value + 1n, last: subnet.family === 4 ? top - 1n : top }]);
-  const usable = subtract(hosts, gateway && contains(subnet, gateway) ? [single(gateway.value)] : []);
+  const gateways = [...barred, gateway ?? []].flat().filter((ip) => contains(subnet, ip));
+  const usable = subtract(hosts, union(gateways.map(({ value }) => single(value))));
   const holes = union([
     { first: subnet.value, last: (start ?? subnet).value - 1n },
     { first: (end?.value ?? top) + 1n, last: top },

@@ -26,6 +26,8 @@ export interface ReclaimerParts {
 const OUT_OF_SERVICE = 'node.kubernetes.io/out-of-service';
 const LONGEST_TIMER_MS = 3_600_000;
 const POD_POLL_MS = 5000;
+/** An agent that makes a reclaimed claim again is alive and using it, and is left alone for this long. */
+const TRUCE_MS = 300_000;
 
 /** The time from which the node cannot be using its addresses: 0 for already, Infinity for not foreseeably. */
 export function writtenOffAt(node: Node | undefined, graceSeconds: number | undefined): number {
@@ -45,6 +47,8 @@ export class Reclaimer {
   readonly #claims: Informer<AddressClaim>;
   readonly #keepers = new Map<Keeper['kind'], Informer<KubeObject>>();
   readonly #queue: WorkQueue;
+  /** Claims and holders that were reclaimed within the last truce. */
+  readonly #reclaimed = new Set<string>();
 
   constructor(parts: ReclaimerParts) {
     const { kube, nodes, settings, log, signal } = parts;
@@ -79,12 +83,15 @@ export class Reclaimer {
     const { log } = this.#parts;
     const waits: number[] = [];
     for (const holder of claim.spec.holders) {
-      const wait = await this.#waitFor(holder);
+      const mark = `${name} ${holder.id}`;
+      const wait = this.#reclaimed.has(mark) ? TRUCE_MS : await this.#waitFor(holder);
       if (wait > 0) {
         waits.push(wait);
         continue;
       }
       await this.#store.amend(name, (spec) => withoutHolders(spec, (one) => same(one, holder)), claim);
+      this.#reclaimed.add(mark);
+      setTimeout(() => this.#reclaimed.delete(mark), TRUCE_MS).unref();
       log.info({ claim: name, pod: holder.pod, node: holder.node }, 'reclaimed an address from a dead node');
     }
     const { keeper } = claim.spec;

@@ -112,6 +112,8 @@ test.each([
   [{ range: '192.0.2.0/24', routes: [{ dst: 'default' }] }, 'ipam.routes[0].dst:'],
   [{ ipRanges: [{ range: '192.0.2.0/24' }, { range: 5 }] }, 'ipam.ipRanges[1].range:'],
   [{}, 'ipam.range: it is missing'],
+  [{ range: '192.0.2.0/24', network_name: 'overlay/other/net' }, 'ipam.network_name: names that start with'],
+  [{ ipRanges: Array.from({ length: 17 }, () => ({ range: '192.0.2.0/24' })) }, 'ipam.ipRanges:'],
 ])('the malformed block %j is refused by its field', (fields, message) => {
   expect(() => parse(fields)).toThrow(message);
 });
@@ -124,6 +126,15 @@ test.each([
 ])('a request for %s is refused', (address, message) => {
   const block = parse({ range: '192.0.2.0/24', gateway: '192.0.2.1' });
   expect(() => requestsByPool(block, [parseIp(address)])).toThrow(message);
+});
+
+test("one range's gateway cannot be had through another range, nor a whole pool by one request", () => {
+  const block = parse({
+    ipRanges: [{ range: '192.0.2.0/24' }, { range: '192.0.2.0/24', gateway: '192.0.2.1' }],
+  });
+  expect(() => requestsByPool(block, [parseIp('192.0.2.1')])).toThrow('is the gateway of');
+  const many = Array.from({ length: 17 }, (_, at) => parseIp(`192.0.2.${at + 2}`));
+  expect(() => requestsByPool(block, many)).toThrow('17 addresses are over the limit of 16');
 });
 
 test('any scope and address have a valid name of their own', () => {

@@ -40,6 +40,11 @@ export interface ClusterBlock {
   readonly warnings: readonly string[];
 }
 
+/** For one interface. Each is an object that no quota covers. */
+const MAX_ADDRESSES = 16;
+/** Starts the scope of an overlay, which no other network may enter. */
+export const OVERLAY_SCOPE = 'overlay/';
+
 function parseRange(text: string): { subnet: Cidr; start?: Ip; end?: Ip } | undefined {
   const [, from, to = text] = /^(\S+?)\s*-\s*(\S+)$/.exec(text) ?? [];
   const end = parseCidr(to);
@@ -69,7 +74,7 @@ type RangeFields = z.infer<typeof RangeFields>;
 
 const Block = RangeFields.extend({
   range: optional(RangeField),
-  ipRanges: optional(z.array(RangeFields)),
+  ipRanges: optional(z.array(RangeFields).max(MAX_ADDRESSES)),
   routes: RoutesField,
   dns: DnsField,
   addresses: AddressesField,
@@ -86,7 +91,7 @@ const TUNING =
 function poolFrom(
   fields: RangeFields,
   at: string,
-  shared: { scope: string; gateway?: Ip; exclude: Span[] },
+  shared: { scope: string; gateway?: Ip; exclude: Span[]; barred: Ip[] },
 ): Pool {
   const { range, range_start, range_end, rangeStart, rangeEnd } = fields;
   const { subnet } = range;
@@ -103,7 +108,7 @@ function poolFrom(
   }
   const gateway = fields.gateway ?? shared.gateway;
   const exclude = [...shared.exclude, ...(fields.exclude ?? [])];
-  const pool = makePool({ scope: shared.scope, subnet, start, end, exclude, gateway });
+  const pool = makePool({ scope: shared.scope, subnet, start, end, exclude, gateway, barred: shared.barred });
   if (pool.usable.length > 0) return pool;
   throw badField(`${at}.range`, `${pool.name} has only network, broadcast and gateway addresses; widen it`);
 }
@@ -141,6 +146,12 @@ export function parseClusterBlock(ipam: JsonObject, defaultScope = ''): ClusterB
   const block = parseBlock(Block, ipam);
   const { range, ipRanges = [], addresses = [], routes = [], gateway, dns } = block;
   const scope = block.network_name ?? defaultScope;
+  if (scope !== defaultScope && scope.startsWith(OVERLAY_SCOPE)) {
+    throw badField(
+      'ipam.network_name',
+      `names that start with ${quote(OVERLAY_SCOPE)} are reserved; choose another`,
+    );
+  }
   const ranges = ipRanges.map((fields, at): [RangeFields, string] => [fields, `ipam.ipRanges[${at}]`]);
   if (range) ranges.unshift([{ ...block, range, gateway: undefined }, 'ipam']);
   if (ranges.length + addresses.length === 0)
@@ -149,12 +160,12 @@ export function parseClusterBlock(ipam: JsonObject, defaultScope = ''): ClusterB
   const routers = routes.flatMap(({ gw }) => parseIp(gw ?? '') ?? []);
   const spoken = [...routers, ...addresses.flatMap((fixed) => [fixed.address, fixed.gateway ?? []].flat())];
   const gateways = [gateway, ...ipRanges.map((fields) => fields.gateway)].flatMap((ip) => ip ?? []);
-  const exclude = [...(block.exclude ?? []), ...[...spoken, ...gateways].map(spanOf)];
+  const exclude = [...(block.exclude ?? []), ...spoken.map(spanOf)];
   const onLink = gateway && ranges.some(([fields]) => contains(fields.range.subnet, gateway));
   const pools = ranges.map(([fields, at]) => {
     const { subnet } = fields.range;
     const serves = gateway && (onLink ? contains(subnet, gateway) : subnet.family === gateway.family);
-    return poolFrom(fields, at, { scope, exclude, gateway: serves ? gateway : undefined });
+    return poolFrom(fields, at, { scope, exclude, barred: gateways, gateway: serves ? gateway : undefined });
   });
   const fixed = addresses.map((entry) => leased(entry.address, entry.gateway));
   return { scope, pools, fixed, routes, dns, warnings: warningsAbout(ipam, block, ranges) };
@@ -162,13 +173,21 @@ export function parseClusterBlock(ipam: JsonObject, defaultScope = ''): ClusterB
 
 /** For each pool, the requests that it serves. Throws for a request that none can. */
 export function requestsByPool({ pools, fixed }: ClusterBlock, requests: readonly Request[]): Request[][] {
+  if (requests.length > MAX_ADDRESSES) {
+    throw new Fault(
+      'LimitExceeded',
+      `ips: ${requests.length} addresses are over the limit of ${MAX_ADDRESSES} an interface`,
+    );
+  }
   const homeOf = (ip: Request): Pool => {
     const home =
       pools.find((pool) => gives(pool, 'dynamic', ip)) ?? pools.find((pool) => gives(pool, 'usable', ip));
     if (home) return home;
     const near = pools.find(({ subnet }) => contains(subnet, ip));
     const subnets = pools.map(({ subnet }) => formatCidr(subnet)).join(', ') || 'it has none';
-    const role = sameIp(ip, near?.gateway) ? 'gateway' : 'network or broadcast address';
+    const role = pools.some(({ gateway }) => sameIp(ip, gateway))
+      ? 'gateway'
+      : 'network or broadcast address';
     const why = near
       ? `is the ${role} of ${formatCidr(near.subnet)}`
       : `is in none of the network's ranges (${subnets})`;

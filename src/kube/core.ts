@@ -20,6 +20,11 @@ const Pod = z.object({
 export type Pod = Readonly<z.infer<typeof Pod>>;
 export const PODS: Resource<Pod> = { apiVersion: 'v1', kind: 'Pod', plural: 'pods', schema: Pod };
 
+/** The kubelet knows a static Pod by the hash of its file, not by its mirror's UID. */
+export function kubeletUid({ metadata }: Pod): string {
+  return metadata.annotations?.['kubernetes.io/config.mirror'] ?? metadata.uid;
+}
+
 const Node = z.object({
   metadata: Metadata,
   spec: z

@@ -7,7 +7,7 @@ import { readResult, writeResult } from '../cni/result-versions.ts';
 import type { Engine } from '../engine/engine.ts';
 import { describeProblem } from '../engine/site.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { type Pod, PODS } from '../kube/core.ts';
+import { kubeletUid, type Pod, PODS } from '../kube/core.ts';
 import type { Settings } from '../kube/settings.ts';
 import {
   type AttachmentSpec,
@@ -23,7 +23,7 @@ import { PodSettings } from './feature.ts';
 import { fileNetwork } from './networks.ts';
 import type { Reporter } from './reporter.ts';
 import type { Resolver } from './resolver.ts';
-import { clusterDefaults, kubeletUid, podRefOf } from './wishes.ts';
+import { clusterDefaults, podRefOf } from './wishes.ts';
 
 export interface PodVerbParts {
   readonly engine: Engine;

@@ -1,6 +1,6 @@
 import type { Engine } from '../engine/engine.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { type Pod, PODS } from '../kube/core.ts';
+import { kubeletUid, type Pod, PODS } from '../kube/core.ts';
 import { type EventRecorder, type Notice, podSubject } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import { keyOf } from '../kube/resource.ts';
@@ -15,7 +15,7 @@ import { networkStatus, type Readiness, readinessOf, type Remark } from '../mode
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 
-import { asksForNetworks, kubeletUid, waitsForCondition } from './wishes.ts';
+import { asksForNetworks, waitsForCondition } from './wishes.ts';
 
 export interface ReporterParts {
   readonly engine: Engine;

@@ -1,7 +1,7 @@
 import { describeDevice } from '../cni/device-files.ts';
 import type { Wanted } from '../engine/parts.ts';
 import { describeProblem } from '../engine/site.ts';
-import type { Pod } from '../kube/core.ts';
+import { kubeletUid, type Pod } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
 import { podDevices } from '../kube/pod-resources.ts';
 import type { Settings } from '../kube/settings.ts';
@@ -12,7 +12,7 @@ import { type Entry, plan } from '../model/plan.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { PodSettings } from './feature.ts';
 import type { Networks } from './networks.ts';
-import { kubeletUid, primaryWish, secondaryWishes, type Wish } from './wishes.ts';
+import { primaryWish, secondaryWishes, type Wish } from './wishes.ts';
 
 type Grants = Awaited<ReturnType<typeof podDevices>>;
 

@@ -1,5 +1,5 @@
 // What a Pod asks for, from its annotations and the cluster's settings.
-import type { Pod } from '../kube/core.ts';
+import { kubeletUid, type Pod } from '../kube/core.ts';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type PodRef, qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
@@ -11,11 +11,6 @@ export interface Wish {
   readonly selection: Selection;
   /** Set where the Pod may not have it. */
   readonly refusal?: Fault;
-}
-
-/** The kubelet knows a static Pod by the hash of its file, not by its mirror's UID. */
-export function kubeletUid({ metadata }: Pod): string {
-  return metadata.annotations?.['kubernetes.io/config.mirror'] ?? metadata.uid;
 }
 
 export function podRefOf(pod: Pod): PodRef {

@@ -95,6 +95,16 @@ describe('the controller', () => {
     await expect.poll(claimed).toEqual({ '192.0.2.2': ['p2'] });
   });
 
+  test('does not fight an agent that makes a reclaimed claim again', async () => {
+    const { pod, job, lease } = await podWithAddress(w1, 'alive', 1);
+    await pod.forceDelete();
+    await api.patch('Node', 'w1', outOfService);
+    await expect.poll(claimed).toEqual({});
+    await w1.restore(job, lease);
+    await controllerCaughtUp();
+    expect(await claimed()).toEqual({ '192.0.2.1': ['alive'] });
+  });
+
   test('gives each Node its own place to start in a pool', async () => {
     const slot = async (name) => (await api.get('Node', name)).metadata.annotations?.[SLOT_ANNOTATION];
     await expect.poll(async () => new Set([await slot('w1'), await slot('w2'), undefined]).size).toBe(3);
@@ -147,6 +157,22 @@ describe('an IPAMClaim', () => {
     expect(Object.values(await claimed()).map((pods) => pods.toSorted())).toEqual([['a', 'b']]);
   });
 
+  test('keeps nothing when a second range is full, and is never renumbered by an edit of the range', async () => {
+    const one = { range: '198.51.100.7-198.51.100.7/24' };
+    const jobFor = (block) =>
+      addressJob(block, { namespace: ns.name, pod: 'a', selection: { ipamClaim: 'vm' } });
+    await w2.claim(addressJob({ ...ipam, ...one }, { pod: 'other' }), []);
+    const both = jobFor({ ...ipam, ipRanges: [one] });
+    await expect(w1.claim(both, [])).rejects.toThrow('is full');
+    await w1.release(both, undefined, NOTHING);
+    expect(await claimed()).toEqual({ '198.51.100.7': ['other'] });
+
+    await w1.claim(vm('a', ['192.0.2.5']), []);
+    await expect(w1.claim(jobFor({ ...ipam, range: '203.0.113.0/24' }), [])).rejects.toThrow(
+      'keeps 192.0.2.5, which is in none',
+    );
+  });
+
   test('is refused when it is missing, on another network, or with other ips', async () => {
     const { ips } = await w1.claim(vm('a', ['192.0.2.5']), []);
     await expect(w1.claim(vm('b', ['192.0.2.6']), [])).rejects.toThrow('keeps 192.0.2.5, not 192.0.2.6');
@@ -191,6 +217,18 @@ test("a StatefulSet's Pod gets its address back, but not before its predecessor 
   await expect.poll(async () => Object.values(await claimed())).toEqual([['db-0']]);
   await w2.release(job('new'), lease, NOTHING);
   await expect.poll(claimed).toEqual({});
+});
+
+test("a StatefulSet's Pod keeps its own address, not that of a change which was undone", async () => {
+  const controller = { apiVersion: 'apps/v1', kind: 'StatefulSet', name: 'db', uid: 'any' };
+  const annotations = { 'patchbay.dev/sticky-addresses': 'true' };
+  const job = (ips) =>
+    addressJob(ipam, { namespace: ns.name, pod: 'db-0', controller, annotations, selection: { ips } });
+  const lease = await w1.claim(job(['192.0.2.128']), []);
+  await w1.release(job(['192.0.2.10']), await w1.claim(job(['192.0.2.10']), lease.ips), NOTHING);
+  await w1.restore(job(['192.0.2.128']), lease);
+  await w1.release(job(['192.0.2.128']), lease, NOTHING);
+  expect(await claimed()).toEqual({ '192.0.2.128': [] });
 });
 
 describe('an agent', () => {

@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
+import { installIpamClaims } from '../api/addresses-rig.ts';
 
 const cluster = useCluster();
 const macvlan = (range) => ({ type: 'macvlan', master: 'sec0', ipam: { type: 'whereabouts', range } });
@@ -101,6 +102,67 @@ test("a StatefulSet's Pod comes back with its address, which goes with the State
   expect(await successor.addresses('net1')).toEqual(addresses);
   expect(await claimsOf(ns)()).toEqual([`${bare(addresses[0])} db-0 ${successor.worker.name}`]);
   await cluster.api.delete('StatefulSet', `${ns.name}/db`);
+  await expect.poll(claimsOf(ns)).toEqual([]);
+});
+
+test('a Pod that is recreated under its name has a valid address, which the late DEL of the old one leaves', async () => {
+  const ns = await testNamespace(cluster);
+  await ns.nad('blue', macvlan('192.0.2.0/24'));
+  const old = await ns.startPod('db-0', { node: 'w2', networks: 'blue' });
+  const { agent } = old.worker;
+  await agent.stop();
+  await old.forceDelete();
+  const successor = await ns.startPod('db-0', { networks: 'blue' });
+  await agent.start();
+  await expect.poll(claimsOf(ns)).toEqual([`${bare((await successor.addresses('net1'))[0])} db-0 w1`]);
+});
+
+test('after its claim was lost, an address that another Pod has by now is given up for a new one', async () => {
+  const ns = await testNamespace(cluster);
+  await ns.nad('blue', macvlan('192.0.2.0/24'));
+  const [loser, winner] = await Promise.all([
+    ns.startPod('loser', { node: 'w2', networks: 'blue' }),
+    ns.startPod('winner'),
+  ]);
+  const [address] = await loser.addresses('net1');
+  await loser.worker.agent.stop();
+  await cluster.api.delete('AddressClaim', bare(address));
+  await winner.setNetworks([{ name: 'blue', ips: [address] }]);
+  await expect.poll(() => winner.addresses('net1')).toEqual([address]);
+  await loser.worker.agent.start();
+  await expect
+    .poll(async () => (await loser.warnings()).join())
+    .toContain(`AddressLost: net1 gave up ${bare(address)}`);
+  await expect.poll(() => loser.addresses('net1')).toEqual([expect.not.stringContaining(address)]);
+  expect([await loser.ping(address), (await claimsOf(ns)()).length]).toEqual([true, 2]);
+});
+
+test("a migration's target shares the VM's address, and does not announce it", async () => {
+  const ns = await testNamespace(cluster);
+  await installIpamClaims(cluster);
+  await ns.apply({
+    kind: 'IPAMClaim',
+    metadata: { name: 'vm' },
+    spec: { network: 'blue', interface: 'net1' },
+  });
+  await ns.nad('blue', macvlan('192.0.2.0/24'));
+  const vm = { name: 'blue', 'ipam-claim-reference': 'vm' };
+  const [source, target] = await Promise.all([
+    ns.startPod('source', { networks: [vm] }),
+    ns.startPod('target', { node: 'w2' }),
+  ]);
+  const [address] = await source.addresses('net1');
+  await using capture = cluster.switch.spawn(['tcpdump', '-lni', 'sec-w2', 'arp']);
+  await capture.printed('listening on');
+  // The second entry is attached later, so its announcement marks the end of the first one's chance.
+  await target.setNetworks([vm, { name: 'blue', ips: ['192.0.2.250'] }]);
+  await capture.printed('tell 192.0.2.250');
+  expect([await target.addresses('net1'), capture.stdout]).toEqual([
+    [address],
+    expect.not.stringContaining(`tell ${bare(address)},`),
+  ]);
+  await ns.delete();
+  await cluster.api.delete('IPAMClaim', `${ns.name}/vm`);
   await expect.poll(claimsOf(ns)).toEqual([]);
 });
 
