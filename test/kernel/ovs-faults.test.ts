@@ -4,6 +4,8 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
+import { ovsDriver } from '../../src/drivers/ovs/driver.ts';
+import { vethEnd } from '../../src/drivers/ovs/veth-end.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);
@@ -39,6 +41,23 @@ describe('OVSDB', () => {
     expect(await a.del()).toEqual([]);
     expect([await a.linkNames(), await b.linkNames()]).toEqual([[], []]);
     await ovs.start('ovsdb-server');
+    await expect.poll(() => ovs.ports('br-a')).toEqual([]);
+  });
+
+  test('that is back before such a DEL has ended still loses the port', async () => {
+    const drivers = ({ cards, site, supervisor }) => {
+      const veth = vethEnd(cards.host);
+      const remove = async (...args) => {
+        await veth.remove(...args);
+        await ovs.start('ovsdb-server');
+        await supervisor.database(ovs.socket).read(5000);
+      };
+      return [ovsDriver({ site, supervisor, veth: { ...veth, remove } })];
+    };
+    const { pod, ovs } = await ovsNode({ drivers });
+    const a = await pod(plain(1));
+    await ovs.stop('ovsdb-server');
+    expect(await a.del()).toEqual([]);
     await expect.poll(() => ovs.ports('br-a')).toEqual([]);
   });
 
@@ -94,6 +113,8 @@ describe('bad input', () => {
       [on({}, { cniArgs: { mac: 'ff:ff:ff:ff:ff:ff' } }), 'not a unicast MAC'],
       [on({ deviceID: '0000:03:00.2' }), 'deviceID "0000:03:00.2" was not given to this Pod'],
       [on({}, { device: { id: '0000:03:00.2' } }), '"0000:03:00.2" is not a PCI device of this node'],
+      [on({}, { resourceName: 'example.com/vf' }), 'it must request the resource "example.com/vf"'],
+      [on({ pool: 'spare' }), 'pool: an ovs network cannot take a VF from a pool'],
       [on({}, { device: { id: 'gpu-1' } }), '"gpu-1" is not a PCI address'],
       [on({}, { device: { id: '0000:03:00.2', info: { type: 'vdpa' } } }), 'is a vDPA device'],
     ];
@@ -114,6 +135,47 @@ describe('an OVN port', () => {
     const outcomes = await Promise.allSettled(pods.map((one) => one.add(request)));
     expect(outcomes.map(({ status }) => status).toSorted()).toEqual(['fulfilled', 'rejected']);
     expect(await ovs.ports('br-a')).toHaveLength(1);
+  });
+});
+
+// A veth pair stands in for the representor, and `handedOver` notes its tag at the moment the Pod would get the VF.
+describe("a representor that is still in its last owner's port", () => {
+  async function staleNode(timing = {}) {
+    const handedOver = [];
+    const vf = {
+      reused: true,
+      prepare: async () => ({ port: 'rep0', uplinks: [], state: {} }),
+      async create() {
+        handedOver.push(...(await ovs.get('Port', 'rep0', 'tag')));
+        return { mac: '02:00:00:00:00:01', hostInterfaces: [{ name: 'rep0' }], dependsOn: [] };
+      },
+      check: async () => ({ kind: 'healthy' }),
+      remove: async () => {},
+      suitUserspace() {},
+    };
+    const drivers = ({ site, supervisor }) => [ovsDriver({ site, supervisor, vf })];
+    const { ovs, shell, pod } = await ovsNode({ timing, drivers });
+    await shell.sh('ip link add rep0 type veth peer name far');
+    const owner = ['external_ids:owner=patchbay.dev', `external_ids:contNetns=${shell.path}`];
+    await ovs.vsctl('add-port', 'br-a', 'rep0', 'tag=10', ...owner);
+    const add = () => pod({ config: { bridge: 'br-a', vlan: 20 }, device: { id: '0000:03:00.2' } });
+    return { ovs, add, handedOver };
+  }
+
+  test("is in the new owner's VLAN before the Pod gets the VF", async () => {
+    const { ovs, add, handedOver } = await staleNode();
+    await add();
+    expect(handedOver).toEqual(['20']);
+    expect((await ovs.get('Interface', 'rep0', 'external_ids:attached-mac')).join()).toContain(
+      '02:00:00:00:00:01',
+    );
+  });
+
+  test('keeps the VF from the Pod while ovs-vswitchd is away, as its flows may outlive it', async () => {
+    const { ovs, add, handedOver } = await staleNode({ applyMs: 300 });
+    await ovs.stop('ovs-vswitchd');
+    await expect(add()).rejects.toThrow('ovs-vswitchd did not apply');
+    expect([handedOver, await ovs.ports('br-a')]).toEqual([[], []]);
   });
 });
 

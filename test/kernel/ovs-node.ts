@@ -63,14 +63,18 @@ const dictatingSource = {
 };
 
 /** `config` is a network's one plugin; the rest is the selection. */
-function entryOf({ config, device, ...selection }) {
+function entryOf({ config, device, resourceName, ...selection }) {
   const name = `n${Buffer.from(JSON.stringify(config)).reduce((sum, byte) => (sum * 31 + byte) % 1e9, 0)}`;
   const plugin = { type: 'ovs', ipam: selection.ips && { type: 'static' }, ...config };
   const network = { namespace: 'test', name, config: readNetworkConfig(plugin, name), annotations: {} };
-  return { selection: { namespace: 'test', name, ...selection }, network, device };
+  return {
+    selection: { namespace: 'test', name, ...selection },
+    network: { ...network, resourceName },
+    device,
+  };
 }
 
-export async function ovsNode({ timing = {} } = {}) {
+export async function ovsNode({ timing = {}, drivers = switchDrivers } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'pb-ovs-'));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   const shell = await Netns.create();
@@ -99,7 +103,7 @@ export async function ovsNode({ timing = {} } = {}) {
     const journal = new Journal(join(folder, journalFolder));
     const parts = {
       ...shared,
-      drivers: switchDrivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
+      drivers: drivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
       sources: [staticSource, dictatingSource, antreaSource(staticSource)],
       deviceFiles: { write: async () => {}, remove: async () => {} },
       interior: linuxInterior(host),

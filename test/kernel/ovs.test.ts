@@ -1,3 +1,5 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
 import { ovsNode } from './ovs-node.ts';
@@ -10,6 +12,11 @@ const onVlan = (vlan, host, rest = {}) => ({
   ...rest,
 });
 const vlanColumns = (ovs, port) => ovs.get('Port', port, 'vlan_mode', 'tag', 'trunks');
+
+function writeFlatFile(folder, content) {
+  mkdirSync(join(folder, 'ovs.d'));
+  writeFileSync(join(folder, 'ovs.d/ovs.conf'), content);
+}
 
 describe('a veth port', () => {
   test('reaches its own VLAN from the first packet, and no other', async () => {
@@ -190,6 +197,18 @@ describe('a start', () => {
     await expect.poll(() => ovs.ports('br-a')).toEqual(kept.toSorted());
     expect(await recorded.ping('192.0.2.2')).toBe(true);
   });
+
+  test.for([
+    { what: 'names another socket', content: '{"socket_file": "unix:FOLDER/absent.sock"}' },
+    { what: 'is broken', content: '{' },
+  ])("prunes behind the PatchbayConfig's socket where ovs.conf $what", async ({ content }) => {
+    const { ovs, folder, startAgent, stopAgent } = await ovsNode();
+    stopAgent();
+    writeFlatFile(folder, content.replace('FOLDER', folder));
+    await ovs.vsctl('add-port', 'br-a', 'dead', 'external_ids:owner=patchbay.dev');
+    await startAgent();
+    await expect.poll(() => ovs.ports('br-a')).toEqual([]);
+  });
 });
 
 describe("Antrea's VLAN network", () => {
@@ -218,6 +237,23 @@ describe("Antrea's VLAN network", () => {
     expect(await a.ping('192.0.2.2')).toBe(true);
     await a.del();
     expect(await ovs.ports('br-a')).not.toContain(a.port);
+  });
+
+  test("takes neither its bridge nor its VLANs from ovs-cni's flat file", async () => {
+    const { pod, ovs, folder, settings } = await ovsNode();
+    await ovs.addBridge('br-b');
+    writeFlatFile(folder, JSON.stringify({ bridge: 'br-b', trunk: [{ minID: 1, maxID: 3 }] }));
+    settings.antrea = { bridge: 'br-a' };
+    const a = await pod(antrea('192.0.2.1/24', 10));
+    expect(await ovs.ports('br-a')).toEqual([a.port]);
+    expect(await vlanColumns(ovs, a.port)).toEqual(['access', '10', '[]']);
+  });
+
+  test('keeps its tag whatever the letter case of the key, as in Antrea', async () => {
+    const { pod, ovs, settings } = await ovsNode();
+    settings.antrea = { bridge: 'br-a' };
+    const a = await pod({ config: { type: 'antrea', networkType: 'vlan', VLAN: 10 } });
+    expect(await vlanColumns(ovs, a.port)).toEqual(['access', '10', '[]']);
   });
 
   test('says where to name the bridge, and cannot name one itself', async () => {

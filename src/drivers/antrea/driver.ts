@@ -20,7 +20,9 @@ export interface AntreaParts {
 }
 
 function parseConfig({ plugin }: LinkRequest): AntreaConfig {
-  return parseOrFault(AntreaConfig, plugin, 'InvalidNetwork');
+  // Go matches keys in any case, and a port whose tag was overlooked would carry every VLAN.
+  const folded = Object.fromEntries(Object.entries(plugin).map(([key, value]) => [key.toLowerCase(), value]));
+  return parseOrFault(AntreaConfig, { ...folded, networkType: plugin['networkType'] }, 'InvalidNetwork');
 }
 
 /** Only Antrea's own keys pass, so a network cannot name another bridge or socket than the administrator's. */

@@ -18,9 +18,15 @@ export interface Node {
 
 /** The `ovs` driver, and Antrea's networks on top of it. Making them and `validate` touch nothing on the node. */
 export function switchDrivers({ cards, switchdev, site, supervisor }: Node): Driver[] {
-  const ovs = ovsDriver({ site, supervisor, veth: vethEnd(cards.host), vf: vfEnd(cards, switchdev) });
+  const parts = { supervisor, veth: vethEnd(cards.host), vf: vfEnd(cards, switchdev) };
+  // The bridge and the trunks of ovs-cni's flat file would win over an Antrea network's own.
+  const withoutFlatFile = ovsDriver({ ...parts, site: { ...site, folders: [] } });
   return [
-    ovs,
-    antreaDriver({ ovs, sriov: sriovDriver(cards), bridge: () => site.settings().antrea?.bridge }),
+    ovsDriver({ ...parts, site }),
+    antreaDriver({
+      ovs: withoutFlatFile,
+      sriov: sriovDriver(cards),
+      bridge: () => site.settings().antrea?.bridge,
+    }),
   ];
 }

@@ -9,6 +9,7 @@ import {
   carrierPatience,
   chooseBridge,
   portSpecOf,
+  requireDevice,
   resolve,
   type Resolved,
   staysInPlace,
@@ -59,6 +60,7 @@ export function ovsDriver({ site, supervisor, veth, vf }: OvsParts): Driver {
     canUpdate: staysInPlace,
 
     async prepare(request, preparation) {
+      requireDevice(request);
       const { socket, defaults } = resolveDefaults(site, request.plugin);
       const { port, uplinks, state } = await endOf(request).prepare(request, preparation);
       const replica = await supervisor.database(socket).read();
@@ -73,6 +75,8 @@ export function ovsDriver({ site, supervisor, veth, vf }: OvsParts): Driver {
 
     async create(job, former) {
       const [end, resolved] = [endOf(job), resolve(job)];
+      // Until the datapath has followed, a representor may still be in its last owner's VLAN.
+      if (end.reused) await plug(databaseOf(resolved), portSpecOf(resolved));
       const link = await join(databaseOf(resolved), end, resolved, await end.create(resolved.job, former));
       // A userspace VF has no carrier until the Pod's process starts it.
       if (link.index !== undefined && job.lease.ips.length > 0) {
@@ -99,15 +103,18 @@ export function ovsDriver({ site, supervisor, veth, vf }: OvsParts): Driver {
 
     async remove(job, link, netns) {
       const [end, resolved] = [endOf(job), resolve(job)];
+      let portRemains = false;
       try {
         await unplug(databaseOf(resolved), portSpecOf(resolved));
       } catch (error) {
         // A port without its veth is harmless. A representor's would put the VF's next owner on this VLAN.
         if (end.reused || !isAway(error)) throw error;
-        supervisor.sweepLater(databaseOf(resolved));
+        portRemains = true;
       } finally {
         await end.remove(resolved.job, link, netns);
       }
+      // A sweep spares a port for as long as its link is there.
+      if (portRemains) supervisor.sweepLater(databaseOf(resolved));
     },
   };
 }

@@ -35,10 +35,21 @@ function checkDevice({ attachment: { device } }: LinkRequest, { deviceID }: OvsC
   }
 }
 
+/** Multus passes no device to a Pod that has none left, and goes on. */
+export function requireDevice({ attachment: { device, network } }: LinkRequest): void {
+  if (device || network.resourceName === undefined) return;
+  const remedy = `it must request the resource ${quote(network.resourceName)}, once for each such interface`;
+  throw new Fault('DeviceUnavailable', `the Pod has no VF for this network; ${remedy}`);
+}
+
 export function validateRequest(site: Site, request: LinkRequest): string[] {
   const config = parseConfig(request.plugin);
   podArguments(request);
   checkDevice(request, config);
+  if (request.plugin['pool']) {
+    const remedy = "name a resource of VFs in the network's resourceName, or use a network of type sriov";
+    throw new Fault('InvalidNetwork', `pool: an ovs network cannot take a VF from a pool; ${remedy}`);
+  }
   if (config.configuration_path !== undefined) allowedFile(site, config.configuration_path);
   if (config.socket_file !== undefined) checkSocketSyntax(config.socket_file);
   return config.trunk && config.vlan !== undefined ? ['vlan is ignored, since trunk is set'] : [];

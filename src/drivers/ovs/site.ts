@@ -66,7 +66,14 @@ export function resolveDefaults(site: Site, plugin: JsonObject): { defaults: Jso
 
 /** The sockets where an earlier run may have left ports. */
 export function knownSockets(site: Site): string[] {
-  return [resolveDefaults(site, {}).socket, ...(site.settings().ovs?.allowedSockets ?? [])];
+  const { socket = DEFAULT_SOCKET, allowedSockets = [] } = site.settings().ovs ?? {};
+  try {
+    return [resolveDefaults(site, {}).socket, socket, ...allowedSockets];
+  } catch (error) {
+    // A broken flat file is reported to the Pods that need it.
+    if (error instanceof Fault) return [socket, ...allowedSockets];
+    throw error;
+  }
 }
 
 export function checkSocketSyntax(socket: string): void {

@@ -3,12 +3,14 @@ import type { Host } from '../../linux/host.ts';
 import { findLink } from '../../linux/links.ts';
 import { messageOf } from '../../model/fault.ts';
 import type { Log } from '../../model/log.ts';
-import type { Sandboxes } from '../../model/record.ts';
+import type { Phase, Sandboxes } from '../../model/record.ts';
 import { Database, TIMING, type Timing } from './ovsdb/database.ts';
 import { parseEndpoint, sameSocket } from './ovsdb/endpoint.ts';
 import type { Plugged, Replica } from './ovsdb/replica.ts';
 import { driftOf, errorOf, isHeldBy, isPatchbays, unplugOperations } from './port.ts';
 import { Details, placeOf } from './state.ts';
+
+const NEEDING_PORT: ReadonlySet<Phase> = new Set(['adding', 'attached', 'changing']);
 
 export interface SupervisorOptions {
   readonly host: Host;
@@ -63,10 +65,10 @@ export class Supervisor {
     }
   }
 
-  /** Has the database swept once it is back. */
+  /** Has the database swept once it is back, which it may be already. */
   sweepLater(database: Database): void {
     this.#owingSweep.add(database);
-    this.#visit(database.socket);
+    void this.#sweep(database);
   }
 
   #visit(socket: string): void {
@@ -107,7 +109,7 @@ export class Supervisor {
     const recorded = [...sandboxes.records()].some(({ sandbox, attachments }) =>
       attachments.some(
         ({ spec, state, phase }) =>
-          phase !== 'releasing' &&
+          NEEDING_PORT.has(phase) &&
           placeOf(state) !== undefined &&
           isHeldBy(plugged, { sandbox: sandbox.id, contIface: spec.interface }),
       ),
