@@ -20,6 +20,7 @@ export interface Watches {
   readonly nads: Informer<Nad>;
   readonly networks: Networks;
   readonly runtime: ContainerRuntime;
+  readonly podResourcesSocket: string;
   /** Absent in delegate mode, which reads no annotation. */
   readonly annotated?: { readonly pods: Informer<Pod>; readonly resolver: Resolver };
 }
@@ -30,13 +31,13 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
   const runtime = new ContainerRuntime(
     options.runtimeSocket ? [options.runtimeSocket] : USUAL_RUNTIME_SOCKETS,
   );
-  if (options.mode === 'delegate') return { nads, networks, runtime };
-  const pods = new Informer(kube, PODS, { log, signal, fieldSelector: `spec.nodeName=${options.nodeName}` });
   const podResourcesSocket = join(options.kubeletDir, 'pod-resources/kubelet.sock');
+  const watches = { nads, networks, runtime, podResourcesSocket };
+  if (options.mode === 'delegate') return watches;
+  const pods = new Informer(kube, PODS, { log, signal, fieldSelector: `spec.nodeName=${options.nodeName}` });
+
   return {
-    nads,
-    networks,
-    runtime,
+    ...watches,
     annotated: { pods, resolver: new Resolver({ pods, networks, settings, podResourcesSocket }) },
   };
 }

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { withdrawOwnConfig } from '../cni/config-folder.ts';
 import { deviceFiles } from '../cni/device-files.ts';
 import { endLeftoverPlugins, Executor, hostMountNamespace } from '../cni/exec.ts';
 import { PluginRunner } from '../cni/plugin-runner.ts';
@@ -99,9 +100,10 @@ export async function runAgent(
   ];
   const plugins = installPlugins(context, shimSource, spool);
   const interior = linuxInterior(context.host);
+  const sources = capabilities.flatMap((capability) => capability.sources ?? []);
   const engine = await restoreEngine(context, {
     drivers: capabilities.flatMap(({ drivers }) => drivers ?? []),
-    sources: capabilities.flatMap(({ sources }) => sources ?? []),
+    sources,
     surroundings: clusterSurroundings({
       ...context,
       runtime: watches.runtime,
@@ -116,11 +118,12 @@ export async function runAgent(
   followKernel(engine, context);
   publishOwed(engine, context.publisher, context.metrics);
 
-  const delegate = { engine, plugins, networks: watches.networks };
+  const delegate = { ...watches, kube: context.kube, engine, plugins, sources };
   const handle = cniHandler({ delegate, pods, servedFolder: servedFolderIn(options.cniBinDir), log });
   await Promise.race([Promise.all([drainSpool(spool, handle, context), engine.start()]), sleep(REPLAY_MS)]);
   const server = await serveCni(socket, handle);
-  pods?.folder.serve();
+  if (pods) pods.folder.serve();
+  else withdrawOwnConfig(options.cniConfDir);
   if (options.metricsAddress) {
     // Pods' networks matter more than their metrics.
     await serveMetrics(options.metricsAddress, metrics, signal).catch((error: unknown) =>

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, watch } from 'node:fs';
+import { mkdirSync, readdirSync, rmSync, watch } from 'node:fs';
 import { join } from 'node:path';
 import type { NetworkConfig, PluginConfig } from '../model/attachment.ts';
 import { isAtLeast } from '../model/cni-version.ts';
@@ -31,6 +31,11 @@ function ownConfig(primary: NetworkConfig, appended: readonly PluginConfig[]): N
   };
   const cniVersion = isAtLeast(primary.cniVersion, '0.3.1') ? primary.cniVersion : '0.3.1';
   return { cniVersion, name: PLUGIN_TYPE, plugins: [{ type: PLUGIN_TYPE, capabilities }, ...appended] };
+}
+
+/** Hands the node back to the next config, after an earlier agent was its primary CNI. */
+export function withdrawOwnConfig(folder: string): void {
+  rmSync(join(folder, OWN_CONFIG), { force: true });
 }
 
 export interface ConfigFolderOptions {

@@ -62,8 +62,17 @@ export function cniHandler({ delegate, pods, servedFolder, log }: DispatchParts)
         return podStatus({ ...pods, log }, request);
     }
   };
+  // An ADD that still waits for the API server must not be overtaken by the DEL of a runtime that gave up on it.
+  const lastCalls = new Map<string, Promise<unknown>>();
+  const inTurn: CniHandler = async (request) => {
+    if (request.nested || !request.containerId) return route(request);
+    const key = `${request.containerId}:${request.ifName}`;
+    const call = Promise.allSettled([lastCalls.get(key)]).then(() => route(request));
+    lastCalls.set(key, call);
+    return call.finally(() => lastCalls.get(key) === call && lastCalls.delete(key));
+  };
   return (request) =>
-    route(request).catch((error: unknown) => {
+    inTurn(request).catch((error: unknown) => {
       const fields = {
         command: request.command,
         sandbox: request.containerId.slice(0, 12),

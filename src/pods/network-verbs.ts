@@ -29,7 +29,7 @@ function callsOf(config: NetworkConfig, { pluginFolders: folders }: CniRequest):
 }
 
 /** Each plugin that these attachments executed, once. */
-export function executedBy(records: readonly AttachmentRecord[], request: CniRequest): NetworkCall[] {
+function executedBy(records: readonly AttachmentRecord[], request: CniRequest): NetworkCall[] {
   const calls = records.flatMap((record) =>
     callsOf(record.spec.network.config, request).flatMap((call, member): NetworkCall[] => {
       if (record.driver?.member === member) return executesIpam(record) ? [{ ...call, ipam: 'only' }] : [];

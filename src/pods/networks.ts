@@ -49,16 +49,9 @@ export class Networks {
     return this.#read(ref, this.#nads.get(ref) ?? (await this.#kube.get(NADS, ref)));
   }
 
-  /** The networks whose config has this name, which is all that a runtime tells a delegate. */
-  async named(configName: string): Promise<Network[]> {
-    const among = (nads: readonly Nad[]): Network[] =>
-      nads
-        .map((nad) => this.#read(nad.metadata, nad))
-        .filter(
-          (network): network is Network => !(network instanceof Fault) && network.config.name === configName,
-        );
-    const known = among(this.#nads.list());
-    return known.length > 0 ? known : among((await this.#kube.list(NADS)).items);
+  /** Every network, as the API server has them now. */
+  async fetchAll(): Promise<(Network | Fault)[]> {
+    return (await this.#kube.list(NADS)).items.map((nad) => this.#read(nad.metadata, nad));
   }
 
   #read(ref: Ref, nad: Nad | undefined): Network | Fault {
