@@ -22,7 +22,7 @@ const NUD_NOARP_PERMANENT = 0xc0;
 const NTF_SELF = 0x2;
 const HEADER_BYTES = 12;
 /** Bounds the memory that a Pod can take on other nodes by sending from ever new MACs. */
-const MAX_LEARNED = 65_536;
+export const MAX_LEARNED = 16_384;
 
 /** Broadcasts, and frames for a MAC that has no entry, are copied to every remote of this one. */
 export const FLOOD_MAC = '00:00:00:00:00:00';

@@ -12,7 +12,8 @@ import { tunnelMtu, type Underlay, VXLAN_OVERHEAD } from './mtu.ts';
 import { NAMESPACE_FILE, type Segment } from './naming.ts';
 import { type Peer, peerChanges, removals } from './peers.ts';
 import { Redial } from './redial.ts';
-import { ensureSegment, listPorts, removeSegmentsExcept, seal, setRemotes } from './segments.ts';
+import { Remotes } from './remotes.ts';
+import { ensureSegment, listPorts, removeSegmentsExcept, seal } from './segments.ts';
 import { type OpenTunnel, Tunnel } from './tunnel.ts';
 import type { Place } from './wireguard-go.ts';
 
@@ -37,6 +38,7 @@ export class Fabric {
   readonly #signal: AbortSignal;
   readonly #onChange: () => void;
   readonly #redial: Redial;
+  #remotes = new Remotes();
   #open: { readonly inner: Namespace; readonly watch: AbortController } | undefined;
   /** What WireGuard was last given. */
   #applied: Pick<FabricConfig, 'peers' | 'port'> | undefined;
@@ -97,7 +99,7 @@ export class Fabric {
     const { device, implementation } = await this.tunnel.ensure(inner, mtu, this.#applied?.port);
     const ports = listPorts(inner);
     for (const segment of segments) ensureSegment(inner, segment, ports, mtu - VXLAN_OVERHEAD);
-    setRemotes(inner, segments, peers);
+    this.#remotes.set(inner, segments, peers);
     return { implementation, states: await this.#configure(device, config) };
   }
 
@@ -156,5 +158,6 @@ export class Fabric {
     this.#open?.inner.close();
     this.#open = undefined;
     this.#applied = undefined;
+    this.#remotes = new Remotes();
   }
 }

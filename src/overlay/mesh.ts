@@ -117,12 +117,18 @@ export class Mesh implements OverlayPorts {
     return this.#withDirectory(async (directory) => portMtu(this.#wish(directory).underlay, mtu));
   }
 
-  mend({ overlay, name, mtu }: Port): Promise<void> {
-    return this.#withDirectory(async () => {
+  mend(port: Port): Promise<void> {
+    const { overlay, name, mtu } = port;
+    return this.#withDirectory(async (directory) => {
       const { inner } = this.#fabric;
       if (!inner) throw new Fault('LinkNotFound', "the overlay's namespace is gone");
       setLink(inner, getLink(inner, name).index, { mtu, alias: segmentOf(overlay).name });
       await this.#pass();
+      const health = await this.check(port);
+      if (health.kind === 'healthy') return;
+      // A pass goes on past bad settings, which are the likeliest cause.
+      await this.#settle(directory);
+      throw new Fault('LinkNotFound', health.why);
     });
   }
 
@@ -257,10 +263,11 @@ export class Mesh implements OverlayPorts {
     const networks = segments.map(({ name }) => name);
     try {
       if (this.#settled) return await this.#apply(this.#settled, segments, error);
-      await this.#fabric.keepPeers(directory.members());
+      this.#peers = peersOf({ node: this.#options.nodeName, publicKey: '', networks }, directory.members());
+      await this.#fabric.keepPeers(this.#peers);
       this.#complain(networks, error);
     } catch (failure) {
-      if (!joining) this.#complain(networks, messageOf(failure));
+      if (!joining && !this.#options.signal.aborted) this.#complain(networks, messageOf(failure));
       throw failure;
     }
   }

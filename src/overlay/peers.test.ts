@@ -83,3 +83,9 @@ test('a peer is unreachable only once it has had no session for a while, and not
   expect([at(0), at(PATIENCE_MS - 1), at(PATIENCE_MS), at(now, now)]).toEqual([{}, {}, lost, {}]);
   expect([at(now + SESSION_MS, now), at(now + SESSION_MS + PATIENCE_MS, now)]).toEqual([{}, lost]);
 });
+
+test('a mesh of 500 waits four minutes before it names silent peers, and names twenty', () => {
+  const [reachability, peers] = [new Reachability(), Array.from({ length: 499 }, (_, n) => peer(`n${n}`))];
+  const [first, later, last] = [0, 240_000, 250_000].map((time) => reachability.observe(peers, [], time));
+  expect([first, later, last.unreachableCount, last.unreachablePeers.length]).toEqual([{}, {}, 499, 20]);
+});

@@ -11,11 +11,10 @@ import {
 } from '../linux/links.ts';
 import type { Namespace } from '../linux/namespace.ts';
 import { setSysctl } from '../linux/sysctl.ts';
-import { addRemote, createVxlan, FLOOD_MAC, listRemotes, removeRemote } from '../linux/vxlan.ts';
+import { createVxlan, MAX_LEARNED } from '../linux/vxlan.ts';
 import { type Segment, segmentOf } from './naming.ts';
-import type { Peer } from './peers.ts';
 
-const IFLA_BR_MCAST_SNOOPING = 23;
+const IFLA_BR = { MCAST_SNOOPING: 23, FDB_MAX_LEARNED: 49 } as const;
 
 /**
  * A bridge hands broadcasts to its own namespace, where a Pod's packet could reach another segment's VXLAN socket.
@@ -57,7 +56,10 @@ export function ensureSegment(
   const { name, vni, port } = segment;
   if (!findLink(inner, segment.bridge)) {
     // Snooping would starve listeners on other nodes as soon as any Pod sent a query.
-    const data = [attribute.boolean(IFLA_BR_MCAST_SNOOPING, false)];
+    const data = [
+      attribute.boolean(IFLA_BR.MCAST_SNOOPING, false),
+      attribute.u32(IFLA_BR.FDB_MAX_LEARNED, MAX_LEARNED),
+    ];
     createLink(inner, { kind: 'bridge', name: segment.bridge, data });
   }
   const bridge = getLink(inner, segment.bridge);
@@ -65,25 +67,6 @@ export function ensureSegment(
   if (!findLink(inner, segment.vxlan)) createVxlan(inner, { name: segment.vxlan, vni, port, mtu });
   join(inner, getLink(inner, segment.vxlan), bridge.index, mtu);
   for (const each of ports) if (each.alias === name) join(inner, each, bridge.index);
-}
-
-/** Has each segment flood to the peers that share it, and forget the MACs that it learned from any other. */
-export function setRemotes(inner: Namespace, segments: readonly Segment[], peers: readonly Peer[]): void {
-  const remotes = listRemotes(inner);
-  for (const { name, vxlan } of segments) {
-    const { index } = getLink(inner, vxlan);
-    const wanted = new Set(
-      peers.flatMap(({ networks, address }) => (networks.includes(name) ? [address] : [])),
-    );
-    const flooded = new Set<string>();
-    for (const remote of remotes) {
-      if (remote.index !== index) continue;
-      if (!wanted.has(remote.address)) removeRemote(inner, remote);
-      else if (remote.mac === FLOOD_MAC) flooded.add(remote.address);
-    }
-    for (const address of wanted)
-      if (!flooded.has(address)) addRemote(inner, { index, mac: FLOOD_MAC, address });
-  }
 }
 
 /** What keeps a port from the tunnel, if anything does. */

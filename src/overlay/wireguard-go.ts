@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import type { Host } from '../linux/host.ts';
 import { UserspaceWireGuard } from '../linux/wireguard-socket.ts';
 import type { WireGuardDevice } from '../linux/wireguard.ts';
-import { Fault, hasCode } from '../model/fault.ts';
+import { Fault, hasCode, messageOf } from '../model/fault.ts';
 import { printable } from '../model/text.ts';
 import { LAUNCHER, LAUNCHER_FIFO, LAUNCHER_FOLDER, SOCKET_FOLDER } from './launcher.ts';
 import { within } from './patience.ts';
@@ -51,7 +51,12 @@ export class WireGuardGo {
         await device.apply({});
         return device;
       } catch (error) {
-        if (!hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE')) throw error;
+        if (hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE')) continue;
+        // One that is only starved still carries packets, and one that hangs keeps its port: neither can be replaced.
+        const remedy = `end that process, or delete this node's Pod of ${LAUNCHER}`;
+        throw new Fault('NoWireGuard', `wireguard-go fails (${messageOf(error)}); ${remedy}`, {
+          cause: error,
+        });
       }
     }
     return undefined;
@@ -79,7 +84,7 @@ export class WireGuardGo {
    * by then. One that lingers exits when the socket is deleted for it.
    */
   async stop(): Promise<void> {
-    await within(STOPPED_WITHIN_MS, async () => ((await this.find()) ? undefined : true));
+    await within(STOPPED_WITHIN_MS, async () => ((await this.find().catch(() => false)) ? undefined : true));
     for (const path of [...this.#sockets, this.#logFile]) rmSync(path, { force: true });
   }
 

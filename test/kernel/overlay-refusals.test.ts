@@ -77,6 +77,9 @@ test('a key that goes bad leaves the last good one in use, across a restart, and
   site.publish('n2', undefined);
   await expect.poll(() => n1.peerKeys()).toEqual([]);
   expect(await a.ping('10.0.0.2', { seconds: 1 })).toBe(false);
+
+  await n1.inner.sh(`ip link delete ${n1.tunnel}`);
+  await expect(a.change({}), 'a repair').rejects.toThrow('has no presharedKey');
 });
 
 test('an endpoint that is no address is refused', async () => {

@@ -248,8 +248,5 @@ test('among 500 members, one that leaves takes only its own peer and forwarding 
     await expect.poll(() => n1.peerKeys()).toHaveLength(498);
   });
   expect(await flooded()).toBe(498);
-  await expect.poll(() => n1.status.unreachableCount, { timeout: 50_000 }).toBe(497);
-  expect(n1.status.unreachablePeers).toHaveLength(20);
-  expect(n1.status.unreachablePeers).not.toContain('n2');
-  expect(n1.writes - writes).toBeLessThanOrEqual(2);
+  expect(n1.writes).toBe(writes);
 });
