@@ -52,6 +52,7 @@ export class OpenStack implements AsyncDisposable {
   readonly #folder = mkdtempSync(join(tmpdir(), 'patchbay-openstack-'));
   readonly #daemons = new Map<string, Daemon>();
   #token = '';
+  #agent: AgentKind | undefined;
 
   private constructor(options: OpenStackOptions) {
     this.#options = options;
@@ -69,7 +70,7 @@ export class OpenStack implements AsyncDisposable {
       const keystone = cloud.restartKeystone().then(async () => {
         cloud.#token = await issueToken(passwordAuth('admin', config.ADMIN_PASSWORD, 'admin'));
       });
-      await Promise.all([keystone, cloud.restartNeutron(options.agent ?? 'stock')]);
+      await Promise.all([keystone, cloud.runAgent(options.agent ?? 'stock')]);
     } catch (error) {
       await cloud[Symbol.asyncDispose]();
       throw error;
@@ -83,8 +84,10 @@ export class OpenStack implements AsyncDisposable {
     await this.#restart('keystone', command, async () => (await fetch(`${config.KEYSTONE_URL}/v3`)).ok);
   }
 
-  /** Returns once this kind of agent has reported its state. */
-  async restartNeutron(agent: AgentKind): Promise<void> {
+  /** Restarts Neutron unless it has this kind of agent, and returns once that has reported its state. */
+  async runAgent(agent: AgentKind): Promise<void> {
+    if (agent === this.#agent) return;
+    this.#agent = agent;
     const file = join(this.#folder, 'neutron.conf');
     writeFileSync(file, config.neutronConfig(this.#folder, this.#options.host, PF));
     const fix = agent === 'fixed' ? [script('../../deploy/neutron/patchbay_sriov_agent.py')] : [];

@@ -144,7 +144,7 @@ describe('with the stock agent', () => {
 });
 
 describe('with the shipped fix', () => {
-  beforeAll(() => cloud.openstack.restartNeutron('fixed'));
+  beforeAll(() => cloud.openstack.runAgent('fixed'));
 
   test("a kernel VF's port stays DOWN without the profile update, and is ACTIVE with it", async () => {
     await expectDownWithoutProfileThenActive({ kernel: true });

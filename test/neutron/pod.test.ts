@@ -107,13 +107,15 @@ describe("with Neutron's stock agent", () => {
     expect(port.status).toBe('DOWN');
     await expectLinkOfPort(pod, port);
 
-    await cloud.openstack.restartNeutron('fixed');
+    await cloud.openstack.runAgent('fixed');
     await expectActive(pod);
     expect(await ports()).toMatchObject([{ id: port.id, status: 'ACTIVE' }]);
   });
 });
 
 describe('with the shipped fix', () => {
+  beforeAll(() => cloud.openstack.runAgent('fixed'));
+
   test("a port added to a running Pod carries traffic, outlives the agent, and goes after its VF's return", async () => {
     const peer = await ns.startPod('peer', { networks: [{ name: 'provider', ips: ['192.0.2.254'] }] });
     const pod = await ns.startPod('live');
