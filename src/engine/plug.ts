@@ -96,8 +96,7 @@ async function prepare(site: Site, record: AttachmentRecord): Promise<void> {
   const { device, network } = record.spec;
   const reserve = (name: string): string | undefined => site.reserve(record, name);
   if (!device && !native?.driver.prepare) return;
-  const previous = record.state;
-  record.state = undefined;
+  const previous = record.formerState;
   await site.step('prepare', record, async () => {
     const holder = device && reserve(`${network.resourceName}/${device.id}`);
     if (holder)

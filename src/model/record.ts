@@ -44,8 +44,9 @@ export const AttachmentRecord = z.object({
   /** Set when another owner took one of the lease's addresses, so that a new one is wanted. */
   shortOfAddresses: z.boolean().optional(),
   link: Link.optional(),
-  /** The link that it had, while it is to be made again. */
+  /** The link and the state that it had, while it is to be made again. They are hints, and are never removed again. */
   former: Link.optional(),
+  formerState: JsonObject.optional(),
   result: Result.optional(),
   /** The member whose ADD failed. Later ones never ran, and its own DEL may fail for the same cause. */
   failedAt: z.int().optional(),
