@@ -4,9 +4,9 @@ import { expect, test } from 'vitest';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { createNetworks, inconsistencies, NETWORK_KINDS } from './consistency.ts';
 
-const FAULTS = Number(process.env.CHAOS_FAULTS ?? 30);
+const FAULTS = Number(process.env.CHAOS_FAULTS ?? 40);
 const SEED = Number(process.env.CHAOS_SEED ?? 7);
-const BURST = 10;
+const BURST = 20;
 const PODS = 6;
 const WEIGHTS = { edit: 66, kill: 14, delete: 9, 'force-delete': 9, 'power cut': 1, 'API outage': 1 };
 
@@ -64,7 +64,12 @@ test(
       delete: replace((pod) => pod.delete()),
       'force-delete': replace((pod) => pod.forceDelete()),
       kill: during((worker) => worker.agent.stop().then(() => worker.agent.start())),
-      'power cut': during((worker) => worker.powerCut().then(() => cluster.restore())),
+      'power cut': during((worker) =>
+        worker
+          .powerCut()
+          .then(() => worker.powerOn())
+          .then(() => worker.agent.start()),
+      ),
       'API outage': during(async (worker) => {
         await cluster.stopApiServer();
         await worker.agent.stop();
@@ -79,7 +84,17 @@ test(
     const problems = () => inconsistencies(cluster, ns).catch((error) => [error.message]);
     for (let first = 0; first < FAULTS; first += BURST) {
       const burst = faults.slice(first, first + BURST);
-      for (const one of burst) await inflict[one.kind](one);
+      // The workers suffer side by side. An outage comes last, since the other faults are made through the API.
+      const outages = burst.filter(({ kind }) => kind === 'API outage');
+      const inTurn = async (some) => {
+        for (const one of some) await inflict[one.kind](one);
+      };
+      await Promise.all(
+        cluster.workers.map((worker) =>
+          inTurn(burst.filter((one) => workerOf(one.slot) === worker && !outages.includes(one))),
+        ),
+      );
+      await inTurn(outages);
       const message = `seed ${SEED}, faults from ${first}: ${burst.map(({ kind, slot }) => `${kind} ${slot}`).join(', ')}`;
       await expect.poll(problems, { timeout: 120_000, interval: 250, message }).toEqual([]);
     }

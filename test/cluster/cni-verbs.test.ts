@@ -30,8 +30,6 @@ async function sandbox(id, networks) {
   };
 }
 
-const primaryAddress = expect.stringMatching(/^10\.244\.2\.\d+\/24$/);
-
 test.each([
   [
     '0.1.0',
@@ -50,12 +48,15 @@ test.each([
     { ips: [{ version: '4', gateway: '10.244.2.1' }], interfaces: [{ name: 'cni0' }, {}, { name: 'eth0' }] },
   ],
   ['0.4.0', { ips: [{ version: '4' }] }],
-  ['1.0.0', { ips: [{ address: expect.any(String), gateway: '10.244.2.1', interface: 2 }] }],
-  ['1.1.0', { ips: [expect.not.objectContaining({ version: '4' })] }],
+  ['1.0.0', { ips: [{ gateway: '10.244.2.1', interface: 2 }] }],
+  ['1.1.0', { routes: [{ dst: '0.0.0.0/0', gw: '10.244.2.1' }] }],
 ])("a runtime of CNI %s gets the primary network's result in its own format", async (cniVersion, shape) => {
   await ns.nad('extra', macvlan());
   const box = await sandbox(`v${cniVersion.replaceAll('.', '')}`, 'extra');
-  expect(await box.call('ADD', { cniVersion })).toMatchObject({ exit: 0, cniVersion, ...shape });
+  const result = await box.call('ADD', { cniVersion });
+  expect(result).toMatchObject({ exit: 0, cniVersion, ...shape });
+  expect(result.ip4?.ip ?? result.ips[0].address).toMatch(/^10\.244\.2\.\d+\/24$/);
+  expect(result.ips?.[0].version).toBe(shape.ips?.[0].version);
   expect(await box.links()).toEqual(['eth0', 'lo', 'net1']);
 });
 

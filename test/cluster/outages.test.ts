@@ -154,18 +154,20 @@ test('a damaged record is set aside and a full disk named, while the other Pods 
   );
   await expect.poll(() => statusNames(damaged)).toEqual(['eth0', 'net1']);
   await w1.agent.stop();
-  const record = `${JOURNAL}/${damaged.sandbox().id}.json`;
-  w1.writeFile(record, w1.readFile(record).slice(0, 200));
+  // A plain process works on a copy of the state, on a disk that is small enough to fill.
+  const journal = '/tmp/small/journal';
   await w1.sh(
-    `cp -a ${JOURNAL} /tmp/journal; mount -t tmpfs -o size=256k small ${JOURNAL}; mv /tmp/journal/* ${JOURNAL}; rmdir /tmp/journal`,
+    'mkdir -p /tmp/small; mount -t tmpfs -o size=1m small /tmp/small; cp -a /var/lib/patchbay/. /tmp/small',
   );
   onTestFinished(async () => {
     await w1.agent.stop();
     await w1.sh(
-      `rm -f ${JOURNAL}/filler ${JOURNAL}/*.damaged; cp -a ${JOURNAL} /tmp/journal; umount ${JOURNAL}; rm -rf ${JOURNAL}/*; cp -a /tmp/journal/. ${JOURNAL}; rm -r /tmp/journal`,
+      `rm -rf ${JOURNAL} ${journal}/filler ${journal}/*.damaged; cp -a ${journal} ${JOURNAL}; umount -l /tmp/small`,
     );
   });
-  await w1.agent.runAsProcess();
+  const record = `${journal}/${damaged.sandbox().id}.json`;
+  w1.writeFile(record, w1.readFile(record).slice(0, 200));
+  await w1.agent.runAsProcess({ args: ['--state-dir', '/tmp/small'] });
   expect(w1.exists(`${record}.damaged`)).toBe(true);
   const nodeEvents = () =>
     cluster.api.list('Event', { namespace: 'default', fieldSelector: 'reason=JournalDamaged' });
@@ -178,13 +180,13 @@ test('a damaged record is set aside and a full disk named, while the other Pods 
     1,
   ]);
 
-  await w1.attempt(['sh', '-c', `cat /dev/zero > ${JOURNAL}/filler`]);
+  await w1.attempt(['sh', '-c', `cat /dev/zero > ${journal}/filler`]);
   await whole.setNetworks('blue,blue');
   await expect.poll(() => readiness(whole)).toMatch(/^False JournalFailed: net2 .*no space left.*make room/);
   expect([await whole.linkNames(), (await claimsOf(cluster, whole)).length]).toEqual([['eth0', 'net1'], 1]);
   await going.delete();
   expect(await claimsOf(cluster, going)).toEqual([]);
-  w1.remove(`${JOURNAL}/filler`);
+  w1.remove(`${journal}/filler`);
   await expect.poll(() => statusNames(whole)).toEqual(['eth0', 'net1', 'net2']);
   await damaged.delete();
   await expect.poll(() => claimsOf(cluster, damaged)).toEqual([]);
