@@ -34,6 +34,7 @@ const PortStatus = z.object({
     .boolean()
     .optional()
     .describe('Whether the Pod counts as ready. An outage of OpenStack leaves it as it was.'),
+  networkId: z.string().optional(),
   physicalNetwork: z.string().optional(),
   lease: Lease.optional().describe('What the Pod is to use, from the last port that was bound.'),
   conditions: z.array(Condition).optional(),
@@ -59,6 +60,11 @@ export const NEUTRON_PORTS: Resource<NeutronPort> = {
   plural: 'neutronports',
   schema: NeutronPort,
 };
+
+/** A deleted object keeps its port until the node has restored the VF and withdrawn `spec.device`. */
+export function isEnding({ metadata, spec }: NeutronPort): boolean {
+  return metadata.deletionTimestamp !== undefined && !spec.device;
+}
 
 export const NODE_LABEL = 'patchbay.dev/node';
 

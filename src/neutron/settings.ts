@@ -5,6 +5,7 @@ const names = z.array(z.string().min(1));
 const Grant = z.object({
   namespaces: names.describe('Names, or "*" for all.'),
   networks: names.describe('Neutron networks, by name or ID.'),
+  allowMac: z.boolean().optional().describe('Whether a Pod may choose its MAC.'),
   projects: names
     .optional()
     .describe(

@@ -47,7 +47,10 @@ export class Attachment {
     await this.api.patch('NeutronPort', this.key, { spec: { device } });
   }
 
+  unplug = () => this.api.patch('NeutronPort', this.key, { spec: { device: null } });
+
   async remove() {
+    if (await this.object()) await this.unplug();
     await this.api.delete('NeutronPort', this.key);
     await until('the NeutronPort to go', async () => !(await this.object()), PATIENCE);
   }

@@ -74,7 +74,7 @@ export class Cloud {
       ...this.cluster.command,
       'controller',
       '--kubeconfig',
-      this.#path('controller.kubeconfig'),
+      await this.kubeconfigOf('patchbay-controller'),
     ];
     const options = { log: this.#path('controller.log'), ready: async () => true };
     this.#controller = await startDaemon([...command, '--log-level', 'debug'], options);
@@ -130,6 +130,17 @@ export class Cloud {
     return (await this.openstack.keystone('POST', 'projects', { project: { name } })).project;
   }
 
+  /** A user with one role in a project of the same name. */
+  async user(name, role) {
+    const { openstack } = this;
+    const project = await this.project(name);
+    const password = `password-of-${name}`;
+    const { user } = await openstack.keystone('POST', 'users', { user: { name, password } });
+    const { roles } = await openstack.keystone('GET', `roles?name=${role}`);
+    await openstack.keystone('PUT', `projects/${project.id}/users/${user.id}/roles/${roles[0].id}`);
+    return { user, project, auth: { username: name, password, project_name: name } };
+  }
+
   async createPort(port) {
     return (await this.openstack.neutron('POST', 'ports', { port })).port;
   }
@@ -156,23 +167,22 @@ export class Cloud {
     return Object.fromEntries(entries.map(([key, value]) => [key.slice(-36), JSON.parse(value)]));
   }
 
-  /** A kubeconfig for one of the install's ServiceAccounts. */
+  /** The path of a kubeconfig for one of the install's ServiceAccounts. */
   async kubeconfigOf(account) {
     const path = `/api/v1/namespaces/${SYSTEM}/serviceaccounts/${account}/token`;
     const { status } = JSON.parse(await this.cluster.api.request('POST', path, { spec: {} }));
     const config = JSON.parse(readFileSync(this.cluster.kubeconfig, 'utf8'));
     config.users[0].user = { token: status.token };
     config.contexts[0].context.namespace = SYSTEM;
-    return JSON.stringify(config);
+    const file = this.#path(`${account}.kubeconfig`);
+    writeFileSync(file, JSON.stringify(config), { mode: 0o600 });
+    return file;
   }
 
   async #installRoles() {
     const { stdout } = await this.cluster.patchbay(['manifests']);
     for (const object of parseObjects(stdout))
       if (/^(Namespace|ServiceAccount)$|Role/.test(object.kind)) await this.cluster.api.apply(object);
-    writeFileSync(this.#path('controller.kubeconfig'), await this.kubeconfigOf('patchbay-controller'), {
-      mode: 0o600,
-    });
   }
 
   #path(file) {

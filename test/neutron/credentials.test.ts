@@ -19,18 +19,9 @@ beforeAll(async () => {
 });
 afterEach(() => cloud.credentials());
 
-async function createUser(name, role) {
-  const project = await cloud.project(name);
-  const password = `password-of-${name}`;
-  const { user } = await keystone('POST', 'users', { user: { name, password } });
-  const { roles } = await keystone('GET', `roles?name=${role}`);
-  await keystone('PUT', `projects/${project.id}/users/${user.id}/roles/${roles[0].id}`);
-  return { user, project, auth: { username: name, password, project_name: name } };
-}
-
 describe('credentials', () => {
   test('an application credential makes ports in its own project', async () => {
-    const { user, project, auth } = await createUser('robot', 'admin');
+    const { user, project, auth } = await cloud.user('robot', 'admin');
     const token = await issueToken(passwordAuth('robot', auth.password, 'robot'));
     const body = { application_credential: { name: 'patchbay' } };
     const made = await keystone('POST', `users/${user.id}/application_credentials`, body, token);
@@ -44,10 +35,12 @@ describe('credentials', () => {
     expect((await pod.port()).project_id).toBe(project.id);
   });
 
-  test('a wrong password is named and shown nowhere, and a mended Secret needs no restart', async () => {
+  test('a wrong password is tried once and shown nowhere, and a mended Secret needs no restart', async () => {
     await cloud.credentials({ ...ADMIN, password: 'hunter2-is-wrong' });
     const pod = await attachOne();
     expect(await pod.expectReason('InvalidCredentials')).toContain('Keystone answered 401');
+    await (await attachOne()).expectReason('InvalidCredentials');
+    expect(cloud.gateway.calls.filter(({ body }) => body.includes('hunter2'))).toHaveLength(1);
     await cloud.credentials();
     await pod.expectReason('AwaitingDevice');
     const shown = JSON.stringify([await pod.object(), await cluster.api.list('Event'), cloud.controllerLog]);
@@ -56,14 +49,14 @@ describe('credentials', () => {
   });
 
   test('a user without the role is told which one it needs, and no port is made', async () => {
-    await cloud.credentials((await createUser('member', 'member')).auth);
+    await cloud.credentials((await cloud.user('member', 'member')).auth);
     const pod = await attachOne();
     expect(await pod.expectReason('MissingRole')).toContain('admin role');
     expect(await cloud.ports(provider)).toEqual([]);
   });
 
   test("Neutron's own refusal of a binding is a missing role too", async () => {
-    const { auth } = await createUser('demoted', 'member');
+    const { auth } = await cloud.user('demoted', 'member');
     await cloud.credentials(auth);
     // A policy that lets anyone read a network's segment, and only administrators bind.
     cloud.gateway.intercept = async ({ line }, forward) =>

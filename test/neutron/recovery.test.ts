@@ -1,7 +1,11 @@
 import { randomUUID } from 'node:crypto';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { PAGE_LIMIT } from '../../lab/neutron/config.ts';
+import { KubeClient } from '../../src/kube/client.ts';
+import { loadCredentials } from '../../src/kube/credentials.ts';
+import { silentLog } from '../../src/model/log.ts';
+import { NodePorts } from '../../src/neutron/node/node-ports.ts';
 import { attach } from './attachment.ts';
 import { useCloud } from './cloud.ts';
 
@@ -11,11 +15,16 @@ const ns = useNamespace(cluster);
 const attachOne = (options) => attach(cloud, ns, { network: 'provider' }, options);
 const ports = () => cloud.ports(provider);
 const configure = (resyncSeconds) =>
-  cloud.configure({ grants: [{ namespaces: [ns.name], networks: ['provider', 'crowded'] }], resyncSeconds });
+  cloud.configure({
+    grants: [{ namespaces: [ns.name], networks: ['provider', 'crowded', 'tiny'] }],
+    resyncSeconds,
+  });
 let provider;
 
 beforeAll(async () => {
   provider = await cloud.network('provider');
+  const slaac = { ipv6_address_mode: 'slaac', ipv6_ra_mode: 'slaac' };
+  await cloud.subnet(provider, { ip_version: 6, cidr: '2001:db8::/64', ...slaac });
 });
 
 async function activePod(options) {
@@ -65,17 +74,33 @@ describe('a killed controller', () => {
 describe('clean-up', () => {
   beforeAll(() => configure(1));
 
-  test('the annotation goes, then the port, then the object, even if Neutron is away at first', async () => {
+  test('the VF goes, then the annotation, the port and the object, even if Neutron is away', async () => {
     const pod = await activePod();
     cloud.gateway.intercept = async ({ line }, forward) =>
       line.startsWith('DELETE') ? undefined : forward();
     await cluster.api.delete('NeutronPort', pod.key);
+    await cloud.openstack.neutron('PUT', `ports/${(await pod.port()).id}`, {
+      port: { admin_state_up: false },
+    });
+    await pod.expectReason('AdminDown');
+    await pod.unplug();
     await pod.expectReason('NeutronUnavailable');
     expect(await cloud.pciAnnotations()).toEqual({});
     expect(await ports()).toHaveLength(1);
     cloud.gateway.reset();
     await expect.poll(pod.object).toBeUndefined();
     expect(await ports()).toEqual([]);
+  });
+
+  test('a node that lost its journal gives up the ports that it had', async () => {
+    const pod = await activePod();
+    const kube = new KubeClient(await loadCredentials(await cloud.kubeconfigOf('patchbay-agent')));
+    const agent = new AbortController();
+    onTestFinished(() => agent.abort());
+    const sandboxes = { records: () => [], onSettled() {} };
+    const node = new NodePorts({ kube, log: silentLog, signal: agent.signal, nodeName: 'w1', sandboxes });
+    await expect.poll(pod.object).toBeUndefined();
+    expect([node.loaded, await ports(), await cloud.pciAnnotations()]).toEqual([true, [], {}]);
   });
 
   test("a deleted Pod's port stays while its node may use it, and goes with the Node", async () => {
@@ -130,9 +155,31 @@ describe("a port deleted behind Patchbay's back", () => {
     const [after, ...more] = await ports();
     expect(after).toMatchObject({
       mac_address: before.mac_address,
-      fixed_ips: before.fixed_ips,
+      fixed_ips: expect.arrayContaining(before.fixed_ips),
       status: 'ACTIVE',
     });
     expect([more, Object.keys(await cloud.pciAnnotations())]).toEqual([[], [after.id]]);
+  });
+
+  test('loses its lease when its address is taken and the subnet is full', async () => {
+    const tiny = await cloud.network('tiny', { subnet: { cidr: '203.0.113.0/30' } });
+    const pod = await attach(cloud, ns, { network: 'tiny' });
+    await pod.expectReason('AwaitingDevice');
+    await cloud.killController();
+    await cloud.openstack.neutron('DELETE', `ports/${(await pod.port()).id}`);
+    await cloud.createPort({ network_id: tiny.id });
+    await cloud.startController();
+    await pod.expectReason('SubnetFull');
+    expect(await pod.status()).not.toHaveProperty('lease');
+  });
+
+  test('is not confused with one that the credentials can no longer see', async () => {
+    const pod = await activePod();
+    const { portId, lease } = await pod.status();
+    await cloud.credentials((await cloud.user('demoted', 'member')).auth);
+    await pod.expectReason('MissingRole');
+    expect(await pod.status()).toMatchObject({ portId, lease, usable: true, state: 'UNKNOWN' });
+    await cloud.credentials();
+    await pod.expectReason('Active');
   });
 });

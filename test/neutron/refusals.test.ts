@@ -57,7 +57,9 @@ describe('grants', () => {
     const group = await neutron('POST', 'security-groups', {
       security_group: { name: 'web', project_id: team.id },
     });
-    await grant(['two-subnets'], [team.id]);
+    await cloud.configure({
+      grants: [{ namespaces: [ns.name], networks: ['two-subnets'], projects: [team.id], allowMac: true }],
+    });
     const mac = '02:00:00:00:00:07';
     const request = { network: network.id, project: 'team', subnet: 'six', securityGroups: ['web'] };
     const pod = await attach(cloud, ns, { ...request, ips: ['2001:db8::7'], mac });
@@ -71,11 +73,12 @@ describe('grants', () => {
     expect((await pod.status()).lease.ips).toMatchObject([{ address: '2001:db8::7/64' }]);
   });
 
-  test("the gateway's address and another project's security group cannot be had", async () => {
+  test("the gateway's address, a chosen MAC and another project's security group cannot be had", async () => {
     const { security_group } = await neutron('POST', 'security-groups', {
       security_group: { name: 'admins' },
     });
     await grant(['provider'], ['team']);
+    await expectRefusal({ network: 'provider', mac: '02:00:00:00:00:07' }, 'NotAllowed');
     await expectRefusal({ network: 'provider', ips: [provider.subnet.gateway_ip] }, 'AddressUnavailable');
     await expectRefusal({ network: 'provider', securityGroups: [security_group.id] }, 'UnknownSecurityGroup');
   });

@@ -89,15 +89,20 @@ function whyDown({ port, host, device, agent }: Situation): Verdict {
   if (sriov && agent?.alive === false)
     return { reason: 'AgentDown', message: `${down}, and ${itsAgent} is not alive` };
   const blind = sriov && device?.kernel && port.status === 'DOWN' && !agent?.configurations[FIX_MARK];
-  if (blind && agent) {
-    const message = `${down} because ${itsAgent} cannot see a kernel VF inside a Pod; ${FIX_REMEDY}`;
-    return { reason: 'AgentCannotSeeVf', message };
+  if (blind) {
+    const cause = agent ? `because ${itsAgent}` : 'and stays so under the stock SR-IOV agent, which';
+    return {
+      reason: 'AgentCannotSeeVf',
+      message: `${down} ${cause} cannot see a kernel VF inside a Pod; ${FIX_REMEDY}`,
+    };
   }
-  const hint = blind ? `; the stock SR-IOV agent cannot see a kernel VF inside a Pod, so ${FIX_REMEDY}` : '';
-  return {
-    reason: 'AwaitingNeutron',
-    message: `${down} until Neutron's agent on ${host} reports its VF${hint}`,
-  };
+  return { reason: 'AwaitingNeutron', message: `${down} until Neutron's agent on ${host} reports its VF` };
+}
+
+/** Traffic does not depend on what Neutron's agent sees, so its lapses leave a working Pod ready. */
+export function isUsable({ reason }: Verdict, before = false): boolean {
+  if (reason === 'Active' || reason === 'AgentCannotSeeVf') return true;
+  return before && (reason === 'AgentDown' || reason === 'AwaitingNeutron');
 }
 
 export function judge(situation: Situation): Verdict {

@@ -17,11 +17,11 @@ import {
   verdictOf,
 } from '../neutron-port.ts';
 import type { Port } from '../openstack/api.ts';
-import { answered } from '../openstack/errors.ts';
-import { bindingUpdate, isBound, judge, leaseOf, pciInfo } from './binding.ts';
+import { answered, ROLE_REMEDY } from '../openstack/errors.ts';
+import { bindingUpdate, isBound, isUsable, judge, leaseOf, pciInfo } from './binding.ts';
 import type { Connection, Connector } from './connection.ts';
 import { annotate, removeAnnotations } from './pci-annotations.ts';
-import { fixedIp, place, type Placement } from './placement.ts';
+import { formerIps, isInFullView, place, type Placement } from './placement.ts';
 
 export interface PassParts {
   readonly kube: KubeClient;
@@ -31,8 +31,8 @@ export interface PassParts {
 
 const FINALIZER = 'patchbay.dev/neutron-port';
 const HOST_ANNOTATION = 'patchbay.dev/neutron-host';
-/** A port that only Neutron's agent cannot see still carries traffic. */
-const USABLE = new Set(['Active', 'AgentCannotSeeVf']);
+/** These change by themselves or at a retry. For the rest, the next listing shows any change. */
+const POLLED = new Set(['AwaitingNeutron', 'BindingFailed']);
 const EXPECTED = new Set(['Active', 'AwaitingDevice', 'AwaitingNeutron']);
 
 function hostOf({ metadata }: Node): string {
@@ -58,7 +58,9 @@ export class Pass {
   /** Throws, after writing the cause in the status, while another pass is needed. */
   async run(): Promise<void> {
     try {
-      await (this.#object.metadata.deletionTimestamp ? this.#remove() : this.#provide());
+      const node = await this.#parts.kube.get(NODES, { name: this.#object.spec.nodeName });
+      const ending = this.#object.metadata.deletionTimestamp && !this.#isHeldBy(node);
+      await (ending ? this.#remove() : this.#provide(node));
     } catch (error) {
       // A write that lost a race is simply made again.
       if (!answered(error, 412) && !hasStatus(error, 409)) await this.#report(asFault(error));
@@ -80,14 +82,20 @@ export class Pass {
     await this.#setFinalizers(metadata.finalizers.filter((name) => name !== FINALIZER));
   }
 
-  async #provide(): Promise<void> {
-    const node = await this.#nodeOfLivePod();
-    if (!node) return;
+  /** Whether a VF may still have the port's MAC, on a node that will withdraw it. */
+  #isHeldBy(node: Node | undefined): boolean {
+    const { metadata, spec } = this.#object;
+    return Boolean(node && spec.device) && metadata.labels?.[NODE_LABEL] === nodeLabel(spec.nodeName);
+  }
+
+  async #provide(node: Node | undefined): Promise<void> {
+    if (!(await this.#hasPod(node))) return;
+    if (!node) throw new Fault('NodeNotFound', `there is no Node ${this.#object.spec.nodeName}`);
     const connection = await this.#parts.connector.connect();
     const { api } = connection;
     const host = hostOf(node);
     const found = await this.#find(connection);
-    let port = found ?? (await this.#create(connection, host));
+    let port = found ?? (await this.#createOrWithdraw(connection, host));
 
     const { device } = this.#object.spec;
     const physicalNetwork = this.#object.status?.physicalNetwork;
@@ -100,31 +108,26 @@ export class Pass {
     const lease = await this.#lease(connection, port);
     const agent = device && port.status !== 'ACTIVE' ? await api.sriovAgent(host) : undefined;
     const verdict = judge({ port, host, physicalNetwork, device, agent });
-    await this.#report(verdict, { lease, usable: USABLE.has(verdict.reason) });
-    if (!['Active', 'AwaitingDevice'].includes(verdict.reason))
-      throw new Fault(verdict.reason, verdict.message);
+    await this.#report(verdict, { lease, usable: isUsable(verdict, this.#object.status?.usable) });
+    // A port that was made again has no profile yet.
+    if (POLLED.has(verdict.reason) || (!found && device)) throw new Fault(verdict.reason, verdict.message);
   }
 
   /** Without its Pod the object is deleted, unless a node may still have the port's MAC on a VF. */
-  async #nodeOfLivePod(): Promise<Node | undefined> {
+  async #hasPod(node: Node | undefined): Promise<boolean> {
     const { kube } = this.#parts;
     const { metadata, spec } = this.#object;
-    const [pod, node] = await Promise.all([
-      kube.get(PODS, { namespace: metadata.namespace, name: spec.pod.name }),
-      kube.get(NODES, { name: spec.nodeName }),
-    ]);
+    const pod = await kube.get(PODS, { namespace: metadata.namespace, name: spec.pod.name });
     // The kubelet knows a static Pod by another UID than the API server does.
     const uids = [pod?.metadata.uid, pod?.metadata.annotations?.['kubernetes.io/config.mirror']];
-    const live = uids.includes(spec.pod.uid) && pod?.spec.nodeName === spec.nodeName;
-    if (live && node) return node;
-    if (live) throw new Fault('NodeNotFound', `there is no Node ${spec.nodeName}`);
-    if (node && spec.device && metadata.labels?.[NODE_LABEL] === nodeLabel(spec.nodeName))
+    if (uids.includes(spec.pod.uid) && pod?.spec.nodeName === spec.nodeName) return true;
+    if (this.#isHeldBy(node))
       throw new Fault(
         'PodNotFound',
         `the Pod is gone; the port stays until ${spec.nodeName} has restored its VF`,
       );
     await kube.delete(NEUTRON_PORTS, metadata, { uid: metadata.uid });
-    return undefined;
+    return false;
   }
 
   /** A create that timed out can land after its retry. Such a twin is deleted. */
@@ -134,6 +137,12 @@ export class Pass {
     const ports = await api.ports({ device_owner: owner, device_id: metadata.uid });
     let port = ports.find(({ id }) => id === status?.portId);
     if (!port && status?.portId) {
+      // To credentials that lost their role, or belong to another region, every port looks deleted.
+      if (!isInFullView((await api.networks({ id: status.networkId ?? '' }))[0]))
+        throw new Fault(
+          'MissingRole',
+          `Neutron hides port ${status.portId} and its network, or both are deleted; ${ROLE_REMEDY}`,
+        );
       this.#state = undefined;
       const message = `port ${status.portId} was deleted in Neutron, and is being made again`;
       await removeAnnotations(this.#parts.kube, spec.nodeName, [status.portId]);
@@ -147,6 +156,17 @@ export class Pass {
     for (const twin of ports) if (twin !== port) await api.deletePort(twin);
     if (port) this.#state = port.status;
     return port;
+  }
+
+  /** A lease that no port can back must leave the Pod, since Neutron may give its addresses to another. */
+  async #createOrWithdraw(connection: Connection, host: string): Promise<Port> {
+    try {
+      return await this.#create(connection, host);
+    } catch (error) {
+      if (!/^(Api|Keystone|Neutron)Unavailable$/.test(asFault(error).reason))
+        await this.#write({ lease: undefined });
+      throw error;
+    }
   }
 
   async #create(connection: Connection, host: string): Promise<Port> {
@@ -184,11 +204,15 @@ export class Pass {
   ): Promise<Port | undefined> {
     try {
       const subnets = await api.subnets(fields.network_id);
-      const fixed_ips = lease.ips.map(({ address }) => fixedIp(withoutPrefix(address), subnets));
+      const fixed_ips = formerIps(
+        lease.ips.map(({ address }) => withoutPrefix(address)),
+        subnets,
+      );
       return await api.createPort({ ...fields, mac_address: lease.mac, fixed_ips });
     } catch (error) {
-      if (asFault(error).reason === 'AddressUnavailable' || answered(error, 400)) return undefined;
-      throw error;
+      if (asFault(error).reason !== 'AddressUnavailable' && !answered(error, 400)) throw error;
+      await this.#write({ lease: undefined });
+      return undefined;
     }
   }
 
@@ -196,9 +220,9 @@ export class Pass {
     return place(connection, this.#object.metadata.namespace ?? '', this.#object.spec.request);
   }
 
-  #adopt(port: Port, { physicalNetwork }: Placement): Promise<void> {
+  #adopt(port: Port, { networkId, physicalNetwork }: Placement): Promise<void> {
     this.#state = port.status;
-    return this.#write({ portId: port.id, physicalNetwork });
+    return this.#write({ portId: port.id, networkId, physicalNetwork });
   }
 
   /** The network and its subnets are read again only when the port has changed. */

@@ -76,14 +76,10 @@ async function grantedProject(
   return (await findGranted(lookup, 'project', asked ?? granted[0] ?? '', granted))?.found;
 }
 
-export function physicalNetworkOf(
-  network: Network,
-  settings: Neutron,
-  switchdev: boolean,
-): string | undefined {
+function physicalNetworkOf(network: Network, settings: Neutron, switchdev: boolean): string | undefined {
   const subject = `network ${quote(network.name)}`;
   const segments = network.segments ?? [network];
-  if (segments.some((segment) => segment['provider:network_type'] === undefined))
+  if (!isInFullView(network))
     throw new Fault('MissingRole', `Neutron hides the physical network of ${subject}; ${ROLE_REMEDY}`);
   const [name, ...others] = segments.flatMap((segment) => segment['provider:physical_network'] ?? []);
   if (others.length > 0)
@@ -101,10 +97,7 @@ export function physicalNetworkOf(
 }
 
 /** Outside the pools lie the gateway and the machines that Neutron does not know of. */
-export function fixedIp(
-  address: string,
-  subnets: readonly Subnet[],
-): { subnet_id: string; ip_address: string } {
+function fixedIp(address: string, subnets: readonly Subnet[]): { subnet_id: string; ip_address: string } {
   const ip = parseIp(address);
   const subnet = subnets.find(({ allocation_pools }) =>
     allocation_pools.some(({ start, end }) => {
@@ -116,6 +109,24 @@ export function fixedIp(
   throw new Fault(
     'AddressUnavailable',
     `${quote(address)} is in no allocation pool of the network or subnet`,
+  );
+}
+
+/** Neutron refuses an address that it derives from the MAC, and derives the same one again. */
+export function formerIps(addresses: readonly string[], subnets: readonly Subnet[]): Placement['fixedIps'] {
+  const derived = subnets.filter(
+    ({ ipv6_address_mode: mode }) => mode === 'slaac' || mode === 'dhcpv6-stateless',
+  );
+  return addresses.map((address) => {
+    const pinned = fixedIp(address, subnets);
+    return derived.some(({ id }) => id === pinned.subnet_id) ? { subnet_id: pinned.subnet_id } : pinned;
+  });
+}
+
+/** Whether the credentials see the network as its administrator does, and so see all of its ports. */
+export function isInFullView(network: Network | undefined): boolean {
+  return (network?.segments ?? [network]).every(
+    (segment) => segment?.['provider:network_type'] !== undefined,
   );
 }
 
@@ -152,6 +163,8 @@ export async function place(
   if (!network) throw notGranted(namespace, subject);
 
   const covering = grants.filter((grant) => network.spellings.some((one) => grant.networks.includes(one)));
+  if (request.mac && !covering.some(({ allowMac }) => allowMac))
+    throw notGranted(namespace, `a MAC of its own choice (allowMac) on ${subject}`);
   const project = await grantedProject(api, covering, request.project);
   if (!project) throw notGranted(namespace, `project ${quote(request.project ?? '')} on ${subject}`);
 

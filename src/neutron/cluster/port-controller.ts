@@ -66,7 +66,11 @@ export class PortController {
     this.#parts.nodes.onChange((before, after) => {
       if (!after) this.#enqueue(({ spec }) => spec.nodeName === before?.metadata.name);
     });
+    const current = (): string => JSON.stringify(this.#parts.settings.read(NeutronSettings.catch({})));
+    let last = current();
     this.#parts.settings.onChange(() => {
+      if (last === current()) return;
+      last = current();
       this.#resyncs.add('ports');
       this.#enqueue(() => true);
     });

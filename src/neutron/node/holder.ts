@@ -6,7 +6,7 @@ import { qualifiedName } from '../../model/attachment.ts';
 import type { AttachmentRecord, SandboxRecord } from '../../model/record.ts';
 import { isObject } from '../../model/schema.ts';
 import type { Remark } from '../../model/status.ts';
-import { type NeutronPort, verdictOf } from '../neutron-port.ts';
+import { isEnding, type NeutronPort, verdictOf } from '../neutron-port.ts';
 import { memberOf, objectName } from './request.ts';
 
 export const SOURCE = 'neutron';
@@ -37,7 +37,7 @@ export function holdersIn({ key, sandbox, attachments }: Readonly<SandboxRecord>
 /** The lease of a port that exists and has been bound. */
 export function offeredLease(object: NeutronPort | undefined): Lease | undefined {
   const { lease, portId } = object?.status ?? {};
-  return !object?.metadata.deletionTimestamp && lease?.portId === portId ? lease : undefined;
+  return object && !isEnding(object) && lease?.portId === portId ? lease : undefined;
 }
 
 /**
@@ -45,23 +45,23 @@ export function offeredLease(object: NeutronPort | undefined): Lease | undefined
  * its ID, which matters to a representor alone.
  */
 export function isOutdated(lease: Lease, object: NeutronPort | undefined): boolean {
-  if (!object || object.metadata.deletionTimestamp) return true;
+  if (!object || isEnding(object)) return true;
   const facts = ({ mac, vlan, ips, portId }: Lease): unknown[] => [
     mac,
     vlan,
-    ips.map(({ address }) => address),
+    ips.map(({ address }) => address).toSorted(),
     object.spec.request.switchdev && portId,
   ];
   const offered = object.status?.lease;
-  return offered !== undefined && !isDeepStrictEqual(facts(offered), facts(lease));
+  return offered === undefined || !isDeepStrictEqual(facts(offered), facts(lease));
 }
 
 export function remarkOn({ record: { spec, lease } }: Holder, object: NeutronPort | undefined): Remark {
   const subject = { interface: spec.interface, network: qualifiedName(spec.network) };
   const verdict = verdictOf(object?.status);
   if (!verdict || !lease || isOutdated(lease, object)) {
-    const message =
-      'its Neutron port was replaced, and the link does not have the settings of the new one yet';
+    const cause = verdict && !object?.status?.lease ? `: ${verdict.message}` : '';
+    const message = `its Neutron port is being replaced${cause}`;
     return { ...subject, reason: 'PortReplaced', message, ready: false };
   }
   const reason = verdict.reason === 'Active' ? 'Attached' : verdict.reason;

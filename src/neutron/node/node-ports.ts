@@ -142,8 +142,12 @@ export class NodePorts {
     const left = (this.#lingering.get(key) ?? 0) - performance.now();
     if (object && left > 0) return this.#queue.addAfter(key, left);
     this.#lingering.delete(key);
-    if (!object || object.metadata.deletionTimestamp) return;
-    await this.#parts.kube.delete(NEUTRON_PORTS, object.metadata, { uid: object.metadata.uid });
+    if (!object) return;
+    const { kube } = this.#parts;
+    const { metadata, spec } = object;
+    const { uid } = metadata;
+    if (!metadata.deletionTimestamp) await kube.delete(NEUTRON_PORTS, metadata, { uid });
+    if (spec.device) await kube.patch(NEUTRON_PORTS, metadata, { metadata: { uid }, spec: { device: null } });
   }
 
   async #publish({ metadata, spec, status }: NeutronPort, { record: { link } }: Holder): Promise<void> {

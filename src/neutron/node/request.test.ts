@@ -53,3 +53,9 @@ test("a port's new ID alone sets only a representor anew", () => {
     true,
   ]);
 });
+
+test('a link loses its lease when the controller withdraws it, and not when the object is merely deleted', () => {
+  const lease = { portId: 'p', mac: 'fa:16:3e:00:00:01', ips: [{ address: '192.0.2.5/24' }], routes: [] };
+  const held = { metadata: { deletionTimestamp: 'now' }, spec: { request: {}, device: {} } };
+  expect([{ lease }, {}].map((status) => isOutdated(lease, { ...held, status }))).toEqual([false, true]);
+});

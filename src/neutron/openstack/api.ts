@@ -20,6 +20,7 @@ export type Network = Readonly<z.infer<typeof Network>>;
 
 const Subnet = Named.extend({
   cidr: z.string(),
+  ipv6_address_mode: z.string().nullish(),
   gateway_ip: z.string().nullish(),
   allocation_pools: z.array(z.object({ start: z.string(), end: z.string() })),
   host_routes: z.array(z.object({ destination: z.string(), nexthop: z.string() })),

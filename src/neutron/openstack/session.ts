@@ -1,10 +1,11 @@
 import { Agent, request } from 'undici';
 import * as z from 'zod';
+import { backoff } from '../../model/backoff.ts';
 import { Fault, messageOf } from '../../model/fault.ts';
 import { parseOrFault } from '../../model/schema.ts';
 import { printable, quote } from '../../model/text.ts';
 import type { Cloud } from './clouds.ts';
-import { OpenStackError, refusal, type Service } from './errors.ts';
+import { answered, OpenStackError, refusal, type Service } from './errors.ts';
 
 export interface Call {
   readonly method: 'GET' | 'POST' | 'PUT' | 'DELETE';
@@ -55,6 +56,8 @@ export class Session {
   readonly #pool: Agent;
   #token: Token | undefined;
   #renewal: Promise<Token> | undefined;
+  /** Refused credentials are not tried for each call, or Keystone would lock the user out. */
+  #refused: { readonly error: unknown; readonly count: number; readonly until: number } | undefined;
 
   constructor(cloud: Cloud, signal: AbortSignal) {
     this.#cloud = cloud;
@@ -76,7 +79,7 @@ export class Session {
         return parseOrFault(schema, body, `${service}Unavailable`, `${service}'s reply`);
       } catch (error) {
         // A call that got 401 was not carried out, so even a POST can be repeated.
-        if (renewed || !(error instanceof OpenStackError) || error.status !== 401) throw error;
+        if (renewed || !answered(error, 401)) throw error;
         if (this.#token === token) this.#token = undefined;
       }
     }
@@ -84,7 +87,15 @@ export class Session {
 
   async #current(): Promise<Token> {
     if (this.#token && performance.now() < this.#token.renewAt) return this.#token;
-    this.#renewal ??= this.#authenticate().finally(() => (this.#renewal = undefined));
+    if (this.#refused && performance.now() < this.#refused.until) throw this.#refused.error;
+    this.#renewal ??= this.#authenticate()
+      .catch((error: unknown) => {
+        const count = (this.#refused?.count ?? 0) + 1;
+        if (answered(error, 401))
+          this.#refused = { error, count, until: performance.now() + backoff(count, 30_000, 300_000) };
+        throw error;
+      })
+      .finally(() => (this.#renewal = undefined));
     return (this.#token = await this.#renewal);
   }
 
