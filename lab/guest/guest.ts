@@ -55,11 +55,12 @@ export class Guest extends Shell {
 
   /** Replaces the PatchbayConfig's spec, and waits until the agent has it. */
   async configure(spec: object): Promise<void> {
-    const stored = await this.cluster.api.apply({
-      kind: 'PatchbayConfig',
-      metadata: { name: 'default' },
-      spec,
-    });
+    const { api } = this.cluster;
+    const kind = 'PatchbayConfig';
+    // A server-side apply that empties the spec is refused, as it leaves a null there.
+    const stored = (await api.get(kind, 'default'))
+      ? await api.patch(kind, 'default', [{ op: 'add', path: '/spec', value: spec }], { type: 'json' })
+      : await api.create({ kind, metadata: { name: 'default' }, spec });
     await until('the agent to read the PatchbayConfig', async () => {
       const copy = trustJson<{ spec: unknown }>(await this.exec(['cat', '/var/lib/patchbay/settings.json']));
       return isDeepStrictEqual(copy.spec, stored['spec'] ?? {});
