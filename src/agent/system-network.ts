@@ -7,6 +7,7 @@ import { offsetOfName } from '../ipam/offsets.ts';
 import { holds } from '../ipam/ownership.ts';
 import { gives } from '../ipam/pool.ts';
 import { parseClusterBlock } from '../ipam/whereabouts.ts';
+import { loadCredentials } from '../kube/credentials.ts';
 import { Informer } from '../kube/informer.ts';
 import { Fault } from '../model/fault.ts';
 import { formatCidr, parseIp, withoutPrefix } from '../model/ip.ts';
@@ -16,6 +17,7 @@ import type { OverlayPorts } from '../overlay/ports.ts';
 import { DRIVER_NAME } from '../system-network/nad.ts';
 import { systemNetworkDriver } from '../system-network/node/driver.ts';
 import { Keeper } from '../system-network/node/keeper.ts';
+import { clusterLandmarks } from '../system-network/node/landmarks.ts';
 import { namesOf } from '../system-network/node/naming.ts';
 import type { NodeAddresses } from '../system-network/node/parts.ts';
 import { answerPathChecks } from '../system-network/node/path-checks.ts';
@@ -82,7 +84,7 @@ export function systemNetworkCapability(
   overlay: () => Promise<OverlayPorts>,
 ): Capability {
   const { kube, host, log, signal, publisher, settings } = context;
-  const { nodeName, stateDir } = context.options;
+  const { nodeName, stateDir, kubeconfig } = context.options;
   let sandboxes: Sandboxes | undefined;
   const keeper = new Keeper({
     ...context,
@@ -91,6 +93,7 @@ export function systemNetworkCapability(
     folder: join(stateDir, 'system-networks'),
     networks: new Informer(kube, SYSTEM_NETWORKS, { log, signal, optional: true }),
     addresses: nodeAddresses(context),
+    landmarks: clusterLandmarks(kube, async () => (await loadCredentials(kubeconfig)).server),
     publish: (reports) => publisher.publish('systemNetworks', reports),
     onMoved() {
       for (const { key, attachments } of sandboxes?.records() ?? []) {

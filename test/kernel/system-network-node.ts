@@ -90,6 +90,7 @@ export class TestNode {
       networks: this.networks,
       addresses,
       nodeName: 'w1',
+      landmarks: async () => [{ owner: 'the API server', address: '10.2.0.1' }],
       folder: this.folder.path,
       overlay: () => Promise.reject(new Error('this node has no overlay')),
       publish: (reports) => (this.reports = reports),

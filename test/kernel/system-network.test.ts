@@ -68,6 +68,15 @@ test('a pulled cable and a removed card are reported, and the interface returns 
   await expectReady(node);
 });
 
+test('a node that forwards is no router for the system network', async () => {
+  const node = new TestNode();
+  node.netns.exec(['sh', '-c', 'echo 1 > /proc/sys/net/ipv4/ip_forward']);
+  node.apply();
+  await expectReady(node);
+  expect(() => node.netns.ip('route get 198.18.0.9 from 192.0.2.7 iif eth0')).not.toThrow();
+  expect(() => node.netns.ip('route get 192.0.2.7 from 198.18.0.9 iif sys-move')).toThrow('No route to host');
+});
+
 test('repair waits while the Node pauses it', async () => {
   const node = await readyNode();
   node.setMetadata({ annotations: { 'patchbay.dev/pause-repair': 'true' } });
@@ -115,6 +124,7 @@ test("the interface goes with the node's label", async () => {
 });
 
 const BAD = [
+  [{ ipam: { range: '10.2.0.0/24' } }, 'RangeOverlaps', 'holds 10.2.0.1, the address of the API server'],
   [{ parent: { name: 'eth7' } }, 'ParentNotFound', '"eth7" is not on this node (it has eth0, eth1'],
   [{ parent: { pciAddress: 'ff:1f.7' } }, 'ParentNotFound', 'pciAddress "0000:ff:1f.7"'],
   [{ parent: { name: 'lo' } }, 'ParentUnusable', 'not Ethernet'],

@@ -1,17 +1,25 @@
 import type { Review, Validator } from '../../kube/admission.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { NODES } from '../../kube/core.ts';
+import type { KubeClient, Listing } from '../../kube/client.ts';
+import { type Node, NODES } from '../../kube/core.ts';
 import type { EventRecorder } from '../../kube/events.ts';
+import { keyOf, Metadata } from '../../kube/resource.ts';
 import { PATCHBAY_CONFIGS } from '../../kube/settings.ts';
 import { Fault } from '../../model/fault.ts';
-import { isObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
 import { liveMigrationIn, readMigrationFacts } from '../lookup.ts';
-import { REPORTERS } from '../report.ts';
+import { type Reporter, REPORTERS } from '../report.ts';
+import { DEFAULT_ANNOTATION_KEY } from '../settings.ts';
 import { lackOf, type MigrationFacts, migrationNetwork, UNAVAILABLE } from '../standing.ts';
 import { SYSTEM_NETWORKS, unreadiness } from '../system-network.ts';
 import { type Instance, INSTANCES, Migration, MIGRATIONS } from './kubevirt-kinds.ts';
+import { listKubeVirts, nadNameOf, networkIn } from './kubevirt.ts';
 import { possibleTargets } from './targets.ts';
+
+interface Parts {
+  readonly kube: KubeClient;
+  readonly events: EventRecorder;
+  readonly listNodes: () => Promise<[Listing<Node>, Listing<Reporter>]>;
+}
 
 const NAMED_TARGETS = 3;
 
@@ -32,27 +40,48 @@ async function reviewConfig(kube: KubeClient, { object, oldObject }: Review): Pr
 }
 
 async function reviewDeletion(kube: KubeClient, { oldObject }: Review): Promise<string[]> {
-  const { network } = await readMigrationFacts(kube);
-  const metadata = oldObject?.['metadata'];
-  if (!network || !isObject(metadata) || metadata['name'] !== network.metadata.name) return [];
-  throw new Fault(
-    'SystemNetworkInUse',
-    `SystemNetwork ${network.metadata.name} carries live migrations; first remove spec.liveMigration.systemNetworkName from the PatchbayConfig`,
-  );
+  const metadata = Metadata.parse(oldObject?.['metadata']);
+  const { settings } = await readMigrationFacts(kube);
+  const refuse = (field: string): Fault =>
+    new Fault(
+      'SystemNetworkInUse',
+      `SystemNetwork ${metadata.name} carries live migrations; first change ${field}`,
+    );
+  if (settings.systemNetworkName === metadata.name)
+    throw refuse('spec.liveMigration.systemNetworkName in the PatchbayConfig');
+  const installs = settings.enabled ? await listKubeVirts(kube) : [];
+  const user = installs.find((install) => networkIn(install) === nadNameOf({ metadata }));
+  if (user) throw refuse(`spec.configuration.migrations.network of KubeVirt ${keyOf(user.metadata)}`);
+  return [];
+}
+
+/** Another annotation key stands for a KubeVirt that reads it, as Deckhouse's does. */
+async function bypassWarnings(kube: KubeClient, { settings, network }: MigrationFacts): Promise<string[]> {
+  if (!network || settings.annotationKey !== DEFAULT_ANNOTATION_KEY) return [];
+  const installs = await listKubeVirts(kube);
+  if (installs.length === 0 || installs.some((install) => networkIn(install) === nadNameOf(network)))
+    return [];
+  return [
+    `KubeVirt's migrations.network is not ${nadNameOf(network)}, so this migration will not use that network`,
+  ];
+}
+
+/** A drain asks for many migrations at once. Reviews that overlap share one listing. */
+function sharedListing(kube: KubeClient): Parts['listNodes'] {
+  let running: ReturnType<Parts['listNodes']> | undefined;
+  return () =>
+    (running ??= Promise.all([kube.list(NODES), kube.list(REPORTERS)]).finally(() => (running = undefined)));
 }
 
 async function judge(
-  kube: KubeClient,
+  { listNodes }: Parts,
   facts: MigrationFacts,
   instance: Instance,
   migration: Migration,
 ): Promise<string[]> {
   const network = migrationNetwork(facts);
   if (!network) return [];
-  const [{ items: nodes }, { items: reporters }] = await Promise.all([
-    kube.list(NODES),
-    kube.list(REPORTERS),
-  ]);
+  const [{ items: nodes }, { items: reporters }] = await listNodes();
   const reports = new Map(reporters.map((reporter) => [reporter.metadata.name, reporter]));
   const lacks = (some: typeof nodes): string[] =>
     some.flatMap((node) => lackOf(network, node, reports.get(node.metadata.name)) ?? []);
@@ -72,7 +101,8 @@ async function judge(
 }
 
 /** The Event is on the VM's instance, since a refused migration never exists. */
-async function reviewMigration(kube: KubeClient, events: EventRecorder, review: Review): Promise<string[]> {
+async function reviewMigration(parts: Parts, review: Review): Promise<string[]> {
+  const { kube, events } = parts;
   const facts = await readMigrationFacts(kube);
   if (!facts.settings.systemNetworkName && !facts.settings.requireDedicatedNetwork) return [];
   // What is malformed, or names no VM, is KubeVirt's to refuse.
@@ -81,7 +111,7 @@ async function reviewMigration(kube: KubeClient, events: EventRecorder, review: 
     migration && (await kube.get(INSTANCES, { namespace: review.namespace, name: migration.spec.vmiName }));
   if (!instance) return [];
   try {
-    return await judge(kube, facts, instance, migration);
+    return [...(await judge(parts, facts, instance, migration)), ...(await bypassWarnings(kube, facts))];
   } catch (error) {
     if (error instanceof Fault && error.reason === UNAVAILABLE && !review.dryRun) {
       const { name, namespace, uid } = instance.metadata;
@@ -93,6 +123,7 @@ async function reviewMigration(kube: KubeClient, events: EventRecorder, review: 
 }
 
 export function migrationValidators(kube: KubeClient, events: EventRecorder): Validator[] {
+  const parts = { kube, events, listNodes: sharedListing(kube) };
   return [
     {
       name: 'migration-config',
@@ -110,7 +141,7 @@ export function migrationValidators(kube: KubeClient, events: EventRecorder): Va
       name: 'migrations',
       resource: MIGRATIONS,
       operations: ['CREATE'],
-      review: (review) => reviewMigration(kube, events, review),
+      review: (review) => reviewMigration(parts, review),
     },
   ];
 }

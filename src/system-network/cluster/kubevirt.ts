@@ -1,4 +1,5 @@
 // Upstream KubeVirt ignores Node annotations. It migrates over the NAD that its own object names.
+import type { KubeClient } from '../../kube/client.ts';
 import { type Nad, NADS } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { hasStatus } from '../../kube/transport.ts';
@@ -24,8 +25,19 @@ export interface KubeVirtState {
 }
 
 /** virt-handler reads its address once. A name for each network makes a change of network restart it. */
-const nadNameOf = ({ metadata }: SystemNetwork): string => NAD_PREFIX + metadata.name;
-const networkIn = ({ spec }: KubeVirt): string | undefined => spec?.configuration?.migrations?.network;
+export const nadNameOf = ({ metadata }: Pick<SystemNetwork, 'metadata'>): string =>
+  NAD_PREFIX + metadata.name;
+export const networkIn = ({ spec }: KubeVirt): string | undefined => spec?.configuration?.migrations?.network;
+
+/** None on a cluster without the CRD. */
+export async function listKubeVirts(kube: KubeClient): Promise<KubeVirt[]> {
+  try {
+    return (await kube.list(KUBEVIRTS)).items;
+  } catch (error) {
+    if (hasStatus(error, 404)) return [];
+    throw error;
+  }
+}
 
 async function keepNad(
   view: View,

@@ -2,11 +2,10 @@ import { setMaxListeners } from 'node:events';
 import { NADS } from '../../kube/core.ts';
 import { Informer } from '../../kube/informer.ts';
 import type { Settings } from '../../kube/settings.ts';
-import { hasStatus } from '../../kube/transport.ts';
 import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from '../settings.ts';
 import { annotateNodes } from './annotations.ts';
 import { KUBEVIRTS } from './kubevirt-kinds.ts';
-import { bindKubeVirt, NAD_LABEL } from './kubevirt.ts';
+import { bindKubeVirt, listKubeVirts, NAD_LABEL } from './kubevirt.ts';
 import { loop, type View } from './view.ts';
 
 /** Gives the function that wakes them. They end with the view's signal. */
@@ -40,13 +39,11 @@ function cleanUp(view: View, settings: LiveMigration): void {
   loop(view, 'clean up after live migration', async () => {
     await annotateNodes(view, settings);
     const { items: nads } = await kube.list(NADS, { labelSelector: NAD_LABEL });
-    const listing = await kube.list(KUBEVIRTS).catch((error: unknown) => {
-      if (hasStatus(error, 404)) return undefined;
-      throw error;
-    });
-    await bindKubeVirt(view, settings, { nads, installs: listing?.items ?? [] });
-    const restored = listing && (await kube.list(KUBEVIRTS));
-    if (restored) await bindKubeVirt(view, settings, { nads, installs: restored.items });
+    const bind = async (): Promise<unknown> =>
+      bindKubeVirt(view, settings, { nads, installs: await listKubeVirts(kube) });
+    await bind();
+    // The NAD can go only once KubeVirt no longer names it.
+    if (nads.length > 0) await bind();
   })();
 }
 

@@ -19,10 +19,11 @@ export interface View {
   readonly capacityOf: (ipam: Ipam) => bigint;
 }
 
-const GATHER_MS = 50;
+/** Every agent watches what is written, so a larger cluster is written to less often. */
+const gatherMs = (nodes: number): number => Math.min(50 + 5 * nodes, 3000);
 
 /** Gives a function that has `pass` run soon. A burst of calls makes one run, and a failed run is repeated. */
-export function loop({ log, signal }: View, what: string, pass: () => Promise<void>): () => void {
+export function loop({ log, signal, nodes }: View, what: string, pass: () => Promise<void>): () => void {
   let due = false;
   const queue = new WorkQueue({
     signal,
@@ -36,7 +37,7 @@ export function loop({ log, signal }: View, what: string, pass: () => Promise<vo
     },
   });
   return () => {
-    if (!due) queue.addAfter(what, GATHER_MS);
+    if (!due) queue.addAfter(what, gatherMs(nodes.list().length));
     due = true;
   };
 }

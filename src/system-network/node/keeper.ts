@@ -12,6 +12,7 @@ import { type Problem, type Report, revisionOf } from '../report.ts';
 import { problemOf, selects } from '../standing.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
 import { watchChanges } from './changes.ts';
+import { type Landmark, requireNoLandmark } from './landmarks.ts';
 import { Links, type Segment } from './links.ts';
 import { macOf } from './naming.ts';
 import type { NodeAddresses, Overlay } from './parts.ts';
@@ -26,6 +27,7 @@ export interface KeeperParts {
   readonly nodes: Watched<Node>;
   readonly networks: Watched<SystemNetwork>;
   readonly addresses: NodeAddresses;
+  readonly landmarks: () => Promise<readonly Landmark[]>;
   readonly overlay: () => Promise<Overlay>;
   /** Undefined on a node with no system network. Called after each pass, also with no change. */
   readonly publish: (reports: readonly Report[] | undefined) => void;
@@ -145,6 +147,7 @@ export class Keeper {
       const refusal = await attempt(this.#follow(wish));
       problem = refusal ?? (samePlace(before, this.#records.get(name)) ? problem : undefined);
     }
+    await this.#links.checkTunnel(name);
     this.#report(name, problem, wish === 'unknown' ? undefined : revisionOf(wish.metadata));
     if (problem) throw new Error(problem.message);
     this.#queue.addAfter(name, RESYNC_MS);
@@ -164,6 +167,7 @@ export class Keeper {
     const layout = layoutOf(spec);
     const old = this.#records.get(name);
     if (!same(old?.layout, layout)) await this.#links.vet(name, layout);
+    if (old?.layout.subnet !== layout.subnet) requireNoLandmark(layout.subnet, await this.#parts.landmarks());
     const claim = await this.#claim(name, layout, old);
     const next: NetworkRecord = {
       version: 1,

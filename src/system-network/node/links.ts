@@ -35,6 +35,8 @@ export class Links {
   readonly #host: Host;
   readonly #records: Records;
   readonly #overlay: () => Promise<Overlay>;
+  /** By network: what kept its veth from the tunnel at the last look. A veth has a carrier regardless. */
+  readonly #cutOff = new Map<string, string>();
 
   /** `overlay` is called only for a network of that type. */
   constructor(host: Host, records: Records, overlay: () => Promise<Overlay>) {
@@ -63,6 +65,14 @@ export class Links {
     return link && lower && { mtu: link.mtu, master: lower.name };
   }
 
+  /** Looks at the way from an overlay's interface to the other nodes, for `observe` to go by. */
+  async checkTunnel(network: string): Promise<void> {
+    const onOverlay = this.#find(network)?.kind === 'veth';
+    const health = onOverlay ? await (await this.#overlay()).check(portOf(network)) : undefined;
+    if (health && health.kind !== 'healthy') this.#cutOff.set(network, health.why);
+    else this.#cutOff.delete(network);
+  }
+
   /** Throws a Fault unless the interface passes packets and has its address. */
   observe({ name, address }: NetworkRecord): Endpoint {
     const stack = this.stack(name);
@@ -73,6 +83,8 @@ export class Links {
       const advice = dead.up ? 'has no carrier; check its cable and switch port' : 'is down; set it up';
       throw new Fault('LinkDown', `link ${dead.name} ${advice}`);
     }
+    const why = this.#cutOff.get(name);
+    if (why) throw new Fault('LinkDown', `the interface ${link.name} is cut off: ${why}`);
     if (!this.#addressesOf(link).includes(address))
       throw new Fault('LinkDown', `the interface ${link.name} has lost its address ${address}`);
     return { interface: link.name, address, mtu: link.mtu };
@@ -225,13 +237,14 @@ export class Links {
   }
 }
 
-function portOf(network: string, { mtu }: Layout): Parameters<Overlay['check']>[0] {
+function portOf(network: string, { mtu }: Partial<Layout> = {}): Parameters<Overlay['check']>[0] {
   const { overlay, port } = namesOf(network);
   return { overlay, name: port, mtu };
 }
 
-/** The interface neither answers for the node's other addresses nor learns a route from a router. */
+/** The interface forwards nothing, does not answer for the node's other addresses, and learns no route. */
 function isolate(host: Host, link: string, address: string): void {
+  setSysctl(host, `ipv4/conf/${link}/forwarding`, '0');
   setSysctl(host, `ipv4/conf/${link}/arp_ignore`, '1');
   setSysctl(host, `ipv4/conf/${link}/arp_announce`, '2');
   setSysctl(host, `ipv6/conf/${link}/accept_ra`, '0');
