@@ -107,7 +107,15 @@ export async function loadCredentials(file: string | undefined, env = process.en
   const { default: YAML } = await import('yaml');
   try {
     // Pretty errors quote the line, which may hold a key.
-    return fromKubeconfig(YAML.parse(readFileSync(file, 'utf8'), { prettyErrors: false }), dirname(file));
+    const lineCounter = new YAML.LineCounter();
+    const document = YAML.parseDocument(readFileSync(file, 'utf8'), { prettyErrors: false, lineCounter });
+    const [broken] = document.errors;
+    if (broken)
+      throw new Fault(
+        'InvalidKubeconfig',
+        `line ${lineCounter.linePos(broken.pos[0]).line}: ${broken.message}`,
+      );
+    return fromKubeconfig(document.toJS(), dirname(file));
   } catch (error) {
     throw faultAbout(`kubeconfig ${file}`, error);
   }

@@ -1,7 +1,7 @@
 import JSON5 from 'json5';
 import { Fault, messageOf, type Reason } from './fault.ts';
 import { MAX_JSON_DEPTH } from './limits.ts';
-import { printable } from './text.ts';
+import { printable, quote } from './text.ts';
 
 function nestsDeeperThan(value: unknown, levels: number): boolean {
   if (typeof value !== 'object' || value === null) return false;
@@ -10,7 +10,11 @@ function nestsDeeperThan(value: unknown, levels: number): boolean {
 
 function parseLeniently(text: string, reason: Reason): unknown {
   try {
-    return JSON5.parse(text);
+    return JSON5.parse(text, (key, value: unknown) => {
+      // Either would reach a plugin as null.
+      if (typeof value === 'number' && !Number.isFinite(value)) throw new Error(`${quote(key)} is ${value}`);
+      return value;
+    });
   } catch (error) {
     const cause = messageOf(error).replace(/^JSON5: (.*) at (\d+):(\d+)$/s, '$1 at line $2, column $3');
     throw new Fault(reason, `not valid JSON: ${printable(cause)}`);

@@ -58,6 +58,7 @@ test.each([
   ],
   [{ plugins: [] }, 'plugins: list at least one plugin'],
   [[], 'must be a JSON object'],
+  ['{"type": "bridge", "mtu": NaN}', 'not valid JSON: "mtu" is NaN'],
   [{ type: 'x', cniVersion: '0.5' }, 'cniVersion: "0.5" is not one of 0.1.0'],
   [{ type: '../../bin/sh' }, 'type: "../../bin/sh" is not a plain name'],
   [
