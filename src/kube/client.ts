@@ -138,7 +138,7 @@ export class KubeClient {
     }
   }
 
-  /** Ends by itself after five to ten minutes. The server sends a bookmark about once a minute. */
+  /** Ends after five to ten minutes, or after a silence: a kind that nobody writes sends no bookmarks, like a stall. */
   async *watch<T extends KubeObject>(
     resource: Resource<T>,
     query: Query,

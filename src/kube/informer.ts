@@ -14,7 +14,7 @@ export interface InformerOptions extends Query {
   readonly signal: AbortSignal;
   /** A kind whose CRD is not installed counts as loaded and empty, until the CRD arrives. */
   readonly optional?: boolean;
-  /** How long a watch may be silent before it counts as stalled. */
+  /** How long a watch may be silent before it is made again, in case it has stalled. */
   readonly silenceMs?: number;
 }
 
@@ -99,7 +99,7 @@ export class Informer<T extends KubeObject> {
     }
   }
 
-  /** Resumes a watch that the server ended in good order. Any failure leads to a new list. */
+  /** Resumes a watch that ended or fell silent, which costs the server little. Any failure leads to a new list. */
   async #follow(): Promise<void> {
     const { signal, silenceMs = 100_000 } = this.#options;
     while (!signal.aborted) {

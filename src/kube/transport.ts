@@ -77,7 +77,7 @@ export class Transport {
     }
   }
 
-  /** Yields each line of a response as JSON. Fails when nothing arrives for `silenceMs`. */
+  /** Yields each line of a response as JSON. Ends when nothing has arrived for `silenceMs`. */
   async *lines(path: string, signal: AbortSignal, silenceMs: number): AsyncGenerator {
     const stop = new AbortController();
     const abort = (): void => stop.abort();
@@ -96,7 +96,7 @@ export class Transport {
         for (const line of lines) if (line) yield JSON.parse(line);
       }
     } catch (error) {
-      throw this.#asApiError(error);
+      if (!stop.signal.aborted) throw this.#asApiError(error);
     } finally {
       clearTimeout(silence);
       signal.removeEventListener('abort', abort);

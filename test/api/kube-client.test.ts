@@ -81,7 +81,7 @@ test('a watch from an expired resource version lists again', async () => {
   await expect.poll(watchNads(kube, ns.name).names).toEqual(['missed']);
 });
 
-test('a stalled watch is given up and made again', async () => {
+test('a stalled watch is made again, with no new list', async () => {
   const ns = await testNamespace(cluster);
   const proxy = await stallingProxy(await loadCredentials(cluster.kubeconfig));
   const kube = clientOf(proxy.credentials);
@@ -89,9 +89,12 @@ test('a stalled watch is given up and made again', async () => {
   await informer.whenLoaded();
   await ns.nad('before');
   await expect.poll(names).toEqual(['before']);
+  let lists = 0;
+  informer.onListed(() => lists++);
   proxy.stall();
   await ns.nad('after');
   await expect.poll(names).toEqual(['after', 'before']);
+  expect(lists).toBe(0);
 });
 
 test('a rotated token is used with no restart', async () => {
