@@ -1,0 +1,19 @@
+# Gives every node an address on its link sec0, and sends live migrations there.
+apiVersion: patchbay.dev/v1alpha1
+kind: SystemNetwork
+metadata:
+  name: migration
+spec:
+  type: Access
+  parent:
+    name: sec0
+  ipam:
+    range: 198.18.0.0/24
+---
+apiVersion: patchbay.dev/v1alpha1
+kind: PatchbayConfig
+metadata:
+  name: default
+spec:
+  liveMigration:
+    systemNetworkName: migration

@@ -1,0 +1,73 @@
+// The real controller as a plain process beside the API server, with the nodes' reports written by the test.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { CONTROL_PLANE, inNetnsOf } from '../../lab/cluster/layout.ts';
+import { pki } from '../../lab/cluster/pki.ts';
+import { until } from '../../lab/process.ts';
+
+export const KUBEVIRT_KINDS = ['KubeVirt', 'VirtualMachineInstance', 'VirtualMachineInstanceMigration'];
+
+export const crdNameOf = (kind) => `${kind.toLowerCase()}s.kubevirt.io`;
+
+/** KubeVirt's kinds, with no schema and none of its code behind them. */
+export async function installKubeVirtCrds(api) {
+  for (const kind of KUBEVIRT_KINDS) {
+    const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+    await api.apply({
+      kind: 'CustomResourceDefinition',
+      metadata: { name: crdNameOf(kind) },
+      spec: {
+        group: 'kubevirt.io',
+        scope: 'Namespaced',
+        names: { kind, plural: `${kind.toLowerCase()}s` },
+        versions: [{ name: 'v1', served: true, storage: true, schema }],
+      },
+    });
+  }
+  for (const kind of KUBEVIRT_KINDS) await until(`${kind} to be served`, () => api.list(kind));
+}
+
+/** Returns once the API server calls its webhooks. */
+export async function startController(cluster) {
+  const command = [
+    ...inNetnsOf(CONTROL_PLANE),
+    ...cluster.command,
+    'controller',
+    '--kubeconfig',
+    pki('admin.kubeconfig'),
+  ];
+  const child = spawn('setpriv', ['--pdeathsig=KILL', ...command]);
+  const closed = once(child, 'close');
+  const controller = {
+    log: '',
+    stop: () => (child.kill('SIGTERM'), closed),
+  };
+  child.stderr.on('data', (chunk) => (controller.log += chunk));
+  const probe = JSON.stringify({
+    apiVersion: 'patchbay.dev/v1alpha1',
+    kind: 'PatchbayConfig',
+    metadata: { name: 'default' },
+    spec: { liveMigration: { enabled: true, systemNetworkName: 'no-such-network' } },
+  });
+  await until(
+    'admission',
+    async () => {
+      const { stderr } = await cluster.attemptKubectl(['apply', '--dry-run=server', '-f', '-'], probe);
+      if (stderr.includes('denied')) return true;
+      throw new Error(stderr + controller.log);
+    },
+    { timeout: 30_000 },
+  );
+  return controller;
+}
+
+/** Says for the node what its agent would: a host number for an interface that is up, or else a problem. */
+export async function report(api, node, state, name = 'migration') {
+  const { uid, generation } = (await api.get('SystemNetwork', name)).metadata;
+  const standing =
+    typeof state === 'number'
+      ? { up: { interface: `sys-${name}`, address: `198.18.0.${state}/24`, mtu: 1500 } }
+      : { problem: state };
+  const systemNetworks = [{ name, revision: `${uid}/${generation}`, ...standing }];
+  await api.apply({ kind: 'PatchbayNode', metadata: { name: node }, status: { systemNetworks } });
+}

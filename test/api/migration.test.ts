@@ -1,0 +1,333 @@
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { useCluster } from '../../lab/fixture.ts';
+import { until } from '../../lab/process.ts';
+import { crdNameOf, installKubeVirtCrds, KUBEVIRT_KINDS, report, startController } from './migration-rig.ts';
+
+const cluster = useCluster();
+const { api } = cluster;
+const NODES = ['m1', 'm2', 'm3'];
+const KEY = 'patchbay.dev/migration-iface';
+const UNPLUGGED = { reason: 'LinkDown', message: 'link eth1 has no carrier' };
+const BOUND = { systemNetworkName: 'migration' };
+const ACCESS = {
+  type: 'Access',
+  parent: { name: 'eth1' },
+  ipam: { range: '198.18.0.0/24' },
+  nodeSelector: { suite: 'migration' },
+};
+let controller;
+
+const network = (spec = {}, name = 'migration') => ({
+  kind: 'SystemNetwork',
+  metadata: { name },
+  spec: { ...ACCESS, ...spec },
+});
+const config = (liveMigration) => ({
+  kind: 'PatchbayConfig',
+  metadata: { name: 'default' },
+  spec: { liveMigration },
+});
+const configure = (liveMigration) => api.apply(config(liveMigration));
+const kubectlApply = (object, apiVersion = 'patchbay.dev/v1alpha1') =>
+  cluster.attemptKubectl(
+    ['apply', '--server-side', '--force-conflicts', '--field-manager=lab', '-f', '-'],
+    JSON.stringify({ apiVersion, ...object }),
+  );
+const status = async (name = 'migration') => (await api.get('SystemNetwork', name)).status;
+const condition = async (name?) => (await status(name))?.conditions?.[0];
+const annotations = (key = KEY) =>
+  Promise.all(NODES.map(async (name) => (await api.get('Node', name)).metadata.annotations?.[key]));
+const [NONE, ALL] = [NODES.map(() => undefined), NODES.map(() => 'sys-migration')];
+
+beforeAll(async () => {
+  controller = await startController(cluster);
+});
+
+beforeEach(async () => {
+  await configure({ enabled: true });
+  await api.apply(network());
+  for (const [at, name] of NODES.entries()) {
+    await api.apply({ kind: 'Node', metadata: { name, labels: { suite: 'migration', host: name } } });
+    // The API server taints a new Node as not ready.
+    await api.patch('Node', name, { spec: { taints: null } });
+    await report(api, name, at + 1);
+  }
+  await until('the network to be Ready', async () => (await condition())?.status === 'True', {
+    timeout: 15_000,
+  });
+});
+
+afterAll(async () => {
+  await controller?.stop();
+  await api.delete('PatchbayConfig', 'default');
+  for (const { metadata } of await api.list('SystemNetwork'))
+    await api.delete('SystemNetwork', metadata.name);
+  for (const name of NODES) for (const kind of ['Node', 'PatchbayNode']) await api.delete(kind, name);
+  for (const kind of KUBEVIRT_KINDS) await api.delete('CustomResourceDefinition', crdNameOf(kind));
+});
+
+describe('with KubeVirt', () => {
+  let home, tenant;
+  const install = () => api.get('KubeVirt', `${home.name}/kubevirt`);
+  const setting = async () => (await install()).spec.configuration.migrations.network;
+  const nad = () => api.get('NetworkAttachmentDefinition', `${home.name}/patchbay-migration`);
+  let count = 0;
+  const migration = (spec = {}) => ({
+    kind: 'VirtualMachineInstanceMigration',
+    metadata: { name: `move-${++count}`, namespace: tenant.name },
+    spec: { vmiName: 'vm', ...spec },
+  });
+  const migrate = (spec?) => api.create(migration(spec));
+
+  test('its absence costs one warning line, and CRDs that arrive later are picked up', async () => {
+    await configure(BOUND);
+    await expect.poll(annotations).toEqual(ALL);
+    await installKubeVirtCrds(api);
+    [home, tenant] = [await cluster.createNamespace(), await cluster.createNamespace()];
+    await home.apply({
+      kind: 'KubeVirt',
+      metadata: { name: 'kubevirt' },
+      spec: { configuration: { migrations: { network: 'theirs' } } },
+    });
+    await tenant.apply({
+      kind: 'VirtualMachineInstance',
+      metadata: { name: 'vm' },
+      status: { nodeName: 'm1' },
+    });
+    await expect.poll(nad, { timeout: 40_000 }).toBeDefined();
+    expect(controller.log.split('\n').filter((line) => /"(warn|error)"/.test(line))).toEqual([
+      expect.stringContaining('the cluster has no KubeVirt CRD'),
+    ]);
+  });
+
+  test("a NAD on the same segment and pool is kept in KubeVirt's namespace, and goes with the setting", async () => {
+    await configure(BOUND);
+    await expect.poll(nad).toBeDefined();
+    const { config: text } = (await nad()).spec;
+    expect(JSON.parse(text)).toMatchObject({
+      driver: 'system-network',
+      systemNetwork: 'migration',
+      ipam: { type: 'patchbay', range: '198.18.0.0/24' },
+    });
+    expect((await status()).kubeVirtNamespace).toBe(home.name);
+    await api.patch('NetworkAttachmentDefinition', `${home.name}/patchbay-migration`, {
+      spec: { config: '{}' },
+    });
+    await expect.poll(async () => (await nad()).spec.config).toBe(text);
+    expect(await setting()).toBe('theirs');
+
+    await configure({ enabled: true });
+    await expect.poll(nad).toBeUndefined();
+    expect(await status()).not.toHaveProperty('kubeVirtNamespace');
+  });
+
+  test("on opt-in KubeVirt's network is set once every node is ready, and put back afterwards", async () => {
+    await report(api, 'm3', UNPLUGGED);
+    await expect.poll(condition).toMatchObject({ status: 'False' });
+    await configure({ ...BOUND, configureKubeVirt: true });
+    await expect.poll(() => controller.log).toMatch(/no carrier.*not set yet/);
+    expect(await setting()).toBe('theirs');
+    await report(api, 'm3', 3);
+    await expect.poll(setting).toBe('patchbay-migration');
+
+    await report(api, 'm3', UNPLUGGED);
+    await expect.poll(annotations).toEqual(['sys-migration', 'sys-migration', undefined]);
+    expect(await setting()).toBe('patchbay-migration');
+    await configure(BOUND);
+    await expect.poll(setting).toBe('theirs');
+  });
+
+  test('a network that KubeVirt names by hand keeps its NAD, and cannot be deleted', async () => {
+    const name = (network) =>
+      api.patch('KubeVirt', `${home.name}/kubevirt`, {
+        spec: { configuration: { migrations: { network } } },
+      });
+    await name('patchbay-migration');
+    await expect.poll(nad).toBeDefined();
+    await expect(api.delete('SystemNetwork', 'migration')).rejects.toThrow(/SystemNetworkInUse.*of KubeVirt/);
+    await name('theirs');
+    await expect.poll(nad).toBeUndefined();
+  });
+
+  test('a migration from a node that lacks the network is refused, with a Warning Event', async () => {
+    await configure(BOUND);
+    await expect(migrate()).resolves.toBeDefined();
+    await report(api, 'm1', UNPLUGGED);
+    await expect(migrate()).rejects.toThrow(
+      /MigrationNetworkUnavailable: the source node m1 lacks .*no carrier/,
+    );
+    await expect
+      .poll(() => api.list('Event', { namespace: tenant.name }))
+      .toMatchObject([
+        { type: 'Warning', reason: 'MigrationNetworkUnavailable', involvedObject: { name: 'vm' } },
+      ]);
+  });
+
+  test('a migration is refused when every possible target lacks the network, and warned when some do', async () => {
+    await configure(BOUND);
+    await report(api, 'm2', UNPLUGGED);
+    expect(await kubectlApply(migration(), 'kubevirt.io/v1')).toMatchObject({
+      code: 0,
+      stderr: expect.stringMatching(
+        /Warning: .*possible targets lack .*node m2.*\nWarning: .*is not patchbay-migration/,
+      ),
+    });
+    await expect(migrate({ addedNodeSelector: { host: 'm2' } })).rejects.toThrow(
+      /MigrationNetworkUnavailable: no possible target .*node m2 .*no carrier/,
+    );
+    await report(api, 'm3', UNPLUGGED);
+    await expect(migrate()).rejects.toThrow(/no possible target .*node m2.*node m3/);
+  });
+
+  test('with no name set migrations use the node network, unless a dedicated one is required', async () => {
+    await report(api, 'm1', UNPLUGGED);
+    await expect(migrate()).resolves.toBeDefined();
+    await configure({ requireDedicatedNetwork: true });
+    await expect(migrate()).rejects.toThrow(
+      /MigrationNetworkUnavailable: liveMigration.requireDedicatedNetwork/,
+    );
+  });
+
+  test('the switch takes back all that was set, and nothing is refused or kept while it is off', async () => {
+    const settings = { ...BOUND, configureKubeVirt: true };
+    await configure(settings);
+    await expect.poll(setting).toBe('patchbay-migration');
+    await configure({ ...settings, enabled: false });
+    await expect
+      .poll(async () => [await setting(), await nad(), await annotations()])
+      .toEqual(['theirs', undefined, NONE]);
+
+    await controller.stop();
+    expect(await api.list('ValidatingWebhookConfiguration')).toEqual([]);
+    controller = await startController(cluster);
+    await report(api, 'm1', UNPLUGGED);
+    await expect.poll(condition).toMatchObject({ status: 'False' });
+    await expect(migrate()).resolves.toBeDefined();
+    expect(await annotations()).toEqual(NONE);
+    expect(controller.log).toContain('live migration is switched off');
+    expect(controller.log).not.toContain('controllers run');
+  });
+});
+
+describe("a SystemNetwork's status", () => {
+  test('counts the nodes, and gives the reason for each that is not ready', async () => {
+    expect(await status()).toMatchObject({ wanted: 3, ready: 3, notReady: [] });
+    await report(api, 'm2', UNPLUGGED);
+    await api.delete('PatchbayNode', 'm1');
+    await expect.poll(status).toMatchObject({
+      wanted: 3,
+      ready: 1,
+      conditions: [{ type: 'Ready', status: 'False', reason: 'LinkDown' }],
+      notReady: [
+        { node: 'm1', reason: 'Pending' },
+        { node: 'm2', ...UNPLUGGED },
+      ],
+    });
+  });
+
+  test.for([
+    [{ type: 'VLAN', vlan: { id: 4095 } }, 'InvalidSpec', 'spec.vlan.id: 4095 is out of range'],
+    [{ parent: undefined }, 'InvalidSpec', 'spec.parent: type Access needs one'],
+    [{ ipam: { range: '198.18.0.0' } }, 'InvalidSpec', 'spec.ipam.range'],
+    [{ ipam: { range: '198.18.1.0/24', exclude: ['all'] } }, 'InvalidSpec', 'exclude[0]'],
+    [{ nodeSelector: { matchLabels: 'all' } }, 'InvalidSpec', 'spec.nodeSelector.matchLabels'],
+    [{ ipam: { range: '198.18.1.0/30' } }, 'RangeTooSmall', 'has 2 addresses for 3 nodes'],
+    [{ nodeSelector: { matchLabels: { host: 'none' } } }, 'NoNodes', 'selects no node'],
+  ])('explains %j', async ([spec, reason, message]) => {
+    await api.create(network(spec, 'bad'));
+    await expect
+      .poll(() => condition('bad'))
+      .toMatchObject({ status: 'False', reason, message: expect.stringContaining(message) });
+    await api.delete('SystemNetwork', 'bad');
+  });
+});
+
+describe('the Node annotation', () => {
+  test('is there only while the interface is up, survives hand edits, and goes with the setting', async () => {
+    await configure(BOUND);
+    await expect.poll(annotations).toEqual(ALL);
+    await report(api, 'm3', UNPLUGGED);
+    await expect.poll(annotations).toEqual(['sys-migration', 'sys-migration', undefined]);
+    for (const [name, value] of [
+      ['m1', 'eth0'],
+      ['m2', null],
+      ['m3', 'eth0'],
+    ])
+      await api.patch('Node', name, { metadata: { annotations: { [KEY]: value } } });
+    await expect.poll(annotations).toEqual(['sys-migration', 'sys-migration', undefined]);
+    await configure({ enabled: true });
+    await expect.poll(annotations).toEqual(NONE);
+  });
+
+  test("moves to Deckhouse's key and back", async () => {
+    const annotationKey = 'virtualization.deckhouse.io/migration-iface';
+    const both = async () => [await annotations(), await annotations(annotationKey)];
+    await configure({ ...BOUND, annotationKey });
+    await expect.poll(both).toEqual([NONE, ALL]);
+    await configure(BOUND);
+    await expect.poll(both).toEqual([ALL, NONE]);
+  });
+});
+
+describe('admission', () => {
+  test('refuses a name that is no SystemNetwork, and warns of one that is not Ready', async () => {
+    await expect(configure({ systemNetworkName: 'migraton' })).rejects.toThrow(
+      /no SystemNetwork .*migraton.*the cluster has migration/,
+    );
+    expect(await kubectlApply(config(BOUND))).toMatchObject({ code: 0, stderr: '' });
+    await report(api, 'm2', UNPLUGGED);
+    await expect.poll(condition).toMatchObject({ status: 'False' });
+    expect(await kubectlApply(config({ ...BOUND, requireDedicatedNetwork: true }))).toMatchObject({
+      code: 0,
+      stderr: expect.stringMatching(/Warning: SystemNetwork migration is not Ready.*m2/),
+    });
+  });
+
+  test('refuses to delete the network in use; deleted with the controller away, its annotations go', async () => {
+    await configure(BOUND);
+    await expect.poll(annotations).toEqual(ALL);
+    await expect(api.delete('SystemNetwork', 'migration')).rejects.toThrow(/SystemNetworkInUse/);
+    await controller.stop();
+    await api.delete('SystemNetwork', 'migration');
+    controller = await startController(cluster);
+    await expect.poll(annotations).toEqual(NONE);
+    expect((await cluster.patchbay(['migration', 'address', 'm1'])).stderr).toMatch(
+      /MigrationNetworkUnavailable: there is no SystemNetwork "migration"/,
+    );
+  });
+});
+
+test('the CLI prints the address, or fails with the reason, the node and the cause', async () => {
+  await api.patch(
+    'Node',
+    'm1',
+    { status: { addresses: [{ type: 'InternalIP', address: '192.0.2.1' }] } },
+    { subresource: 'status' },
+  );
+  expect(await cluster.patchbay(['migration', 'address', 'm1'])).toMatchObject({
+    code: 0,
+    stdout: '192.0.2.1\n',
+  });
+  await configure(BOUND);
+  await report(api, 'm2', UNPLUGGED);
+  const context = (await cluster.kubectl('config', 'current-context')).trim();
+  const flags = ['--kubeconfig', cluster.kubeconfig, '--context', context];
+  const failure = {
+    code: 1,
+    stdout: '',
+    stderr: expect.stringMatching(/MigrationNetworkUnavailable: node m2 .*no carrier/),
+  };
+  expect(
+    await Promise.all([
+      cluster.patchbay(['migration', 'address', 'm1', ...flags], { env: { KUBECONFIG: undefined } }),
+      cluster.patchbay(['migration', 'address', 'm2']),
+      cluster.patchbay(['migration', 'check', 'm1', 'm2']),
+      cluster.patchbay(['migration', '--context', 'other', 'address', 'm1']),
+    ]),
+  ).toMatchObject([
+    { code: 0, stdout: '198.18.0.1\n' },
+    failure,
+    failure,
+    { code: 1, stderr: expect.stringContaining('no context "other"') },
+  ]);
+});
