@@ -23,11 +23,7 @@ beforeAll(async () => {
   );
   await cluster.applyManifests(['--mode', 'delegate']);
   await cluster.agentsReady();
-  for (const worker of cluster.workers) {
-    worker.writeFile('/lab/bin/cnitool', cnitool, 0o755);
-    // The lab's own install wrote it.
-    worker.remove(OWN_CONFIG);
-  }
+  for (const worker of cluster.workers) worker.writeFile('/lab/bin/cnitool', cnitool, 0o755);
 });
 
 afterAll(async () => {
@@ -93,11 +89,9 @@ async function expectLifeCycle(ns, call, held) {
 const claimsOf = (ns) => async () =>
   (await cluster.api.list('AddressClaim')).filter(({ spec }) => spec.scope?.includes(ns.name)).length;
 
-test('a delegate writes no primary config and reads no annotation', async () => {
+test('a delegate removes its primary config and acts on no annotation', async () => {
   const ns = await testNamespace(cluster);
   await nad(ns, {});
-  await w1.agent.kill();
-  await w1.agent.ready();
   const pod = await ns.startPod('plain', { networks: 'private' });
   expect(w1.exists(OWN_CONFIG)).toBe(false);
   expect([await pod.linkNames(), await pod.networkStatus()]).toEqual([['eth0'], []]);
