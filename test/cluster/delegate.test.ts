@@ -10,6 +10,7 @@ import { ensureCondaPackages } from '../../lab/setup/conda.ts';
 import { withoutPrefix } from '../../src/model/ip.ts';
 import { PATIENT } from '../kernel/overlay-probes.ts';
 import { addressOf, expectNoOverlay, overlay } from './overlay-steps.ts';
+import { probe } from './steps.ts';
 
 const cluster = useCluster();
 const [w1, w2] = cluster.workers;
@@ -33,10 +34,10 @@ afterAll(async () => {
 });
 
 /** A network namespace on the worker, for a Pod that no kubelet runs. cnitool calls `config` for it. */
-async function sandbox(ns, worker, name, { config, link = 'net1' }) {
+async function sandbox(ns, worker, name, { config, link = 'net1', networks = 'private' }) {
   const pod = await ns.createPod(name, {
     node: null,
-    networks: 'private',
+    networks,
     spec: { schedulerName: 'nobody' },
   });
   const [netns, folder] = [`${ns.name}-${name}`, `/tmp/${ns.name}-${name}`];
@@ -141,6 +142,37 @@ test('STATUS succeeds, and GC removes the attachments that the runtime does not 
     await w1.exec(['/opt/cni/bin/patchbay'], { stdin, env: { CNI_COMMAND: verb, CNI_PATH: '/opt/cni/bin' } });
   }
   expect([await kept.linkNames(), await lost.linkNames(), await claimsOf(ns)()]).toEqual([['net1'], [], 1]);
+});
+
+test('a Pod gets the NAD that it selects, though its own namespace has an equal one', async () => {
+  const [infra, tenant] = [await testNamespace(cluster), await testNamespace(cluster)];
+  const config = await nad(tenant, { ipam: { type: 'whereabouts', range: RANGE } });
+  await infra.nad('private', config, { 'patchbay.dev/allowed-namespaces': '*' });
+  await (await sandbox(tenant, w1, 'guest', { config, networks: `${infra.name}/private` })).cni('add');
+  expect([await claimsOf(infra)(), await claimsOf(tenant)()]).toEqual([1, 0]);
+});
+
+test('a deviceID that a NAD names is refused, unless the kubelet gave it to the Pod', async () => {
+  const ns = await testNamespace(cluster);
+  const config = {
+    cniVersion: '1.0.0',
+    name: 'private',
+    type: 'patchbay',
+    driver: 'sriov',
+    deviceID: '0000:3b:02.1',
+  };
+  await ns.nad('private', config, { 'k8s.v1.cni.cncf.io/resourceName': 'example.com/vf' });
+  await expect((await sandbox(ns, w1, 'p', { config })).cni('add')).rejects.toThrow(
+    'the kubelet did not give this Pod the device',
+  );
+});
+
+test('STATUS reaches an executed IPAM plugin before the first ADD', async () => {
+  const ipam = probe(w1, 'ipam');
+  ipam.fail('STATUS', 'not synced', 50);
+  const stdin = JSON.stringify({ cniVersion: '1.1.0', name: 'private', ...overlay({ ipam: ipam.plugin }) });
+  const { stdout } = await w1.attempt(['/opt/cni/bin/patchbay'], { stdin, env: { CNI_COMMAND: 'STATUS' } });
+  expect(JSON.parse(stdout)).toMatchObject({ code: 50, msg: expect.stringContaining('not synced') });
 });
 
 describe.each(PEERS ? [PEERS] : [])('under the Multus and Whereabouts of %s', (folder) => {
