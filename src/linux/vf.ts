@@ -3,6 +3,7 @@ import * as z from 'zod';
 import { attribute, Attributes, macFromBytes, macToBytes } from './codec.ts';
 import { findLink, getLink, type KernelLink, linkHeader, RTM_SETLINK } from './links.ts';
 import type { Namespace } from './namespace.ts';
+import { parsePciAddress } from './pci.ts';
 
 const RTEXT_FILTER_VF = 1;
 const IFLA_VFINFO_LIST = 22;
@@ -31,6 +32,12 @@ export type VfSettings = Readonly<z.infer<typeof VfSettings>>;
 /** The device behind a link, such as its PCI address. Kernels before 5.14 do not say. */
 export function deviceOf(link: KernelLink): string | undefined {
   return link.attributes.string(IFLA_PARENT_DEV_NAME);
+}
+
+/** Where a link names no PCI device, as on older kernels and under virtio, any hardware's may be that device's. */
+export function mayBelongTo(link: KernelLink, address: string): boolean {
+  const device = parsePciAddress(deviceOf(link) ?? '');
+  return device === undefined ? link.kind === undefined : device === address;
 }
 
 /** Each of these attributes is a structure of 32-bit words, the first being the VF's index. */

@@ -1,6 +1,6 @@
 // Which VF an attachment may have, and how that VF is before the attachment touches it.
 import { listAddresses } from '../../linux/addresses.ts';
-import { findLink } from '../../linux/links.ts';
+import { findLink, listLinks } from '../../linux/links.ts';
 import { parsePciAddress, type VirtualFunction } from '../../linux/pci.ts';
 import { qualifiedName } from '../../model/attachment.ts';
 import type { LinkRequest, Preparation } from '../../model/driver.ts';
@@ -81,10 +81,12 @@ function fromKubelet({ pci }: Cards, id: string, { reserve }: Preparation): Virt
   return vf;
 }
 
-/** A VF that is in a bond or has an address is the node's own. */
+/** A VF that is in a bond, has an address or carries a link such as a VLAN is the node's own. */
 function isIdle({ host }: Cards, { netdev }: VirtualFunction): boolean {
   const link = netdev === undefined ? undefined : findLink(host, netdev);
   if (!link || link.master) return false;
+  if (listLinks(host).some((one) => one.parent === link.index && one.parentNamespace === undefined))
+    return false;
   return listAddresses(host, link.index).every(({ address }) => address.startsWith('fe80:'));
 }
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { EMPTY_LEASE } from '../../model/address-source.ts';
 import { wantedBy } from './config.ts';
-import { changesTo, targetOf } from './settings.ts';
+import { changesTo, missedSettings, targetOf, unreportedPrivileges } from './settings.ts';
 
 const wanted = (keys, job = {}) =>
   wantedBy({ plugin: { type: 'sriov', ...keys }, lease: EMPTY_LEASE, ...job });
@@ -16,6 +16,13 @@ describe('a config', () => {
     expect(wanted({ vlan: 5, vlanQoS: 2, vlanProto: '802.1AD', mac: '02:AA:00:00:00:01' })).toEqual({
       vlan: tag(5, 2, '802.1ad'),
       mac: '02:aa:00:00:00:01',
+    });
+  });
+
+  test('may spell its keys in any letter case', () => {
+    expect(wanted({ VLAN: 100, vlanQos: 2, spoofChk: 'off' })).toEqual({
+      vlan: tag(100, 2),
+      spoofCheck: false,
     });
   });
 
@@ -61,5 +68,23 @@ describe('a card is sent', () => {
       { vlan: tag(7) },
       { rate: original.rate },
     ]);
+  });
+});
+
+describe('on a card that does not report trust or spoof check', () => {
+  const original = { mac: '', vlan: tag(0), rate: { min: 0, max: 0 } };
+  const privileged = wanted({ trust: 'on', spoofchk: 'off', max_tx_rate: 150 });
+
+  test('only what it reports otherwise counts as missed', () => {
+    const missed = (max, more) =>
+      missedSettings(original, privileged, { ...original, rate: { min: 0, max }, ...more });
+    expect(missed(150)).toEqual([]);
+    expect(missed(100, { trust: false })).toEqual(['max_tx_rate 150', 'trust on']);
+  });
+
+  test('the next owner gets no privilege that the last one was given', () => {
+    expect(unreportedPrivileges(original, privileged)).toEqual([{ trust: false }, { spoofCheck: true }]);
+    expect(unreportedPrivileges(original, wanted({}))).toEqual([]);
+    expect(unreportedPrivileges({ ...original, trust: true, spoofCheck: false }, privileged)).toEqual([]);
   });
 });

@@ -48,8 +48,12 @@ const SriovConfig = z
   });
 export type SriovConfig = Readonly<z.infer<typeof SriovConfig>>;
 
+const SPELLINGS = new Map(Object.keys(SriovConfig.shape).map((key) => [key.toLowerCase(), key]));
+
+/** Keys match in any letter case, as in Go. */
 export function parseConfig(plugin: PluginConfig): SriovConfig {
-  return parseOrFault(SriovConfig, plugin, 'InvalidNetwork');
+  const keys = Object.entries(plugin).map(([key, value]) => [SPELLINGS.get(key.toLowerCase()) ?? key, value]);
+  return parseOrFault(SriovConfig, Object.fromEntries(keys), 'InvalidNetwork');
 }
 
 /** What a job asks of its VF. An absent field asks for nothing, since cards refuse settings that they lack. */

@@ -1,7 +1,7 @@
 import { findSandbox, openSandbox } from '../../linux/host.ts';
 import { findLink, getLink, moveLink, setLinkOffLoop } from '../../linux/links.ts';
 import { parsePciAddress } from '../../linux/pci.ts';
-import { NO_MAC } from '../../linux/vf.ts';
+import { mayBelongTo, NO_MAC } from '../../linux/vf.ts';
 import type { Driver, Health, Link, LinkJob, LinkRequest } from '../../model/driver.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
@@ -10,7 +10,7 @@ import { chooseVf, originOf } from './choose.ts';
 import { parseConfig, type Wanted, wantedBy } from './config.ts';
 import { type Netdev, type Slot, VfControl } from './control.ts';
 import { restoreVf } from './restore.ts';
-import { changesTo, describeChange, targetOf } from './settings.ts';
+import { missedSettings, recordDiffers, targetOf } from './settings.ts';
 import { shortly } from './shortly.ts';
 import { describeVf, stateOf, type VfState } from './state.ts';
 
@@ -22,10 +22,12 @@ function requireVf(cards: Cards, state: VfState) {
   throw new Fault('DeviceUnavailable', `${describeVf(state)} was removed or bound to another driver`);
 }
 
-/** A trusted VF may choose its own MAC, and then some cards put that on record. */
-function recordDiffers({ mac }: Wanted, control: VfControl): boolean {
-  const current = control.read();
-  return mac !== undefined && !current.trust && current.mac !== mac;
+/** A write that succeeds and does not hold must fail, or its link event would start repair after repair. */
+function confirm(control: VfControl, state: VfState, wanted: Wanted): void {
+  const missed = missedSettings(state.settings, wanted, control.read());
+  if (missed.length === 0) return;
+  const problem = `${describeVf(state)} does not keep ${missed.join(', ')}`;
+  throw new Fault('KernelRefused', `${problem}; ask for a value that this card supports, or leave it out`);
 }
 
 /** Takes the VF from one job's settings to another's. What `after` no longer names goes back to what it was. */
@@ -41,10 +43,12 @@ async function configure(
   const mtu = after.mtu ?? state.netdev?.mtu;
   if (netdev && mtu !== undefined && before.mtu !== after.mtu) await control.setMtu(netdev, mtu);
   if (vlan) await control.configure({ vlan });
-  if (before.mac === after.mac && !recordDiffers(after, control)) return;
-  const mac = after.mac ?? state.netdev?.mac;
-  if (netdev && mac !== undefined) await control.setLinkMac(netdev, mac);
-  await control.setRecordedMac(after.mac ?? state.settings.mac, { locked: after.mac !== undefined });
+  if (before.mac !== after.mac || recordDiffers(after, control.read())) {
+    const mac = after.mac ?? state.netdev?.mac;
+    if (netdev && mac !== undefined) await control.setLinkMac(netdev, mac);
+    await control.setRecordedMac(after.mac ?? state.settings.mac, { locked: after.mac !== undefined });
+  }
+  confirm(control, state, after);
 }
 
 function linkOf(vf: Slot, facts: Pick<Link, 'index' | 'mac' | 'mtu'>): Link {
@@ -75,7 +79,11 @@ async function create(cards: Cards, job: LinkJob): Promise<Link> {
 
   const vf = requireVf(cards, state);
   using sandbox = openSandbox(host, netns);
-  const { index } = getLink(host, vf.netdev ?? state.netdev.name);
+  if (vf.netdev === undefined) {
+    const remedy = 'free it in the namespace that has it';
+    throw new Fault('DeviceUnavailable', `${describeVf(vf)} has no link on the host; ${remedy}`);
+  }
+  const { index } = getLink(host, vf.netdev);
   // All is set before the move, so the Pod never has the VF outside its VLAN.
   await configure(new VfControl(host, vf), state, [{}, wanted], { namespace: host, index });
   await moveLink(host, index, sandbox, { name });
@@ -107,11 +115,10 @@ function check(cards: Cards, job: LinkJob, { index }: Link): Health {
     return { kind: 'gone', why: `${name} is no longer bound to ${state.driver}` };
   if (index !== undefined) {
     using sandbox = findSandbox(cards.host, job.attachment.sandbox.netns);
-    if (!sandbox || !findLink(sandbox, index)) return { kind: 'gone', why: `${name} left the Pod` };
+    const link = sandbox && findLink(sandbox, index);
+    if (!link || !mayBelongTo(link, state.address)) return { kind: 'gone', why: `${name} left the Pod` };
   }
-  const control = new VfControl(cards.host, vf);
-  const lost = changesTo(targetOf(state.settings, wanted, wanted), control.read()).map(describeChange);
-  if (recordDiffers(wanted, control)) lost.push(`mac ${wanted.mac}`);
+  const lost = missedSettings(state.settings, wanted, new VfControl(cards.host, vf).read());
   return lost.length > 0 ? { kind: 'broken', why: `${name} lost ${lost.join(', ')}` } : { kind: 'healthy' };
 }
 
@@ -150,6 +157,11 @@ export function sriovDriver(cards: Cards): Driver & Required<Pick<Driver, 'prepa
     update: (before, after, link) => update(cards, before, after, link),
     check: async (job, link) => check(cards, job, link),
     remove: (job, link, netns) =>
-      restoreVf(cards, stateOf(job), { netns, index: link?.index, name: job.attachment.interface }),
+      restoreVf(
+        cards,
+        stateOf(job),
+        { netns, index: link?.index, name: job.attachment.interface },
+        wantedBy(job),
+      ),
   };
 }

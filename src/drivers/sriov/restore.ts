@@ -1,10 +1,14 @@
 // Gives a VF back as it was found, from the journal's record alone.
+import { createHash } from 'node:crypto';
 import { findSandbox } from '../../linux/host.ts';
 import { findLink, type KernelLink, listLinks, moveLink, setLinkOffLoop } from '../../linux/links.ts';
-import { deviceOf, NO_MAC } from '../../linux/vf.ts';
-import { Fault } from '../../model/fault.ts';
+import { macFromBytes } from '../../linux/codec.ts';
+import { deviceOf, mayBelongTo, NO_MAC } from '../../linux/vf.ts';
+import { Fault, messageOf } from '../../model/fault.ts';
 import { type Cards, presentVf } from './cards.ts';
+import type { Wanted } from './config.ts';
 import { VfControl } from './control.ts';
+import { changesTo, unreportedPrivileges } from './settings.ts';
 import { shortly } from './shortly.ts';
 import { describeVf, type VfState } from './state.ts';
 
@@ -29,15 +33,14 @@ async function recall({ host }: Cards, state: VfState, { netns, index, name }: W
   const expected = (link: KernelLink) => (index === undefined ? link.name === name : link.index === index);
   const link =
     links.find((one) => deviceOf(one) === state.address) ??
-    links.find((one) => deviceOf(one) === undefined && expected(one));
+    links.find((one) => mayBelongTo(one, state.address) && expected(one));
   if (link) await moveLink(sandbox, link.index, host, { name: parkingName(state) });
 }
 
 function hostLinkOf(cards: Cards, state: VfState): KernelLink | undefined {
   const name = presentVf(cards, state)?.netdev;
-  return (
-    findLink(cards.host, parkingName(state)) ?? (name === undefined ? undefined : findLink(cards.host, name))
-  );
+  const link = findLink(cards.host, name ?? parkingName(state));
+  return link && mayBelongTo(link, state.address) ? link : undefined;
 }
 
 /** The name may be held for a moment by another VF, which a deleted namespace sent home under its Pod's name. */
@@ -56,42 +59,78 @@ async function restoreName(
   else log.warn({ vf: state.address, name, now: parkingName(state) }, "another link has taken a VF's name");
 }
 
-async function restoreRecordedMac(control: VfControl, { settings, netdev }: VfState): Promise<void> {
+/** Locally administered, and different for each VF of each node. */
+function spareMac({ incarnation, address }: VfState): string {
+  const digest = createHash('sha256').update(`${incarnation}/${address}`).digest();
+  return macFromBytes(Buffer.concat([Uint8Array.of(2), digest], 6));
+}
+
+async function restoreRecordedMac(control: VfControl, state: VfState): Promise<void> {
+  const { settings, netdev } = state;
   try {
     await control.setRecordedMac(settings.mac);
   } catch (error) {
     // Some cards cannot go back to having no MAC on record.
-    if (settings.mac !== NO_MAC || !netdev) throw error;
-    await control.setRecordedMac(netdev.mac);
+    if (settings.mac !== NO_MAC) throw error;
+    await control.setRecordedMac(netdev?.mac ?? spareMac(state));
   }
+}
+
+type Step = () => Promise<void>;
+
+function settingSteps({ log }: Cards, control: VfControl, state: VfState, wanted: Wanted): Step[] {
+  // A card that does not report a setting may lack it, and then it refused the job's value too.
+  const tolerate = (error: unknown) =>
+    log.warn(
+      { vf: state.address, cause: messageOf(error) },
+      'cannot reset a setting that the card does not report',
+    );
+  return [
+    ...changesTo(state.settings, control.read()).map((change) => () => control.configure(change)),
+    ...unreportedPrivileges(state.settings, wanted).map(
+      (change) => () => control.configure(change).catch(tolerate),
+    ),
+  ];
+}
+
+/** A refused step does not keep the later ones from running. Throws the first failure. */
+async function runAll(steps: readonly Step[]): Promise<void> {
+  const failures: unknown[] = [];
+  for (const step of steps) await step().catch((error: unknown) => failures.push(error));
+  if (failures.length > 0) throw failures[0];
 }
 
 /**
  * Repeatable. A VF whose link is neither in the sandbox nor on the host is left alone, and this fails: a deleted
  * namespace lets its devices go some time later, and until then the VF must keep its VLAN and its owner.
  */
-export async function restoreVf(cards: Cards, state: VfState, whereabouts: Whereabouts): Promise<void> {
+export async function restoreVf(
+  cards: Cards,
+  state: VfState,
+  whereabouts: Whereabouts,
+  wanted: Wanted,
+): Promise<void> {
   const { host } = cards;
   const vf = presentVf(cards, state);
   if (!vf) return;
   const control = new VfControl(host, vf);
   const original = vf.driver === state.driver ? state.netdev : undefined;
   if (!original) {
-    await control.configure(state.settings);
-    return restoreRecordedMac(control, state);
+    return runAll([...settingSteps(cards, control, state, wanted), () => restoreRecordedMac(control, state)]);
   }
 
-  await recall(cards, state, whereabouts);
+  if (vf.netdev === undefined) await recall(cards, state, whereabouts);
   const link = await shortly(RETURN_WAIT_MS, () => hostLinkOf(cards, state));
   if (!link) {
     const cause = 'a process still holds the network namespace that has it';
     throw new Fault('DeviceUnavailable', `${describeVf(vf)} is not back on the host yet: ${cause}`);
   }
   const netdev = { namespace: host, index: link.index };
-  await control.configure(state.settings);
-  await control.setMtu(netdev, original.mtu);
-  await control.setLinkMac(netdev, original.mac);
-  await restoreRecordedMac(control, state);
-  await restoreName(cards, state, link, original.name);
-  await setLinkOffLoop(host, link.index, { up: original.up });
+  await runAll([
+    ...settingSteps(cards, control, state, wanted),
+    () => control.setMtu(netdev, original.mtu),
+    () => control.setLinkMac(netdev, original.mac).then(() => restoreRecordedMac(control, state)),
+    () => restoreName(cards, state, link, original.name),
+    () => setLinkOffLoop(host, link.index, { up: original.up }),
+  ]);
 }

@@ -27,6 +27,27 @@ export function changesTo(target: Change, current: VfSettings): Change[] {
     .map((key) => ({ [key]: target[key] }));
 }
 
+/** A trusted VF may choose its own MAC, and then some cards put that on record. */
+export function recordDiffers({ mac }: Wanted, current: VfSettings): boolean {
+  return mac !== undefined && !current.trust && current.mac !== mac;
+}
+
+/** What a job asks for and the card reports otherwise. A setting that the card does not report is never missed. */
+export function missedSettings(original: VfSettings, wanted: Wanted, current: VfSettings): string[] {
+  const { spoofCheck = wanted.spoofCheck, trust = wanted.trust, linkState = wanted.linkState } = current;
+  const assumed = { ...current, spoofCheck, trust, linkState };
+  const missed = changesTo(targetOf(original, wanted, wanted), assumed).map(describeChange);
+  return recordDiffers(wanted, assumed) ? [...missed, `mac ${wanted.mac}`] : missed;
+}
+
+/** The safe value of each privilege that a job gave and whose original the card did not report. */
+export function unreportedPrivileges(original: VfSettings, wanted: Wanted): Change[] {
+  return [
+    ...(wanted.trust && original.trust === undefined ? [{ trust: false }] : []),
+    ...(wanted.spoofCheck === false && original.spoofCheck === undefined ? [{ spoofCheck: true }] : []),
+  ];
+}
+
 /** In the words of the network's config. */
 export function describeChange({
   mac,
