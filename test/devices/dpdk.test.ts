@@ -60,6 +60,7 @@ test("as Multus's delegate, the result names a userspace VF's interface, sandbox
   await vfNad(ns, 'granted', config);
   await ns.nad('ungranted', config);
   const pod = await ns.createPod('vm');
+  await pod.grant(granting(guest, 4));
   await pod.createNetns();
   const injected = { cniVersion: '1.0.0', deviceID: guest.vfAddress(4), runtimeConfig: { mac: MAC } };
   const call = (verb, name) => pod.cni(verb, { ...config, ...injected, name }, 'net1');
