@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 const seconds = 1000;
 
@@ -19,8 +20,16 @@ function suite(name: string, patience: number) {
   };
 }
 
+/** Files that share a lab run in the same order on every machine. */
+class ByName extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    return files.toSorted((a, b) => a.moduleId.localeCompare(b.moduleId));
+  }
+}
+
 export default defineConfig({
   test: {
+    sequence: { sequencer: ByName },
     teardownTimeout: 60 * seconds,
     projects: [
       { test: { name: 'unit', include: ['src/**/*.test.ts'], testTimeout: 30 * seconds } },

@@ -2,12 +2,21 @@
 import { afterAll, beforeAll, inject, onTestFinished } from 'vitest';
 import { Cluster } from './cluster/cluster.ts';
 import type { Namespace } from './cluster/namespace.ts';
+import type { Worker } from './cluster/worker.ts';
 import type {} from './suite.ts';
 
-/** Call at the top of a file. Faults that the file leaves behind are undone after it. */
+/** A bridge outlives its Pods, and its gateway address would be in the way of the next file's ranges. */
+async function deleteBridges(worker: Worker): Promise<void> {
+  for (const { ifname, linkinfo } of await worker.links()) {
+    if (linkinfo?.info_kind === 'bridge' && ifname.startsWith('br-'))
+      await worker.ip('link', 'del', 'dev', ifname);
+  }
+}
+
+/** Call at the top of a file. After it, its faults are undone and the bridges that its networks made are deleted. */
 export function useCluster(): Cluster {
   const cluster = new Cluster(inject('lab'));
-  afterAll(() => cluster.restore());
+  afterAll(() => cluster.restore().then(() => Promise.all(cluster.workers.map(deleteBridges))));
   return cluster;
 }
 

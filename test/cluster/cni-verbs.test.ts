@@ -35,7 +35,6 @@ test.each([
     '0.1.0',
     {
       ip4: {
-        ip: primaryAddress,
         gateway: '10.244.2.1',
         routes: [{ dst: '0.0.0.0/0' }],
       },

@@ -81,7 +81,7 @@ const rollback = (pod) => {
 const repair = (pod) => ({
   name: 'repair',
   prepare: () => pod.setNetworks([entry('pooled', 'a')]),
-  act: () => pod.sh('ip link del a'),
+  act: () => pod.sh('ip link del dev a'),
 });
 
 /** A runtime's ADD and DEL, of which each is answered even though the agent dies under it. */
