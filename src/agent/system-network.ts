@@ -6,6 +6,7 @@ import { ClaimStore } from '../ipam/claim-store.ts';
 import { offsetOfName } from '../ipam/offsets.ts';
 import { holds } from '../ipam/ownership.ts';
 import { gives } from '../ipam/pool.ts';
+import { systemNetworkScope } from '../ipam/scopes.ts';
 import { parseClusterBlock } from '../ipam/whereabouts.ts';
 import { loadCredentials } from '../kube/credentials.ts';
 import { Informer } from '../kube/informer.ts';
@@ -27,7 +28,6 @@ import type { AgentContext, Capability } from './capability.ts';
 
 const HOLDER_PREFIX = 'SystemNetwork/';
 
-/** The node's claims are in the default scope, where a NAD with the same range draws from the same pool. */
 function nodeAddresses({ kube, log, signal, options: { nodeName: node } }: AgentContext): NodeAddresses {
   const store = new ClaimStore(kube);
   const allocator = new Allocator(store, { name: node, offset: () => offsetOfName(node) });
@@ -54,7 +54,7 @@ function nodeAddresses({ kube, log, signal, options: { nodeName: node } }: Agent
   };
   return {
     async claim(network, ipam, former) {
-      const [pool] = parseClusterBlock(ipam).pools;
+      const [pool] = parseClusterBlock(ipam, systemNetworkScope(network)).pools;
       if (!pool) throw new Fault('InvalidSpec', 'spec.ipam.range is empty');
       claims ??= watch();
       const claimant = { holder: holderOf(network), network: HOLDER_PREFIX + network };

@@ -20,7 +20,8 @@ import { keeperOf, publishAddresses, readIpamClaim } from './keepers.ts';
 import { type Claimant, withoutHolders, withoutKeeper } from './ownership.ts';
 import { gives, type Pool } from './pool.ts';
 import { pluginOf, type Request, requestsOf, reservedAs } from './requests.ts';
-import { type ClusterBlock, OVERLAY_SCOPE, parseClusterBlock, requestsByPool } from './whereabouts.ts';
+import { defaultScopeOf } from './scopes.ts';
+import { type ClusterBlock, parseClusterBlock, requestsByPool } from './whereabouts.ts';
 
 export const CLUSTER_SOURCE = 'cluster';
 
@@ -63,9 +64,7 @@ export function claimNamesIn(lease: Lease | undefined): string[] {
 }
 
 function blockIn(job: AddressJob): ClusterBlock {
-  const plugin = pluginOf(job);
-  const onOverlay = plugin?.type === PLUGIN_TYPE && plugin['driver'] === 'overlay';
-  return parseClusterBlock(job.ipam, onOverlay ? OVERLAY_SCOPE + qualifiedName(job.attachment.network) : '');
+  return parseClusterBlock(job.ipam, defaultScopeOf(pluginOf(job), job.attachment.network));
 }
 
 function claimsIn({ scope }: ClusterBlock): (ip: Ip) => string {

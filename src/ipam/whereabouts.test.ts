@@ -137,6 +137,12 @@ test("one range's gateway cannot be had through another range, nor a whole pool 
   expect(() => requestsByPool(block, many)).toThrow('17 addresses are over the limit of 16');
 });
 
+test("a system network's scope can be neither entered nor left by name", () => {
+  const named = (name) => ({ range: '192.0.2.0/24', network_name: name });
+  expect(() => parse(named('system-network/storage'))).toThrow('are reserved');
+  expect(() => parseClusterBlock(named('other'), 'system-network/storage')).toThrow("the nodes' addresses");
+});
+
 test('any scope and address have a valid name of their own', () => {
   const scope = fc.oneof(
     fc.string({ unit: 'grapheme', maxLength: 80 }),

@@ -29,6 +29,7 @@ import {
 } from './fields.ts';
 import { gives, makePool, type Pool, type Span, spanOf } from './pool.ts';
 import type { Request } from './requests.ts';
+import { chooseScope } from './scopes.ts';
 
 export interface ClusterBlock {
   readonly scope: string;
@@ -42,8 +43,6 @@ export interface ClusterBlock {
 
 /** For one interface. Each is an object that no quota covers. */
 const MAX_ADDRESSES = 16;
-/** Starts the scope of an overlay, which no other network may enter. */
-export const OVERLAY_SCOPE = 'overlay/';
 
 function parseRange(text: string): { subnet: Cidr; start?: Ip; end?: Ip } | undefined {
   const [, from, to = text] = /^(\S+?)\s*-\s*(\S+)$/.exec(text) ?? [];
@@ -145,13 +144,7 @@ function warningsAbout(
 export function parseClusterBlock(ipam: JsonObject, defaultScope = ''): ClusterBlock {
   const block = parseBlock(Block, ipam);
   const { range, ipRanges = [], addresses = [], routes = [], gateway, dns } = block;
-  const scope = block.network_name ?? defaultScope;
-  if (scope !== defaultScope && scope.startsWith(OVERLAY_SCOPE)) {
-    throw badField(
-      'ipam.network_name',
-      `names that start with ${quote(OVERLAY_SCOPE)} are reserved; choose another`,
-    );
-  }
+  const scope = chooseScope(block.network_name, defaultScope);
   const ranges = ipRanges.map((fields, at): [RangeFields, string] => [fields, `ipam.ipRanges[${at}]`]);
   if (range) ranges.unshift([{ ...block, range, gateway: undefined }, 'ipam']);
   if (ranges.length + addresses.length === 0)

@@ -140,6 +140,11 @@ test("virt-handler's Pod starts with migration0 on the segment; other namespaces
   expect(await cluster.kubectl('logs', '-n', home.name, 'virt-handler')).toContain(address);
   for (const worker of [w1, w2]) expect(await worker.ping(address)).toBe(true);
 
+  const scopes = (await api.list('AddressClaim'))
+    .filter(({ spec }) => spec.address.startsWith('198.18.0.'))
+    .map(({ spec }) => spec.scope);
+  expect(scopes).toEqual(Array.from({ length: 4 }, () => 'system-network/migration'));
+
   const ipam = { type: 'patchbay', range: '198.18.1.0/24' };
   await tenant.nad('own', { type: 'patchbay', driver: 'system-network', systemNetwork: 'encrypted', ipam });
   await pod.setNetworks(`own,${home.name}/patchbay-migration`);
