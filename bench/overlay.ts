@@ -9,6 +9,7 @@ import { startLab } from '../lab/cluster/start.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 import { until } from '../lab/process.ts';
 import { ensurePrograms } from '../lab/setup/debian.ts';
+import { quantile } from './statistics.ts';
 
 const ROUNDS = Number(process.env['ROUNDS'] ?? 20);
 const TARGET = 0.9;
@@ -52,9 +53,6 @@ async function megabits(client: Pod, address: string): Promise<number> {
       .bits_per_second / 1e6
   );
 }
-
-const quantile = (values: readonly number[], share: number): number =>
-  values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))] ?? Number.NaN;
 
 async function measure(cluster: Cluster): Promise<{ overlay: number; handMade: number }[]> {
   const ns = await cluster.createNamespace();
