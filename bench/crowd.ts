@@ -1,0 +1,54 @@
+// Sandboxes made by the benchmark in a runtime's place, so that containers' start-up is not what is measured.
+import type { Cluster } from '../lab/cluster/cluster.ts';
+import type { Namespace } from '../lab/cluster/namespace.ts';
+import type { Pod } from '../lab/cluster/pod.ts';
+import type { Worker } from '../lab/cluster/worker.ts';
+import { callLine, countAddresses, SHIM } from './runtime.ts';
+import { upTo } from './statistics.ts';
+
+/** A Node that has an agent and no kubelet. */
+export const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
+
+/** Replaces the worker's agent with one for `nodeFor`, on the image's Node.js. */
+export async function runBareAgent(cluster: Cluster, worker: Worker, node: string, flags: readonly string[] = []) {
+  await cluster.api.apply({ kind: 'Node', metadata: { name: nodeFor(worker) } });
+  worker.writeFile('/lab/bin/bench-patchbay', `#!/bin/sh\nexec ${[node, ...flags, cluster.command[1]].join(' ')} "$@"\n`, 0o755);
+  return (wait = true) =>
+    worker.agent.runAsProcess({ program: 'bench-patchbay', args: ['--node-name', nodeFor(worker)], wait });
+}
+
+export function createPods(ns: Namespace, worker: Worker, prefix: string, count: number, networks: string): Promise<Pod[]> {
+  const options = { node: nodeFor(worker), networks, spec: { tolerations: [{ operator: 'Exists' }] } };
+  return Promise.all(upTo(count).map((at) => ns.createPod(`${prefix}-${at}`, options)));
+}
+
+async function script(worker: Worker, lines: readonly string[]): Promise<string> {
+  worker.writeFile('/run/crowd.sh', lines.join('\n'));
+  return worker.exec(['bash', '/run/crowd.sh']);
+}
+
+const atOnce = (command: 'ADD' | 'DEL', pods: readonly Pod[]): string[] => [
+  ...pods.map((pod) => `{ out=$(${callLine(command, pod.name, pod, SHIM)}) || echo "$out"; } &`),
+  'wait',
+];
+
+export async function makeNamespaces(worker: Worker, pods: readonly Pod[]): Promise<void> {
+  await script(worker, pods.map(({ name }) => `ip netns add ${name}`));
+}
+
+/** Calls ADD for all at once, and gives the errors. */
+export async function addAll(worker: Worker, pods: readonly Pod[]): Promise<string[]> {
+  return (await script(worker, atOnce('ADD', pods))).split('\n').filter(Boolean);
+}
+
+export async function addressCounts(worker: Worker, pods: readonly Pod[]): Promise<number[]> {
+  return (await script(worker, pods.map(({ name }) => countAddresses(name)))).trim().split('\n').map(Number);
+}
+
+/** Starts the sandboxes, each of which must come up with this many addresses. */
+export async function startAll(worker: Worker, pods: readonly Pod[], addresses: number): Promise<void> {
+  await makeNamespaces(worker, pods);
+  const [error] = await addAll(worker, pods);
+  if (error || (await addressCounts(worker, pods)).some((count) => count !== addresses))
+    throw new Error(`a sandbox did not get its addresses: ${error}`);
+}

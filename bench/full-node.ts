@@ -1,0 +1,87 @@
+// One node whose sandboxes all start at once, as after a reboot.
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as z from 'zod';
+import type { Cluster } from '../lab/cluster/cluster.ts';
+import type { Pod } from '../lab/cluster/pod.ts';
+import type { Worker } from '../lab/cluster/worker.ts';
+import { until } from '../lab/process.ts';
+import { addAll, addressCounts, createPods, makeNamespaces, runBareAgent } from './crowd.ts';
+import { LOOP_PROBE, LOOP_REPORT } from './loop-probe.ts';
+import { cpuSeconds, familyOf, residentMiB, totalMiB } from './processes.ts';
+import { figure, progress, say } from './report.ts';
+import { callLine, hostLocal, macvlan, named, SHIM } from './runtime.ts';
+import { agentOf } from './stack.ts';
+import { upTo } from './statistics.ts';
+
+const USUAL = 110;
+/** One whole round of the agent's sweep. */
+const IDLE_SECONDS = 60;
+const Turns = z.object({ turn: z.number(), own: z.number() });
+
+const pool = (range: string) => ({ type: 'whereabouts', range });
+const NETWORKS = {
+  a: macvlan('a', pool('198.18.16.0/20')),
+  b: macvlan('b', pool('198.18.32.0/20')),
+  c: macvlan('c', hostLocal('198.18.48.0/20')),
+  d: macvlan('d', hostLocal('198.18.64.0/20')),
+};
+/** A bridge has room for 1,023 ports, so the primary network of ten nodes' worth of Pods is routed. */
+const PRIMARY = named('wide', { type: 'ptp', ipam: hostLocal('198.18.80.0/20') });
+
+type Target = (most: number) => number | undefined;
+
+async function burst(worker: Worker, pods: readonly Pod[], target: Target): Promise<void> {
+  await makeNamespaces(worker, pods);
+  const agent = agentOf(worker);
+  let peak = 0;
+  const sampler = setInterval(() => (peak = Math.max(peak, totalMiB(familyOf(agent)))), 20);
+  worker.remove(LOOP_REPORT);
+  process.kill(agent, 'SIGUSR2');
+  const start = performance.now();
+  const errors = await addAll(worker, pods).finally(() => clearInterval(sampler));
+  const seconds = (performance.now() - start) / 1000;
+  process.kill(agent, 'SIGUSR2');
+  const turns = await until("the event loop's report", () => Turns.parse(JSON.parse(worker.readFile(LOOP_REPORT))));
+  const short = (await addressCounts(worker, pods)).filter((count) => count !== 5).length;
+  for (const error of errors.slice(0, 3)) say(`      ${error}`);
+  figure('Sandboxes that failed or lack an address', Math.max(errors.length, short), '', 0);
+  figure('Time for all', seconds, 's');
+  figure('Peak memory, with child processes', peak, 'MiB', target(200));
+  figure('Longest turn of the event loop', turns.own, 'ms', target(50));
+  figure('The same with its waits for a core', turns.turn, 'ms');
+}
+
+/** From the new process's start to its answer to a repeated ADD. */
+async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promise<void>): Promise<number> {
+  await worker.agent.stop();
+  const from = performance.now();
+  await start(false);
+  await worker.exec(['bash', '-ec', callLine('ADD', pod.name, pod, SHIM)]);
+  return (performance.now() - from) / 1000;
+}
+
+async function idleShare(worker: Worker): Promise<number> {
+  const agent = agentOf(worker);
+  // The first sweep is spread over the agent's second minute.
+  for (const second of upTo(IDLE_SECONDS)) await sleep(1000, progress(`settling: ${second} of ${IDLE_SECONDS} s`));
+  const before = cpuSeconds(agent);
+  for (const second of upTo(IDLE_SECONDS)) await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
+  return (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS;
+}
+
+export async function benchFullNode(cluster: Cluster, node: string, count: number): Promise<void> {
+  const target: Target = (most) => (count === USUAL ? most : undefined);
+  const [worker, ns] = [cluster.worker('w1'), await cluster.createNamespace()];
+  for (const [name, config] of Object.entries(NETWORKS)) await ns.nad(name, config);
+  if (count > USUAL) worker.writeFile('/etc/cni/net.d/01-wide.conf', JSON.stringify(PRIMARY));
+  worker.writeFile('/run/loop-probe.cjs', LOOP_PROBE);
+  const start = await runBareAgent(cluster, worker, node, ['--require', '/run/loop-probe.cjs']);
+  const pods = await createPods(ns, worker, 'full', count, Object.keys(NETWORKS).join(','));
+  await start();
+  progress(`starting ${count} sandboxes`);
+  await burst(worker, pods, target);
+  const [first] = pods;
+  if (first) figure('Serving again after SIGKILL', await restart(worker, first, start), 's', target(2));
+  figure('Share of a core when idle', await idleShare(worker), '%', target(1));
+  figure('Resident memory when idle', residentMiB(agentOf(worker)), 'MiB');
+}

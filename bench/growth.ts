@@ -1,0 +1,64 @@
+// What one attachment costs as the node, the NADs and the pool grow tenfold.
+import type { Cluster } from '../lab/cluster/cluster.ts';
+import type { Namespace } from '../lab/cluster/namespace.ts';
+import type { Pod } from '../lab/cluster/pod.ts';
+import type { Worker } from '../lab/cluster/worker.ts';
+import { createPods, runBareAgent, startAll } from './crowd.ts';
+import { figure, progress, say } from './report.ts';
+import { hostLocal, macvlan, SHIM, timeAdds } from './runtime.ts';
+import { fill, simulateNodes } from './simulated-nodes.ts';
+import { median, quantile, upTo } from './statistics.ts';
+
+const ROUNDS = 30;
+const MOST = 1.5;
+const RANGE = '198.19.0.0/18';
+
+/**
+ * The sizes cannot take turns, so each has a floor of its own, taken between its samples: the reference macvlan
+ * plugin, whose cost depends on none of them.
+ */
+async function cost(worker: Worker, pod: Pod, label: string): Promise<number> {
+  const direct = [{ config: macvlan('floor', hostLocal('198.18.9.0/24')), ifName: 'net1' }];
+  const [work, floor]: [number[], number[]] = [[], []];
+  for (const round of upTo(ROUNDS)) {
+    progress(`${label}: round ${round} of ${ROUNDS}`);
+    work.push(await timeAdds(worker, pod, [SHIM], 2));
+    floor.push(await timeAdds(worker, pod, direct, 1));
+  }
+  const [middle, tail, base] = [median(work), quantile(work, 0.95), median(floor)].map((ms) => ms.toFixed(1));
+  say(`      ${label}: median ${middle} ms, p95 ${tail} ms; floor: median ${base} ms`);
+  return median(work) / median(floor);
+}
+
+async function addNads(ns: Namespace, from: number, to: number): Promise<void> {
+  const names = upTo(to - from).map((at) => `spare${from + at}`);
+  await Promise.all(names.map((name) => ns.nad(name, macvlan(name, hostLocal('198.18.10.0/24')))));
+}
+
+export async function benchGrowth(cluster: Cluster, node: string): Promise<void> {
+  const [worker, ns] = [cluster.worker('w1'), await cluster.createNamespace()];
+  await ns.nad('pool', macvlan('pool', { type: 'whereabouts', range: RANGE }));
+  const start = await runBareAgent(cluster, worker, node);
+  await start();
+  const [pod, ...crowd] = await createPods(ns, worker, 'growth', 101, 'pool');
+  if (!pod) return;
+  using others = await simulateNodes(cluster, 100, RANGE);
+  progress('filling the node, the NADs and the pool');
+  await startAll(worker, crowd.slice(0, 10), 2);
+  await addNads(ns, 1, 100);
+  await fill(others, 990, 'even');
+  const steps = {
+    '10 to 100 sandboxes on the node': () => startAll(worker, crowd.slice(10), 2),
+    '100 to 1,000 NADs': () => addNads(ns, 100, 1000),
+    '1,000 to 10,000 claims in the pool': () => fill(others, 8910, 'even'),
+  };
+  await cost(worker, pod, 'warm-up');
+  let before = await cost(worker, pod, 'usual sizes');
+  for (const [name, grow] of Object.entries(steps)) {
+    progress(name);
+    await grow();
+    const after = await cost(worker, pod, 'then');
+    figure(`Cost of an ADD, from ${name}`, after / before, '×', MOST);
+    before = after;
+  }
+}

@@ -1,0 +1,46 @@
+// Usage: npm run bench -- [PART...]
+import { cpus, release } from 'node:os';
+import { dirname } from 'node:path';
+import { Argument, program } from 'commander';
+import type { Cluster } from '../lab/cluster/cluster.ts';
+import { type LabOptions, startLab } from '../lab/cluster/start.ts';
+import { ensureImageNode } from '../lab/setup/programs.ts';
+import { benchAllocation } from './allocation.ts';
+import { benchAttach } from './attach.ts';
+import { benchFullNode } from './full-node.ts';
+import { benchGrowth } from './growth.ts';
+import { benchHotPlug } from './hot-plug.ts';
+import { say } from './report.ts';
+import { patchbayStack } from './stack.ts';
+
+async function inLab(title: string, options: Omit<LabOptions, 'label'>, work: (cluster: Cluster) => Promise<void>) {
+  await using lab = await startLab({ label: 'bench', ...options });
+  say(title);
+  await work(lab.cluster);
+}
+
+/** A lab whose worker can run the image's Node.js as a plain process. */
+async function withNode(title: string, work: (cluster: Cluster, node: string) => Promise<void>): Promise<void> {
+  const node = await ensureImageNode();
+  await inLab(title, { workers: 1, share: [dirname(dirname(node))] }, (cluster) => work(cluster, node));
+}
+
+const fullNode = (count: number) =>
+  withNode(`${count} sandboxes of 4 networks at once`, (cluster, node) => benchFullNode(cluster, node, count));
+
+const PARTS: Record<string, () => Promise<void>> = {
+  attach: () => inLab('Attach', { workers: 1 }, (cluster) => benchAttach(patchbayStack(cluster))),
+  'hot-plug': () => inLab('Hot-plug', { workers: 2 }, (cluster) => benchHotPlug(patchbayStack(cluster))),
+  node: () => fullNode(110),
+  'node-x10': () => fullNode(1100),
+  growth: () => withNode('Growth', benchGrowth),
+  allocation: () => inLab('Allocation', { workers: 0, install: 'crds' }, benchAllocation),
+};
+
+program
+  .name('npm run bench --')
+  .addArgument(new Argument('[parts...]', 'what to measure (default: all)').choices(Object.keys(PARTS)))
+  .parse();
+
+say(`${cpus().length} cores of ${cpus()[0]?.model}, Linux ${release()}`);
+for (const name of program.args.length > 0 ? program.args : Object.keys(PARTS)) await PARTS[name]?.();

@@ -1,0 +1,66 @@
+// Many nodes' real allocators in this process, against the real API server.
+import type { Cluster } from '../lab/cluster/cluster.ts';
+import { Allocator } from '../src/ipam/allocator.ts';
+import { ClaimStore } from '../src/ipam/claim-store.ts';
+import { offsetOfSlot } from '../src/ipam/offsets.ts';
+import { parseClusterBlock } from '../src/ipam/whereabouts.ts';
+import { KubeClient } from '../src/kube/client.ts';
+import { loadCredentials } from '../src/kube/credentials.ts';
+import { progress } from './report.ts';
+import { upTo } from './statistics.ts';
+
+const AT_ONCE = 16;
+
+export interface SimulatedNodes extends Disposable {
+  readonly count: number;
+  /** Claims an address from this node, counted from 0. */
+  claim(node: number): Promise<bigint>;
+  requests(): number;
+}
+
+class CountingClient extends KubeClient {
+  requests = 0;
+
+  override get: KubeClient['get'] = (...call) => (this.requests++, super.get(...call));
+  override list: KubeClient['list'] = (...call) => (this.requests++, super.list(...call));
+  override create: KubeClient['create'] = (...call) => (this.requests++, super.create(...call));
+  override patch: KubeClient['patch'] = (...call) => (this.requests++, super.patch(...call));
+}
+
+export async function simulateNodes(cluster: Cluster, count: number, range: string): Promise<SimulatedNodes> {
+  const kube = new CountingClient(await loadCredentials(cluster.kubeconfig));
+  const [pool] = parseClusterBlock({ type: 'whereabouts', range }, '').pools;
+  const allocators = upTo(count).map(
+    (at) => new Allocator(new ClaimStore(kube), { name: `sim-${at - 1}`, offset: () => offsetOfSlot(at - 1) }),
+  );
+  let serial = 0;
+  return {
+    count,
+    async claim(node) {
+      const allocator = allocators[node];
+      if (!pool || !allocator) throw new Error(`there is no node ${node}`);
+      const holder = { node: `sim-${node}`, id: `sandbox-${serial++}`, interface: 'net1' };
+      return (await allocator.allocate(pool, { holder, network: 'bench/pool' })).value;
+    },
+    requests: () => kube.requests,
+    [Symbol.dispose]: () => kube.close(),
+  };
+}
+
+/** `even` goes round the nodes, as a scheduler that spreads does. `random` picks any node each time. */
+export type Placement = 'even' | 'random';
+
+/** Makes this many claims, several at a time, and gives their addresses. */
+export async function fill(nodes: SimulatedNodes, claims: number, placement: Placement): Promise<bigint[]> {
+  const addresses: bigint[] = [];
+  let next = 0;
+  const work = async (): Promise<void> => {
+    while (next < claims) {
+      const turn = next++;
+      if (turn % 100 === 0) progress(`claim ${turn} of ${claims}`);
+      addresses.push(await nodes.claim(placement === 'even' ? turn % nodes.count : Math.floor(Math.random() * nodes.count)));
+    }
+  };
+  await Promise.all(upTo(AT_ONCE).map(work));
+  return addresses;
+}
