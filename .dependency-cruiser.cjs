@@ -14,6 +14,7 @@ const rows = [
   ['cli'],
   ['install'],
   ['agent', 'controller'],
+  ['validation'],
   ['pods', 'drivers', 'ipam', 'overlay', 'system-network', 'neutron'],
   ['engine', 'linux', 'kube', 'cni'],
   ['model'],

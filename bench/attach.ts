@@ -14,7 +14,9 @@ const List = z.object({ name: z.string(), plugins: z.array(z.looseObject({ type:
 
 /** The plugins of the lab's own primary network. */
 function primaryOf(worker: Worker): Config[] {
-  const [file] = readdirSync(worker.path('/etc/cni/net.d')).filter((name) => /^[1-9].*\.conflist$/.test(name));
+  const [file] = readdirSync(worker.path('/etc/cni/net.d')).filter((name) =>
+    /^[1-9].*\.conflist$/.test(name),
+  );
   const { name, plugins } = List.parse(JSON.parse(worker.readFile(`/etc/cni/net.d/${file}`)));
   return plugins.map((plugin) => named(name, plugin));
 }
@@ -28,7 +30,9 @@ export async function benchAttach(stack: Stack): Promise<void> {
   for (const at of upTo(8)) await ns.nad(`local${at}`, network(at));
   const primary = primaryOf(worker).map((config) => ({ config, ifName: 'eth0' }));
   const comparisons = CASES.map(async ({ count, most }) => {
-    const pod = await ns.startPod(`with-${count}`, { networks: upTo(count).map((at) => ({ name: `local${at}` })) });
+    const pod = await ns.startPod(`with-${count}`, {
+      networks: upTo(count).map((at) => ({ name: `local${at}` })),
+    });
     const direct = [...primary, ...upTo(count).map((at) => ({ config: network(at), ifName: `net${at}` }))];
     return {
       name: `CNI ADD, primary + ${count}`,

@@ -10,14 +10,29 @@ import { upTo } from './statistics.ts';
 export const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
 
 /** Replaces the worker's agent with one for `nodeFor`, on the image's Node.js. */
-export async function runBareAgent(cluster: Cluster, worker: Worker, node: string, flags: readonly string[] = []) {
+export async function runBareAgent(
+  cluster: Cluster,
+  worker: Worker,
+  node: string,
+  flags: readonly string[] = [],
+) {
   await cluster.api.apply({ kind: 'Node', metadata: { name: nodeFor(worker) } });
-  worker.writeFile('/lab/bin/bench-patchbay', `#!/bin/sh\nexec ${[node, ...flags, cluster.command[1]].join(' ')} "$@"\n`, 0o755);
+  worker.writeFile(
+    '/lab/bin/bench-patchbay',
+    `#!/bin/sh\nexec ${[node, ...flags, cluster.command[1]].join(' ')} "$@"\n`,
+    0o755,
+  );
   return (wait = true) =>
     worker.agent.runAsProcess({ program: 'bench-patchbay', args: ['--node-name', nodeFor(worker)], wait });
 }
 
-export function createPods(ns: Namespace, worker: Worker, prefix: string, count: number, networks: string): Promise<Pod[]> {
+export function createPods(
+  ns: Namespace,
+  worker: Worker,
+  prefix: string,
+  count: number,
+  networks: string,
+): Promise<Pod[]> {
   const options = { node: nodeFor(worker), networks, spec: { tolerations: [{ operator: 'Exists' }] } };
   return Promise.all(upTo(count).map((at) => ns.createPod(`${prefix}-${at}`, options)));
 }
@@ -33,7 +48,10 @@ const atOnce = (command: 'ADD' | 'DEL', pods: readonly Pod[]): string[] => [
 ];
 
 export async function makeNamespaces(worker: Worker, pods: readonly Pod[]): Promise<void> {
-  await script(worker, pods.map(({ name }) => `ip netns add ${name}`));
+  await script(
+    worker,
+    pods.map(({ name }) => `ip netns add ${name}`),
+  );
 }
 
 /** Calls ADD for all at once, and gives the errors. */
@@ -42,7 +60,15 @@ export async function addAll(worker: Worker, pods: readonly Pod[]): Promise<stri
 }
 
 export async function addressCounts(worker: Worker, pods: readonly Pod[]): Promise<number[]> {
-  return (await script(worker, pods.map(({ name }) => countAddresses(name)))).trim().split('\n').map(Number);
+  return (
+    await script(
+      worker,
+      pods.map(({ name }) => countAddresses(name)),
+    )
+  )
+    .trim()
+    .split('\n')
+    .map(Number);
 }
 
 /** Starts the sandboxes, each of which must come up with this many addresses. */

@@ -41,7 +41,9 @@ async function burst(worker: Worker, pods: readonly Pod[], target: Target): Prom
   const errors = await addAll(worker, pods).finally(() => clearInterval(sampler));
   const seconds = (performance.now() - start) / 1000;
   process.kill(agent, 'SIGUSR2');
-  const turns = await until("the event loop's report", () => Turns.parse(JSON.parse(worker.readFile(LOOP_REPORT))));
+  const turns = await until("the event loop's report", () =>
+    Turns.parse(JSON.parse(worker.readFile(LOOP_REPORT))),
+  );
   const short = (await addressCounts(worker, pods)).filter((count) => count !== 5).length;
   for (const error of errors.slice(0, 3)) say(`      ${error}`);
   figure('Sandboxes that failed or lack an address', Math.max(errors.length, short), '', 0);
@@ -63,9 +65,11 @@ async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promi
 async function idleShare(worker: Worker): Promise<number> {
   const agent = agentOf(worker);
   // The first sweep is spread over the agent's second minute.
-  for (const second of upTo(IDLE_SECONDS)) await sleep(1000, progress(`settling: ${second} of ${IDLE_SECONDS} s`));
+  for (const second of upTo(IDLE_SECONDS))
+    await sleep(1000, progress(`settling: ${second} of ${IDLE_SECONDS} s`));
   const before = cpuSeconds(agent);
-  for (const second of upTo(IDLE_SECONDS)) await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
+  for (const second of upTo(IDLE_SECONDS))
+    await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
   return (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS;
 }
 

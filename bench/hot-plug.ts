@@ -10,10 +10,12 @@ const PODS = 30;
 
 export async function benchHotPlug(stack: Stack): Promise<void> {
   const { cluster } = stack;
-  await using ns = await cluster.createNamespace();
+  await using ns = await cluster.namespace().create({ admission: true });
   await ns.nad('pool', macvlan('pool', { type: 'whereabouts', range: '198.19.0.0/24' }));
   progress(`starting ${PODS} Pods`);
-  const started = await Promise.all(upTo(PODS).map((at) => ns.startPod(`p${at}`, { node: `w${(at % 2) + 1}` })));
+  const started = await Promise.all(
+    upTo(PODS).map((at) => ns.startPod(`p${at}`, { node: `w${(at % 2) + 1}` })),
+  );
   const pods = started.map((pod) => new WatchedPod(pod));
   const hotAdd = (name: string, some: readonly WatchedPod[], most: number) => ({
     name,

@@ -4,6 +4,7 @@ import { dirname } from 'node:path';
 import { Argument, program } from 'commander';
 import type { Cluster } from '../lab/cluster/cluster.ts';
 import { type LabOptions, startLab } from '../lab/cluster/start.ts';
+import { MULTUS_FOLDER } from '../lab/multus.ts';
 import { ensureImageNode } from '../lab/setup/programs.ts';
 import { benchAllocation } from './allocation.ts';
 import { benchAttach } from './attach.ts';
@@ -11,26 +12,49 @@ import { benchFullNode } from './full-node.ts';
 import { benchGrowth } from './growth.ts';
 import { benchHotPlug } from './hot-plug.ts';
 import { say } from './report.ts';
-import { patchbayStack } from './stack.ts';
+import { multusStack, patchbayStack, type Stack } from './stack.ts';
 
-async function inLab(title: string, options: Omit<LabOptions, 'label'>, work: (cluster: Cluster) => Promise<void>) {
+async function inLab(
+  title: string,
+  options: Omit<LabOptions, 'label'>,
+  work: (cluster: Cluster) => Promise<void>,
+) {
   await using lab = await startLab({ label: 'bench', ...options });
   say(title);
   await work(lab.cluster);
 }
 
+/** Measures Patchbay and then, given its binaries, the Multus stack in a lab of the same shape. */
+async function onStacks(
+  title: string,
+  workers: number,
+  work: (stack: Stack) => Promise<void>,
+): Promise<void> {
+  await inLab(title, { workers }, (cluster) => work(patchbayStack(cluster)));
+  const folder = MULTUS_FOLDER;
+  if (!folder) return;
+  await inLab(`${title}, with the Multus stack`, { workers, install: 'crds' }, async (cluster) =>
+    work(await multusStack(cluster, folder)),
+  );
+}
+
 /** A lab whose worker can run the image's Node.js as a plain process. */
-async function withNode(title: string, work: (cluster: Cluster, node: string) => Promise<void>): Promise<void> {
+async function withNode(
+  title: string,
+  work: (cluster: Cluster, node: string) => Promise<void>,
+): Promise<void> {
   const node = await ensureImageNode();
   await inLab(title, { workers: 1, share: [dirname(dirname(node))] }, (cluster) => work(cluster, node));
 }
 
 const fullNode = (count: number) =>
-  withNode(`${count} sandboxes of 4 networks at once`, (cluster, node) => benchFullNode(cluster, node, count));
+  withNode(`${count} sandboxes of 4 networks at once`, (cluster, node) =>
+    benchFullNode(cluster, node, count),
+  );
 
 const PARTS: Record<string, () => Promise<void>> = {
-  attach: () => inLab('Attach', { workers: 1 }, (cluster) => benchAttach(patchbayStack(cluster))),
-  'hot-plug': () => inLab('Hot-plug', { workers: 2 }, (cluster) => benchHotPlug(patchbayStack(cluster))),
+  attach: () => onStacks('Attach', 1, benchAttach),
+  'hot-plug': () => onStacks('Hot-plug', 2, benchHotPlug),
   node: () => fullNode(110),
   'node-x10': () => fullNode(1100),
   growth: () => withNode('Growth', benchGrowth),

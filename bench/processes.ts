@@ -11,7 +11,8 @@ export function familyOf(pid: number): number[] {
   return [pid, ...children.flatMap((child) => familyOf(Number(child)))];
 }
 
-export const totalMiB = (pids: readonly number[]): number => pids.reduce((sum, pid) => sum + residentMiB(pid), 0);
+export const totalMiB = (pids: readonly number[]): number =>
+  pids.reduce((sum, pid) => sum + residentMiB(pid), 0);
 
 /** User and system time of all its threads. The kernel counts in hundredths of a second. */
 export function cpuSeconds(pid: number): number {

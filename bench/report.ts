@@ -18,7 +18,9 @@ export function figure(name: string, value: number, unit: string, most?: number)
   const missed = most !== undefined && !(value <= most);
   if (missed) process.exitCode = 1;
   const target = most === undefined ? '' : `  (target ${most}${missed ? ', MISSED' : ''})`;
-  say(`  ${name.padEnd(58)} ${value.toFixed(unit === '×' || value < 10 ? 2 : 0).padStart(7)} ${unit}${target}`);
+  say(
+    `  ${name.padEnd(58)} ${value.toFixed(unit === '×' || value < 10 ? 2 : 0).padStart(7)} ${unit}${target}`,
+  );
 }
 
 export interface Comparison {

@@ -16,21 +16,33 @@ export const named = (name: string, plugin: Config): Config => ({ cniVersion: '1
 
 export const hostLocal = (subnet: string) => ({ type: 'host-local', subnet });
 
-export const macvlan = (name: string, ipam: object): Config => named(name, { type: 'macvlan', master: 'sec0', ipam });
+export const macvlan = (name: string, ipam: object): Config =>
+  named(name, { type: 'macvlan', master: 'sec0', ipam });
 
 export const SHIM: Call = { config: named('patchbay', { type: 'patchbay' }), ifName: 'eth0' };
 
 /** A line of bash. The sandbox's namespace has the sandbox's name. */
-export function callLine(command: 'ADD' | 'DEL', sandbox: string, pod: Pod, { config, ifName }: Call): string {
+export function callLine(
+  command: 'ADD' | 'DEL',
+  sandbox: string,
+  pod: Pod,
+  { config, ifName }: Call,
+): string {
   const args = `IgnoreUnknown=1;K8S_POD_NAMESPACE=${pod.namespace};K8S_POD_NAME=${pod.name};K8S_POD_UID=${pod.uid}`;
   const env = `CNI_COMMAND=${command} CNI_CONTAINERID=${sandbox} CNI_NETNS=/run/netns/${sandbox} CNI_IFNAME=${ifName}`;
   return `${env} CNI_PATH=/opt/cni/bin CNI_ARGS='${args}' /opt/cni/bin/${config.type} <<< '${JSON.stringify(config)}'`;
 }
 
-export const countAddresses = (sandbox: string): string => `ip -n ${sandbox} -4 -o address show scope global | wc -l`;
+export const countAddresses = (sandbox: string): string =>
+  `ip -n ${sandbox} -4 -o address show scope global | wc -l`;
 
 /** The milliseconds that the ADDs take in a new namespace, which must then have this many addresses. */
-export async function timeAdds(worker: Worker, pod: Pod, calls: readonly Call[], addresses: number): Promise<number> {
+export async function timeAdds(
+  worker: Worker,
+  pod: Pod,
+  calls: readonly Call[],
+  addresses: number,
+): Promise<number> {
   const lines = (command: 'ADD' | 'DEL'): string =>
     calls.map((call) => `${callLine(command, 'bench', pod, call)} >> /run/bench.out`).join('\n');
   // The pause lets the last sample's teardown and status writes end.
@@ -41,6 +53,7 @@ export async function timeAdds(worker: Worker, pod: Pod, calls: readonly Call[],
     ${lines('DEL')}
     ip netns del bench`;
   const [microseconds = 0, found] = (await worker.exec(['bash', '-ec', script])).split(' ').map(Number);
-  if (found !== addresses) throw new Error(`${addresses} addresses were wanted, and the namespace had ${found}`);
+  if (found !== addresses)
+    throw new Error(`${addresses} addresses were wanted, and the namespace had ${found}`);
   return microseconds / 1000;
 }

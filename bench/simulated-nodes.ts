@@ -31,7 +31,8 @@ export async function simulateNodes(cluster: Cluster, count: number, range: stri
   const kube = new CountingClient(await loadCredentials(cluster.kubeconfig));
   const [pool] = parseClusterBlock({ type: 'whereabouts', range }, '').pools;
   const allocators = upTo(count).map(
-    (at) => new Allocator(new ClaimStore(kube), { name: `sim-${at - 1}`, offset: () => offsetOfSlot(at - 1) }),
+    (at) =>
+      new Allocator(new ClaimStore(kube), { name: `sim-${at - 1}`, offset: () => offsetOfSlot(at - 1) }),
   );
   let serial = 0;
   return {
@@ -58,7 +59,11 @@ export async function fill(nodes: SimulatedNodes, claims: number, placement: Pla
     while (next < claims) {
       const turn = next++;
       if (turn % 100 === 0) progress(`claim ${turn} of ${claims}`);
-      addresses.push(await nodes.claim(placement === 'even' ? turn % nodes.count : Math.floor(Math.random() * nodes.count)));
+      addresses.push(
+        await nodes.claim(
+          placement === 'even' ? turn % nodes.count : Math.floor(Math.random() * nodes.count),
+        ),
+      );
     }
   };
   await Promise.all(upTo(AT_ONCE).map(work));

@@ -1,5 +1,7 @@
+import * as z from 'zod';
 import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
+import { MULTUS_CONFIG, startMultus } from '../lab/multus.ts';
 import { familyOf } from './processes.ts';
 import { type Call, SHIM } from './runtime.ts';
 
@@ -22,4 +24,16 @@ export function agentOf(worker: Worker): number {
 
 export function patchbayStack(cluster: Cluster): Stack {
   return { cluster, entry: SHIM, processes: (worker) => familyOf(agentOf(worker)), target: (most) => most };
+}
+
+export async function multusStack(cluster: Cluster, folder: string): Promise<Stack> {
+  const nodes = await startMultus(cluster, folder);
+  const config = z
+    .looseObject({ type: z.string() })
+    .parse(JSON.parse(cluster.worker('w1').readFile(MULTUS_CONFIG)));
+  const processes = ({ name }: Worker): number[] => {
+    const { daemon, hotPlug } = nodes.get(name) ?? {};
+    return [daemon?.pid, hotPlug?.pid].flatMap((pid) => (pid ? familyOf(pid) : []));
+  };
+  return { cluster, entry: { config, ifName: 'eth0' }, processes, target: () => undefined };
 }

@@ -47,7 +47,10 @@ export class WatchedPod implements AsyncDisposable {
   }
 }
 
-async function timeAll(pods: readonly WatchedPod[], act: (pod: WatchedPod) => Promise<number>): Promise<number> {
+async function timeAll(
+  pods: readonly WatchedPod[],
+  act: (pod: WatchedPod) => Promise<number>,
+): Promise<number> {
   await sleep(REST_MS + 20 * pods.length);
   const start = now();
   return Math.max(...(await Promise.all(pods.map(act)))) - start;
@@ -60,4 +63,5 @@ export async function timeHotAdd(pods: readonly WatchedPod[], network: string): 
   return time;
 }
 
-export const timeTouch = (pods: readonly WatchedPod[]): Promise<number> => timeAll(pods, (pod) => pod.touch());
+export const timeTouch = (pods: readonly WatchedPod[]): Promise<number> =>
+  timeAll(pods, (pod) => pod.touch());

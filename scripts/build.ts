@@ -1,14 +1,14 @@
-// Builds dist/: the bundle, split so that each role loads only what it needs, and the static shim.
-import { execFileSync } from 'node:child_process';
-import { chmodSync, mkdirSync, rmSync } from 'node:fs';
+// Builds dist/: the bundle, split so that each role loads only what it needs, the chart and the static shim.
+import { chmodSync, cpSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { compileShim } from './shim.ts';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const out = process.argv[2] ?? join(root, 'dist');
 
-for (const stale of ['chunks', 'shim']) rmSync(join(out, stale), { recursive: true, force: true });
+for (const stale of ['chart', 'chunks', 'shim']) rmSync(join(out, stale), { recursive: true, force: true });
 mkdirSync(join(out, 'shim'), { recursive: true });
 
 await build({
@@ -29,9 +29,5 @@ await build({
   },
 });
 chmodSync(join(out, 'patchbay.js'), 0o755);
-
-const flags = ['-static', '-Os', '-s', '-std=gnu11', '-Wall', '-Wextra', '-Werror'];
-const shim = join(out, 'shim', `patchbay-${process.arch}`);
-execFileSync(process.env['CC'] ?? 'cc', [...flags, '-o', shim, join(root, 'shim/shim.c')], {
-  stdio: 'inherit',
-});
+cpSync(join(root, 'deploy/chart'), join(out, 'chart'), { recursive: true });
+compileShim(out);

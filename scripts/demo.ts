@@ -35,7 +35,7 @@ async function change(pod: Pod, networks: string | null): Promise<void> {
 }
 
 async function show(cluster: Cluster): Promise<void> {
-  const namespace = await cluster.createNamespace('default');
+  const namespace = await cluster.namespace('default').create({ admission: true });
   await namespace.applyExample('macvlan.yaml');
   step('Defined the network blue, from examples/macvlan.yaml');
 

@@ -1,7 +1,7 @@
-// Images made without a container engine: a layer is a tar file, and an image a tar file of layers.
-import { createHash } from 'node:crypto';
-import { copyFileSync, mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+// The lab's images, of this machine's programs.
+import { copyFileSync, mkdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join, normalize } from 'node:path';
+import { digestOf, type Layer, packImage, packLayer } from '../oci.ts';
 import { attempt, findProgram, run } from '../process.ts';
 import { cached } from '../setup/cache.ts';
 import { ensurePrograms } from '../setup/debian.ts';
@@ -21,20 +21,6 @@ const LAUNCHER = `#!/bin/sh
 while [ "$1" = agent ] && [ -e /proc/1/root${AGENT_GATE} ]; do sleep 0.05; done
 exec node /opt/patchbay/dist/patchbay.js "$@"
 `;
-
-/** A folder with `layer.tar` and its `digest`. */
-type Layer = string;
-
-const sha256 = (content: Buffer) => createHash('sha256').update(content).digest('hex');
-
-async function packLayer(layer: Layer, fill: (root: string) => Promise<unknown>): Promise<void> {
-  const root = join(layer, 'root');
-  mkdirSync(root, { recursive: true });
-  await fill(root);
-  await run(['tar', '-C', root, '--owner=0', '--group=0', '-cf', join(layer, 'layer.tar'), '.']);
-  rmSync(root, { recursive: true });
-  writeFileSync(join(layer, 'digest'), sha256(readFileSync(join(layer, 'layer.tar'))));
-}
 
 /** Copies `program` to `path`, and the libraries that it loads to the paths that they have here. */
 async function addProgram(root: string, program: string, path = program): Promise<void> {
@@ -83,62 +69,17 @@ async function runtimeLayer(): Promise<Layer> {
   );
 }
 
-interface Image {
-  readonly name: string;
-  readonly layers: readonly Layer[];
-  readonly config?: object;
-}
-
-const digestOf = (layer: Layer) => readFileSync(join(layer, 'digest'), 'utf8');
-
-/** Writes an OCI archive. Of the image's layers it holds only `carried`; the importer must have the others. */
-async function packImage(
-  archive: string,
-  { name, layers, config }: Image,
-  carried: readonly Layer[],
-): Promise<void> {
-  const layout = `${archive}.d`;
-  const blobs = join(layout, 'blobs/sha256');
-  mkdirSync(blobs, { recursive: true });
-  const descriptor = (type: string, digest: string, size: number) => ({
-    mediaType: `application/vnd.oci.image.${type}`,
-    digest: `sha256:${digest}`,
-    size,
-  });
-  const blob = (type: string, value: object) => {
-    const content = Buffer.from(JSON.stringify(value));
-    writeFileSync(join(blobs, sha256(content)), content);
-    return descriptor(type, sha256(content), content.length);
-  };
-  const tars = layers.map((layer) =>
-    descriptor('layer.v1.tar', digestOf(layer), statSync(join(layer, 'layer.tar')).size),
-  );
-  const settings = blob('config.v1+json', {
-    architecture: goArch,
-    os: 'linux',
-    config: { Env: ['PATH=/usr/local/bin:/usr/bin:/bin'], ...config },
-    rootfs: { type: 'layers', diff_ids: tars.map(({ digest }) => digest) },
-  });
-  const manifest = blob('manifest.v1+json', { schemaVersion: 2, config: settings, layers: tars });
-  const manifests = [{ ...manifest, annotations: { 'io.containerd.image.name': name } }];
-  writeFileSync(join(layout, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests }));
-  writeFileSync(join(layout, 'oci-layout'), JSON.stringify({ imageLayoutVersion: '1.0.0' }));
-  for (const layer of carried) symlinkSync(join(layer, 'layer.tar'), join(blobs, digestOf(layer)));
-  await run(['tar', '-C', layout, '--dereference', '-cf', archive, 'oci-layout', 'index.json', 'blobs']);
-  rmSync(layout, { recursive: true });
-}
-
 /** A containerd root with the Patchbay image's lower layers, and a busybox that idles and serves as sandbox too. */
 export async function baseImages(): Promise<string> {
   const [busybox, runtime] = [await busyboxLayer(), await runtimeLayer()];
   const idle = ['/bin/sh', '-c', 'trap exit TERM; sleep 2147483647 & wait'];
-  const images: Image[] = [
+  const images = [
     { name: BUSYBOX_IMAGE, layers: [busybox], config: { Cmd: idle } },
     { name: 'lab.invalid/runtime:1', layers: [busybox, runtime] },
   ];
   return imageStore(JSON.stringify([images, digestOf(busybox), digestOf(runtime)]), async (folder) => {
-    for (const [index, image] of images.entries())
-      await packImage(join(folder, `${index}.tar`), image, image.layers);
+    for (const [index, { name, ...image }] of images.entries())
+      await packImage(join(folder, `${index}.tar`), name, [{ ...image, architecture: goArch }]);
   });
 }
 
@@ -151,6 +92,11 @@ export async function patchbayImage(folder: string, app: string): Promise<string
   });
   const layers = [await busyboxLayer(), await runtimeLayer(), top];
   const archive = join(folder, 'patchbay.tar');
-  await packImage(archive, { name: PATCHBAY_IMAGE, layers, config: { Entrypoint: ['patchbay'] } }, [top]);
+  await packImage(
+    archive,
+    PATCHBAY_IMAGE,
+    [{ architecture: goArch, layers, config: { Entrypoint: ['patchbay'] } }],
+    [top],
+  );
   return archive;
 }

@@ -29,9 +29,11 @@ export class Namespace implements AsyncDisposable {
     this.name = name;
   }
 
-  /** Makes the account that Pods need too, rather than wait for a controller to. */
-  async create(): Promise<this> {
-    await this.apply({ kind: 'Namespace', metadata: { name: this.name } });
+  /** Admission skips it unless asked, so that bad input reaches the agent, as it does while the controller is down. */
+  async create({ admission = false } = {}): Promise<this> {
+    const labels = admission ? undefined : { 'patchbay.dev/admission': 'skip' };
+    await this.apply({ kind: 'Namespace', metadata: { name: this.name, labels } });
+    // Pods need it, and should not wait for a controller to make it.
     await this.apply({ kind: 'ServiceAccount', metadata: { name: 'default' } });
     return this;
   }

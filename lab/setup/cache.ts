@@ -12,7 +12,7 @@ export const cacheFolder = process.env['PATCHBAY_LAB_CACHE'] ?? '/var/cache/patc
 export async function cached(
   name: string,
   recipe: string,
-  fill: (folder: string) => Promise<void>,
+  fill: (folder: string) => Promise<unknown>,
 ): Promise<string> {
   const folder = join(cacheFolder, name);
   const stamp = join(folder, `.complete-${createHash('sha256').update(recipe).digest('hex').slice(0, 16)}`);

@@ -20,7 +20,13 @@ const KUBERNETES_PROGRAMS = [
 ] as const;
 export type KubernetesProgram = (typeof KUBERNETES_PROGRAMS)[number];
 
-export const goArch = process.arch === 'x64' ? 'amd64' : process.arch;
+/** By Go's and Debian's name: what Node.js, conda and GCC call each. */
+export const ARCHITECTURES = {
+  amd64: { node: 'x64', conda: 'linux-64', gnu: 'x86_64-linux-gnu' },
+  arm64: { node: 'arm64', conda: 'linux-aarch64', gnu: 'aarch64-linux-gnu' },
+} as const;
+export type Architecture = keyof typeof ARCHITECTURES;
+export const goArch: Architecture = process.arch === 'x64' ? 'amd64' : 'arm64';
 
 async function download(url: string, sha256: string | undefined): Promise<Buffer> {
   const response = await fetch(url);
@@ -72,12 +78,15 @@ export async function ensureKubernetes(): Promise<Record<KubernetesProgram, stri
 }
 
 /** The path of the Node.js that the image runs. */
-export async function ensureImageNode(): Promise<string> {
-  if (process.versions.node.startsWith(`${NODE.major}.`)) return realpathSync(process.execPath);
-  if (condaProgram()) return join(await ensureCondaPackages('nodejs', [`nodejs=${NODE.major}`]), 'bin/node');
-  const prefix = await cached('nodejs', NODE.release, async (folder) => {
+export async function ensureImageNode(architecture = goArch): Promise<string> {
+  const [{ node, conda }, home] = [ARCHITECTURES[architecture], `nodejs-${architecture}`];
+  if (condaProgram())
+    return join(await ensureCondaPackages(home, [`nodejs=${NODE.major}`], conda), 'bin/node');
+  if (architecture === goArch && process.versions.node.startsWith(`${NODE.major}.`))
+    return realpathSync(process.execPath);
+  const prefix = await cached(home, NODE.release, async (folder) => {
     const base = `https://nodejs.org/dist/${NODE.release}`;
-    const name = `node-${NODE.release}-linux-${process.arch}.tar.gz`;
+    const name = `node-${NODE.release}-linux-${node}.tar.gz`;
     console.error(`Downloading into ${folder}: ${base}/${name}`);
     const line = (await published(`${base}/SHASUMS256.txt`)).split('\n').find((sum) => sum.endsWith(name));
     const stdin = await download(`${base}/${name}`, line?.split(' ')[0]);
@@ -116,3 +125,9 @@ export const ensureWorkerPrograms = () =>
     conntrack: 'conntrack',
     iptables: 'iptables',
   });
+
+export const ensureHelm = async () =>
+  findProgram('helm') ?? join(await ensureCondaPackages('helm', ['kubernetes-helm']), 'bin/helm');
+
+export const ensurePromtool = async () =>
+  findProgram('promtool') ?? join(await ensureCondaPackages('prometheus', ['prometheus']), 'bin/promtool');

@@ -8,6 +8,7 @@ import { NodeClaims } from '../ipam/node-claims.ts';
 import { offsetOfName, offsetOfSlot, slotOf } from '../ipam/offsets.ts';
 import { addressSettings } from '../ipam/settings.ts';
 import { staticSource } from '../ipam/static.ts';
+import { WhereaboutsLedger } from '../ipam/whereabouts-ledger.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kube/cri.ts';
 import { withFileLock } from '../linux/file-lock.ts';
 import type { AgentContext, Capability } from './capability.ts';
@@ -31,6 +32,7 @@ export function addressesCapability(context: AgentContext): Capability {
 
   const cluster = new ClusterSource({
     ...shared,
+    ledger: new WhereaboutsLedger(kube, () => addressSettings(settings).whereaboutsNamespace),
     servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',
     onUse: () => claims?.watch(),
   });

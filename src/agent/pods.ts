@@ -1,14 +1,21 @@
 import { join } from 'node:path';
-import { ConfigFolder } from '../cni/config-folder.ts';
+import { ConfigFolder, withdrawOwnConfig } from '../cni/config-folder.ts';
+import { MultusCache } from '../cni/multus-cache.ts';
 import type { PluginRunner } from '../cni/plugin-runner.ts';
 import type { Engine } from '../engine/engine.ts';
 import { type Nad, NADS, type Pod, PODS } from '../kube/core.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kube/cri.ts';
 import { nodeSubject, podSubject } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
+import { qualifiedName } from '../model/attachment.ts';
+import { messageOf } from '../model/fault.ts';
 import type { Interior } from '../model/interior.ts';
+import { VERSION } from '../model/version.ts';
+import { adoptFromMultus } from '../pods/adoption.ts';
 import type { PodVerbParts } from '../pods/cni-verbs.ts';
 import { discoverMissedPods } from '../pods/discovery.ts';
+import type { AgentStatus } from '../pods/feature.ts';
+import { farewellCause } from '../pods/hand-back.ts';
 import { Networks } from '../pods/networks.ts';
 import { Reporter } from '../pods/reporter.ts';
 import { Resolver } from '../pods/resolver.ts';
@@ -45,14 +52,29 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
 /** Makes Pods' annotations govern the engine, and the engine's state show on the Pods. */
 export function servePods(
   context: AgentContext,
-  { nads, runtime, annotated }: Watches,
+  { nads, networks, runtime, annotated }: Watches,
   node: { engine: Engine; plugins: PluginRunner; interior: Interior; capabilities: readonly Capability[] },
 ): PodVerbParts | undefined {
-  if (!annotated) return undefined;
-  const { options, events, log, signal } = context;
-  const { nodeName } = options;
-  const shared = { ...context, ...node, ...annotated, nads, runtime, nodeName };
-  const folder = new ConfigFolder(options.cniConfDir, {
+  const { options, events, publisher, log, signal } = context;
+  const { nodeName, mode, podName } = options;
+  const publish = (folder?: ConfigFolder): void => {
+    const status = {
+      version: VERSION,
+      mode,
+      pod: podName,
+      primaryNetwork: folder?.primary?.name,
+      problem: folder?.problem,
+    };
+    publisher.publish('agent', status satisfies AgentStatus);
+  };
+  if (!annotated) {
+    publish();
+    return undefined;
+  }
+  const multus = new MultusCache(options.multusDir);
+  const shared = { ...context, ...node, ...annotated, nads, networks, multus, runtime, nodeName };
+  const folder: ConfigFolder = new ConfigFolder(options.cniConfDir, {
+    onRefresh: () => publish(folder),
     log,
     signal,
     onBypass: (message) =>
@@ -69,5 +91,25 @@ export function servePods(
   });
   followAnnotations(node.engine, shared);
   discoverMissedPods({ ...shared, folder, reporter });
-  return { ...shared, folder, reporter };
+  node.engine.onSettled(
+    (key, { sandbox }) => !node.engine.record(key) && key === sandbox.id && multus.forget(key),
+  );
+  const inherit: PodVerbParts['inherit'] = (sandbox, primaryInterface) =>
+    adoptFromMultus(shared, sandbox, primaryInterface).catch((error: unknown) =>
+      log.warn(
+        { pod: qualifiedName(sandbox.pod), cause: messageOf(error) },
+        'only the primary network is torn down',
+      ),
+    );
+  return { ...shared, folder, reporter, inherit };
+}
+
+/** Removes Patchbay's CNI config if no agent will follow this one. */
+export async function handBackIfLast(context: AgentContext, { annotated }: Watches): Promise<void> {
+  const { kube, nodes, namespace, options, log } = context;
+  const pod = annotated?.pods.get({ namespace, name: options.podName ?? '' });
+  const cause = await farewellCause(kube, pod, nodes.get({ name: options.nodeName }));
+  if (cause === undefined) return;
+  withdrawOwnConfig(options.cniConfDir);
+  log.info({ cause }, 'handed the node back to its previous CNI');
 }

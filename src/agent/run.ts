@@ -14,10 +14,12 @@ import { Journal } from '../engine/journal.ts';
 import type { Parts } from '../engine/parts.ts';
 import { nodeSubject } from '../kube/events.ts';
 import { openLog } from '../kube/logger.ts';
+import { processMetrics, serveMonitor } from '../kube/monitor.ts';
 import { linuxInterior } from '../linux/interior.ts';
 import { Fault, messageOf } from '../model/fault.ts';
-import type { Metric } from '../model/metrics.ts';
+import { Metrics } from '../model/metrics.ts';
 import { cniHandler } from '../pods/dispatch.ts';
+import { Meters, podMetrics } from '../pods/metrics.ts';
 import { publishOwed } from '../pods/owed.ts';
 import { clusterSurroundings } from '../pods/surroundings.ts';
 import { followKernel } from '../pods/triggers.ts';
@@ -25,12 +27,11 @@ import { addressesCapability } from './addresses.ts';
 import type { AgentContext } from './capability.ts';
 import { openContext } from './context.ts';
 import { linksCapability } from './links.ts';
-import { serveMetrics } from './metrics.ts';
 import { neutronCapability } from './neutron.ts';
 import type { AgentOptions } from './options.ts';
 import { overlayCapability } from './overlay.ts';
 import { ovsCapability } from './ovs.ts';
-import { servePods, startWatches } from './pods.ts';
+import { handBackIfLast, servePods, startWatches } from './pods.ts';
 import { sriovCapability } from './sriov.ts';
 import { systemNetworkCapability } from './system-network.ts';
 
@@ -72,7 +73,7 @@ async function restoreEngine(
   return new Engine({ ...parts, journal, bootId, log, signal }, records);
 }
 
-/** Serves until the signal is aborted. Patchbay's CNI config stays, so that new Pods wait for the next agent. */
+/** Serves until the signal is aborted. Where another agent follows, Patchbay's CNI config stays, so that new Pods wait for it. */
 export async function runAgent(
   options: AgentOptions,
   shimSource: string,
@@ -83,13 +84,8 @@ export async function runAgent(
     throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
   for (const folder of [options.runDir, spool]) mkdirSync(folder, { recursive: true, mode: 0o700 });
   const log = openLog(options.logLevel);
-  const metrics: Metric[] = [];
-  const context = await openContext({
-    options,
-    log,
-    signal,
-    metrics: { register: (metric) => metrics.push(metric) },
-  });
+  const [metrics, meters] = [new Metrics(), new Meters()];
+  const context = await openContext({ options, log, signal, metrics });
 
   const watches = startWatches(context);
   const overlay = overlayCapability(context);
@@ -106,6 +102,7 @@ export async function runAgent(
     sources,
     surroundings: clusterSurroundings({
       ...context,
+      meters,
       runtime: watches.runtime,
       ...watches.annotated,
     }),
@@ -116,18 +113,19 @@ export async function runAgent(
   for (const capability of capabilities) await capability.start?.(engine);
   const pods = servePods(context, watches, { engine, plugins, interior, capabilities });
   followKernel(engine, context);
-  publishOwed(engine, context.publisher, context.metrics);
+  publishOwed(engine, context.publisher, metrics);
+  metrics.register(...processMetrics(context.kube), ...podMetrics(engine, meters));
 
   const delegate = { ...watches, kube: context.kube, engine, plugins, sources };
-  const handle = cniHandler({ delegate, pods, servedFolder: servedFolderIn(options.cniBinDir), log });
+  const handle = cniHandler({ delegate, pods, servedFolder: servedFolderIn(options.cniBinDir), meters, log });
   await Promise.race([Promise.all([drainSpool(spool, handle, context), engine.start()]), sleep(REPLAY_MS)]);
   const server = await serveCni(socket, handle);
   if (pods) pods.folder.serve();
   else withdrawOwnConfig(options.cniConfDir);
   if (options.metricsAddress) {
     // Pods' networks matter more than their metrics.
-    await serveMetrics(options.metricsAddress, metrics, signal).catch((error: unknown) =>
-      log.error({ cause: messageOf(error) }, 'cannot serve metrics'),
+    await serveMonitor({ address: options.metricsAddress, metrics, isReady: () => !signal.aborted }).catch(
+      (error: unknown) => log.error({ cause: messageOf(error) }, 'cannot serve metrics and probes'),
     );
   }
   log.info(
@@ -136,5 +134,5 @@ export async function runAgent(
   );
 
   if (!signal.aborted) await once(signal, 'abort');
-  await Promise.race([server.close(), sleep(DRAIN_MS)]);
+  await Promise.race([Promise.all([handBackIfLast(context, watches), server.close()]), sleep(DRAIN_MS)]);
 }

@@ -4,7 +4,7 @@ import { homedir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import { KubeClient } from '../kube/client.ts';
-import { loadCredentials } from '../kube/credentials.ts';
+import { type Credentials, loadCredentials } from '../kube/credentials.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { isObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
@@ -12,6 +12,13 @@ import { quote } from '../model/text.ts';
 export interface ClusterOptions {
   readonly kubeconfig?: string;
   readonly context?: string;
+  readonly namespace?: string;
+}
+
+/** A connection, with the namespace that names without one are in. */
+export interface Cluster extends Disposable {
+  readonly kube: KubeClient;
+  readonly namespace: string;
 }
 
 function read(file: string): KubeConfig {
@@ -41,20 +48,27 @@ function merged(configs: readonly KubeConfig[], context: string | undefined): Ku
   return config;
 }
 
+function usualFiles(): string[] {
+  const listed = process.env['KUBECONFIG']?.split(delimiter).filter(Boolean) ?? [];
+  return listed.length > 0 ? listed : [join(homedir(), '.kube/config')];
+}
+
+function filesOf({ kubeconfig }: ClusterOptions): string[] {
+  return kubeconfig === undefined ? usualFiles().filter((file) => existsSync(file)) : [kubeconfig];
+}
+
+export function contextNames(options: ClusterOptions): string[] {
+  return filesOf(options).flatMap((file) => read(file).contexts.map(({ name }) => name));
+}
+
 /** Finds the cluster as kubectl does: `--kubeconfig`, `KUBECONFIG`, `~/.kube/config`, then the Pod's ServiceAccount. */
-export async function connect(
-  { kubeconfig, context }: ClusterOptions,
-  env = process.env,
-): Promise<KubeClient> {
-  const usual = env['KUBECONFIG']?.split(delimiter).filter(Boolean) ?? [];
-  const candidates = usual.length > 0 ? usual : [join(homedir(), '.kube/config')];
-  const files = kubeconfig === undefined ? candidates.filter((file) => existsSync(file)) : [kubeconfig];
+async function findCredentials({ kubeconfig, context }: ClusterOptions): Promise<Credentials> {
+  const files = filesOf({ kubeconfig });
   if (files.length === 0) {
-    if (env['KUBERNETES_SERVICE_HOST'] && context === undefined)
-      return new KubeClient(await loadCredentials(undefined));
+    if (process.env['KUBERNETES_SERVICE_HOST'] && context === undefined) return loadCredentials(undefined);
     throw new Fault(
       'InvalidKubeconfig',
-      `there is no kubeconfig at ${candidates.join(' or ')}; pass --kubeconfig FILE`,
+      `there is no kubeconfig at ${usualFiles().join(' or ')}; pass --kubeconfig FILE`,
     );
   }
   const config = merged(files.map(read), context);
@@ -66,7 +80,7 @@ export async function connect(
   const pem = (value: unknown): Buffer | undefined =>
     typeof value === 'string' || value instanceof Buffer ? Buffer.from(value) : undefined;
   const authorization = isObject(options.headers) ? options.headers['Authorization'] : undefined;
-  return new KubeClient({
+  return {
     server: new URL(cluster.server),
     namespace: config.getContextObject(config.currentContext)?.namespace ?? 'default',
     tls: {
@@ -77,5 +91,15 @@ export async function connect(
       rejectUnauthorized: !cluster.skipTLSVerify,
     },
     token: () => (typeof authorization === 'string' ? authorization.replace(/^Bearer /, '') : undefined),
-  });
+  };
+}
+
+export async function connect(options: ClusterOptions): Promise<Cluster> {
+  const credentials = await findCredentials(options);
+  const kube = new KubeClient(credentials);
+  return {
+    kube,
+    namespace: options.namespace || credentials.namespace,
+    [Symbol.dispose]: () => kube.close(),
+  };
 }

@@ -16,13 +16,11 @@ async function withCluster(
   options: ClusterOptions,
   work: (kube: KubeClient) => Promise<string>,
 ): Promise<string> {
-  const kube = await connect(options);
+  using cluster = await connect(options);
   try {
-    return await work(kube);
+    return await work(cluster.kube);
   } catch (error) {
     throw error instanceof Fault && error.reason === UNAVAILABLE ? faultAbout(UNAVAILABLE, error) : error;
-  } finally {
-    kube.close();
   }
 }
 

@@ -43,6 +43,8 @@ export interface ConfigFolderOptions {
   readonly signal: AbortSignal;
   /** Told when Pods may start past Patchbay, and why. */
   readonly onBypass: (cause: string) => void;
+  /** Called after each look at the folder. */
+  readonly onRefresh?: () => void;
 }
 
 /** The runtime's config folder: finds the primary network in it, and keeps Patchbay's own config there. */
@@ -56,6 +58,7 @@ export class ConfigFolder {
   #restores = { count: 0, at: 0 };
   #reported = new Set<string>();
   #bypassCause: string | undefined;
+  #outranked = false;
 
   constructor(folder: string, options: ConfigFolderOptions) {
     this.#folder = folder;
@@ -78,6 +81,13 @@ export class ConfigFolder {
     return this.#bypassCause;
   }
 
+  /** Why new Pods do not come to Patchbay now. */
+  get problem(): string | undefined {
+    if (this.#outranked || this.#state === 'waiting') return this.#bypassCause;
+    if (!this.#primary) return `${this.#folder} has no primary network; install one, or check the preset`;
+    return this.#state === 'written' ? undefined : `${OWN_CONFIG} cannot be written; see the agent's log`;
+  }
+
   /** Writes Patchbay's config as soon as there is a primary network, and follows the folder from then on. */
   serve(): void {
     const soon = setTimeout(() => this.#refresh(), SETTLE_MS).unref();
@@ -95,6 +105,7 @@ export class ConfigFolder {
     } catch (error) {
       log.error({ folder: this.#folder, cause: messageOf(error) }, 'cannot keep the CNI config');
     }
+    this.#options.onRefresh?.();
   }
 
   #scan(): void {
@@ -114,6 +125,7 @@ export class ConfigFolder {
       else log.warn({ folder: this.#folder }, note);
     }
     this.#reported = reported;
+    this.#outranked = files.some(({ name, config }) => config && name < OWN_CONFIG);
     if (!same(found?.config, this.#primary))
       log.info({ file: found?.name ?? null }, 'the primary network changed');
     this.#primary = found?.config;

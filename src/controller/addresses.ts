@@ -1,8 +1,44 @@
+import { ADDRESS_CLAIMS } from '../ipam/address-claim.ts';
 import { Reclaimer } from '../ipam/reclaimer.ts';
 import { assignSlots } from '../ipam/slots.ts';
+import { poolsOf, type PoolUse, usageBy } from '../ipam/usage.ts';
+import { Informer } from '../kube/informer.ts';
+import { qualifiedName } from '../model/attachment.ts';
+import { Fault } from '../model/fault.ts';
+import { gauge, type Sample } from '../model/metrics.ts';
+import { readNad } from '../pods/networks.ts';
 import type { ControllerContext } from './duty.ts';
 
 export function addressesDuty(context: ControllerContext): void {
-  new Reclaimer(context);
+  const { kube, log, signal, metrics, nads } = context;
+  const claims = new Informer(kube, ADDRESS_CLAIMS, { log, signal });
+  new Reclaimer({ ...context, claims });
   assignSlots(context);
+
+  const samples = (valueOf: (use: PoolUse) => number) => (): Sample[] => {
+    if (!claims.loaded) return [];
+    const useOf = usageBy(claims.list().map(({ spec }) => spec));
+    return nads.list().flatMap((nad) => {
+      const network = readNad(nad);
+      if (network instanceof Fault) return [];
+      const uses = new Map(poolsOf(network).map((pool) => [pool.name, useOf(pool)]));
+      return [...uses].map(([range, use]) => ({
+        labels: { network: qualifiedName(network), range },
+        value: valueOf(use),
+      }));
+    });
+  };
+  metrics.registerUntil(
+    signal,
+    gauge(
+      'patchbay_pool_addresses',
+      'Addresses that a range can give.',
+      samples(({ size }) => Number(size)),
+    ),
+    gauge(
+      'patchbay_pool_addresses_used',
+      'Addresses of a range that are claimed.',
+      samples(({ used }) => used),
+    ),
+  );
 }

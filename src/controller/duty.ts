@@ -1,12 +1,16 @@
 import type { KubeClient } from '../kube/client.ts';
-import type { Node } from '../kube/core.ts';
+import type { Nad, Node } from '../kube/core.ts';
 import type { EventRecorder } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import type { Settings } from '../kube/settings.ts';
 import type { Log } from '../model/log.ts';
+import type { Metrics } from '../model/metrics.ts';
 
 export interface ControllerOptions {
   readonly kubeconfig?: string;
+  /** Beside delegates, admission leaves to Multus what Multus serves. */
+  readonly mode: 'primary' | 'delegate';
+  readonly metricsAddress?: string;
   readonly logLevel: string;
 }
 
@@ -20,7 +24,9 @@ export interface ControllerContext {
   /** Loaded before any duty starts, as are the Nodes. */
   readonly settings: Settings;
   readonly nodes: Informer<Node>;
+  readonly nads: Informer<Nad>;
   readonly events: EventRecorder;
+  readonly metrics: Metrics;
 }
 
 /** Starts a capability's cluster half, which then runs until the signal is aborted. */

@@ -2,14 +2,16 @@ import { randomBytes } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { hostname } from 'node:os';
 import { KubeClient } from '../kube/client.ts';
-import { NODES } from '../kube/core.ts';
+import { NADS, NODES } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
 import { campaign } from '../kube/leader-election.ts';
 import { openLog } from '../kube/logger.ts';
+import { processMetrics, serveMonitor } from '../kube/monitor.ts';
 import { Settings } from '../kube/settings.ts';
 import { messageOf } from '../model/fault.ts';
+import { counter, gauge, Metrics } from '../model/metrics.ts';
 import { addressesDuty } from './addresses.ts';
 import { serveAdmission } from './admission.ts';
 import type { ControllerContext, ControllerOptions, Duty } from './duty.ts';
@@ -19,9 +21,9 @@ import { systemNetworkDuty } from './system-network.ts';
 const LEASE_NAME = 'patchbay-controller';
 const DUTIES: readonly Duty[] = [addressesDuty, neutronDuty, systemNetworkDuty];
 
-/** Each term has watches of its own, so that a standby costs the API server nothing but its Lease. */
+/** Each term has watches of its own, so that a standby costs the API server only its Lease and the NADs' watch. */
 async function startDuties(
-  base: Pick<ControllerContext, 'namespace' | 'log' | 'signal' | 'kube'>,
+  base: Pick<ControllerContext, 'namespace' | 'log' | 'signal' | 'kube' | 'metrics' | 'nads'>,
 ): Promise<void> {
   const { kube, log, signal } = base;
   setMaxListeners(0, signal);
@@ -46,10 +48,27 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const { namespace } = credentials;
   const kube = new KubeClient(credentials);
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
-  const admission = serveAdmission({ kube, credentials, log, signal, inPod: !options.kubeconfig });
-  const lead = (term: AbortSignal): void => {
+  const nads = new Informer(kube, NADS, { log, signal });
+  const admission = serveAdmission(
+    { kube, credentials, nads, log, signal, inPod: !options.kubeconfig },
+    options.mode,
+  );
+  const metrics = new Metrics();
+  let term: AbortSignal | undefined;
+  metrics.register(
+    ...processMetrics(kube),
+    gauge('patchbay_controller_leader', '1 on the replica that leads.', () => [
+      { value: Number(term?.aborted === false) },
+    ]),
+    counter('patchbay_admission_reviews_total', 'Objects that admission has reviewed.', admission.reviews),
+  );
+  const { metricsAddress: address } = options;
+  if (address)
+    await serveMonitor({ address, metrics, isReady: () => admission.serves, shared: !options.kubeconfig });
+  const lead = (begun: AbortSignal): void => {
+    term = begun;
     admission.register(term);
-    void startDuties({ namespace, log, kube, signal: term });
+    void startDuties({ namespace, log, kube, metrics, nads, signal: term });
   };
   try {
     await campaign(kube, { namespace, name: LEASE_NAME, identity, log, signal, lead });

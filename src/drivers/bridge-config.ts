@@ -51,7 +51,7 @@ const Config = z
   );
 export type BridgeConfig = z.output<typeof Config>;
 
-const reader = configReader('bridge', Config, {
+export const bridgeConfig = configReader('bridge', Config, {
   vlanId: 'write "vlan"',
   master: 'add that link to the bridge on the node',
   mac: "request it in the Pod's annotation",
@@ -67,9 +67,9 @@ function hasVlanGateway(config: BridgeConfig): boolean {
 }
 
 export function acceptsBridge(plugin: PluginConfig): boolean {
-  if (!reader.accepts(plugin)) return false;
+  if (!bridgeConfig.accepts(plugin)) return false;
   try {
-    return plugin.type === 'patchbay' || !hasVlanGateway(reader.read(plugin));
+    return plugin.type === 'patchbay' || !hasVlanGateway(bridgeConfig.read(plugin));
   } catch {
     // `validate` says what is wrong.
     return true;
@@ -77,18 +77,18 @@ export function acceptsBridge(plugin: PluginConfig): boolean {
 }
 
 export function validateBridge(plugin: PluginConfig): string[] {
-  if (hasVlanGateway(reader.read(plugin))) {
+  if (hasVlanGateway(bridgeConfig.read(plugin))) {
     throw new Fault(
       'InvalidNetwork',
       'vlan: only a network with "type": "bridge" can have a gateway on a VLAN',
     );
   }
-  return reader.warnings(plugin);
+  return bridgeConfig.warnings(plugin);
 }
 
 /** The config, with what the lease and the selection dictate. */
 export function bridgeSettings({ plugin, lease, mac }: LinkJob): BridgeConfig & { readonly mac?: string } {
-  const config = reader.read(plugin);
+  const config = bridgeConfig.read(plugin);
   const wanted = mac ?? config.runtimeConfig?.mac ?? config.args?.cni?.mac;
   return { ...config, mac: wanted, mtu: lease.mtu ?? config.mtu, vlan: lease.vlan ?? config.vlan };
 }

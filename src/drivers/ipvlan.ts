@@ -16,10 +16,12 @@ const Config = z.object({
   linkInContainer: z.boolean().optional(),
 });
 
+export const ipvlanConfig = configReader('ipvlan', Config, { vlan: 'set "master" to a VLAN link' });
+
 export function ipvlanDriver(host: Host): Driver {
   return stackedDriver(host, {
     name: 'ipvlan',
-    config: configReader('ipvlan', Config, { vlan: 'set "master" to a VLAN link' }),
+    config: ipvlanConfig,
     mac: 'fixed',
     data: ({ mode }) => [attribute.u16(IFLA_IPVLAN_MODE, MODES[mode || 'l2'])],
   });

@@ -21,10 +21,12 @@ const Config = z.object({
 
 const VLAN_HINT = 'set "master" to a VLAN link, such as eth1.100';
 
+export const macvlanConfig = configReader('macvlan', Config, { vlan: VLAN_HINT, vlanId: VLAN_HINT });
+
 export function macvlanDriver(host: Host): Driver {
   return stackedDriver(host, {
     name: 'macvlan',
-    config: configReader('macvlan', Config, { vlan: VLAN_HINT, vlanId: VLAN_HINT }),
+    config: macvlanConfig,
     mac: 'own',
     data: ({ mode, bcqueuelen }) => [
       attribute.u32(IFLA_MACVLAN.MODE, MODES[mode || 'bridge']),

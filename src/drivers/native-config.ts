@@ -3,7 +3,7 @@ import * as z from 'zod';
 import { Dns, type Lease } from '../model/address-source.ts';
 import type { PluginConfig } from '../model/attachment.ts';
 import { parseMac } from '../model/mac.ts';
-import { parseOrFault } from '../model/schema.ts';
+import { faultOfIssues, parseOrFault } from '../model/schema.ts';
 
 /** An empty string and zero mean "not set" to the reference plugins. */
 export const LinkName = z
@@ -38,11 +38,14 @@ const FOREIGN_KEYS = [
 ];
 
 export interface ConfigReader<Config> {
+  readonly keys: readonly string[];
   /** False where the real plugin should run: a field has the wrong type, or a value that only it may know. */
   accepts(plugin: PluginConfig): boolean;
   /** Throws a Fault that names the field. */
   read(plugin: PluginConfig): Config;
   warnings(plugin: PluginConfig): string[];
+  /** For a config that is not accepted: throws where the real plugin must fail too, and warns where it may. */
+  checkDeclined(plugin: PluginConfig): string[];
 }
 
 /** `hints` says what to write instead of a key that this plugin ignores. */
@@ -61,6 +64,14 @@ export function configReader<Config>(
       }),
     );
   return {
+    keys: [...spellings.values()],
+    checkDeclined(plugin) {
+      const issues = schema.safeParse(known(plugin)).error?.issues ?? [];
+      const mistyped = issues.filter(({ code, path }) => code === 'invalid_type' && path.length === 1);
+      if (mistyped.length > 0) throw faultOfIssues(mistyped, 'InvalidNetwork');
+      const unknown = issues.filter((issue) => issue.code === 'invalid_value' && issue.values.length > 1);
+      return unknown.map((issue) => faultOfIssues([issue], 'InvalidNetwork').message);
+    },
     accepts(plugin) {
       if (plugin.type !== name) return plugin.type === 'patchbay' && plugin.driver === name;
       const issues = schema.safeParse(known(plugin)).error?.issues ?? [];

@@ -20,10 +20,12 @@ const Config = z
     error: 'name the link that carries the VLAN',
   });
 
+export const vlanConfig = configReader('vlan', Config, { vlan: 'write "vlanId"' });
+
 export function vlanDriver(host: Host): Driver {
   return stackedDriver(host, {
     name: 'vlan',
-    config: configReader('vlan', Config, { vlan: 'write "vlanId"' }),
+    config: vlanConfig,
     mac: 'inherited',
     data: ({ vlanId }, lease) => [attribute.u16(IFLA_VLAN_ID, lease?.vlan ?? vlanId)],
   });

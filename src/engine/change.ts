@@ -159,6 +159,8 @@ async function replace(site: Site, arrivals: readonly Arrival[], transaction: Tr
     for (const record of going.toReversed()) {
       await unplug(site, record);
       record.phase = 'unplugged';
+      // The real host-local frees by owner, and so also what the arrivals have just claimed under that name.
+      if (!record.driver) site.doubts.add('addresses');
     }
   }
   for (const arrival of arrivals) {
@@ -184,18 +186,16 @@ async function replace(site: Site, arrivals: readonly Arrival[], transaction: Tr
 function tell(site: Site, { record, warnings, before, replug }: Arrival): void {
   const { interface: name, network } = record.spec;
   for (const warning of warnings) {
-    site.notify({
-      type: 'Warning',
-      reason: 'NetworkWarning',
-      message: `${name} (${qualifiedName(network)}): ${warning}`,
-    });
+    const message = `${name} (${qualifiedName(network)}): ${warning}`;
+    site.notify({ type: 'Warning', reason: 'NetworkWarning', message }, record);
   }
   if (record.primary && !network.namespace) return;
   const what = `${name} [${addressesOf(record).join(' ')}] from ${qualifiedName(network)}`;
-  if (!before) site.notify({ type: 'Normal', reason: 'AddedInterface', message: `Add ${what}` });
-  else if (replug)
-    site.notify({ type: 'Normal', reason: 'RepluggedInterface', message: `Replug ${what}, since ${replug}` });
-  else site.notify({ type: 'Normal', reason: 'ChangedInterface', message: `Change ${what} in place` });
+  const say = (reason: string, message: string): void =>
+    site.notify({ type: 'Normal', reason, message }, record);
+  if (!before) say('AddedInterface', `Add ${what}`);
+  else if (replug) say('RepluggedInterface', `Replug ${what}, since ${replug}`);
+  else say('ChangedInterface', `Change ${what} in place`);
 }
 
 /** After a failure the record is as after a crash at that point, and `settle` undoes the change. */
@@ -231,7 +231,7 @@ export async function applyChange(site: Site, transaction: Transaction): Promise
 
 function tellRemoved(site: Site, { spec }: AttachmentRecord): void {
   const message = `Remove ${spec.interface} from ${qualifiedName(spec.network)}`;
-  site.notify({ type: 'Normal', reason: 'RemovedInterface', message });
+  site.notify({ type: 'Normal', reason: 'RemovedInterface', message }, { spec });
 }
 
 /** Journals that these attachments are to go. `settle` does the work. */

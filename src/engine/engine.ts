@@ -1,15 +1,13 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
-import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
-import { describeRemark } from '../model/status.ts';
 import { WorkQueue } from '../model/work-queue.ts';
+import { type Inherited, recordInherited } from './adopt.ts';
 import { applyChange } from './change.ts';
-import { observedLink } from './executed-link.ts';
 import type { Parts } from './parts.ts';
-import { type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
-
+import { noticesOf, type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
 import { verify } from './repair.ts';
 import { settle } from './settle.ts';
 import { describeProblem, Site } from './site.ts';
@@ -136,17 +134,29 @@ export class Engine implements Sandboxes {
     }
   }
 
-  /** Takes on a running sandbox whose primary network was made without Patchbay. */
-  async adopt(sandbox: Sandbox, primary: AttachmentSpec): Promise<void> {
-    const links = await this.#parts.interior.links(sandbox.netns);
-    if (this.#sites.has(sandbox.id)) return;
-    const link = observedLink(
-      this.#parts.interior,
-      links.find(({ name }) => name === primary.interface),
+  /** Takes on a sandbox that was set up without Patchbay, or with it as a delegate. Its namespace may be gone. */
+  async adopt(opening: Opening, attachments: readonly Inherited[]): Promise<void> {
+    if (this.#sites.has(opening.key)) return;
+    const { bootId, interior, journal } = this.#parts;
+    const netnsIdentity = interior.identify(opening.sandbox.netns);
+    const delegated = [...this.records()].filter(
+      ({ origin, deleted, sandbox }) =>
+        origin === 'delegate' && !deleted && sandbox.id === opening.sandbox.id,
     );
-    const attachment: AttachmentRecord = { phase: 'attached', primary: true, spec: primary, link };
-    this.#open({ key: sandbox.id, origin: 'found', sandbox }).record.attachments.push(attachment);
-    this.wake(sandbox.id);
+    const site = this.#register({ version: 1, ...opening, bootId, netnsIdentity, attachments: [] });
+    await site.lock.run(async () => {
+      await recordInherited(
+        site,
+        attachments,
+        delegated.flatMap((record) => record.attachments),
+      ).catch((error: unknown) => {
+        this.#sites.delete(opening.key);
+        throw error;
+      });
+      for (const { key } of delegated)
+        await this.#with(key, () => journal.remove(key).then(() => this.#sites.delete(key)));
+    });
+    this.wake(opening.key);
   }
 
   /** Tries the whole teardown once, and returns what is still owed. That is retried until it is done. */
@@ -276,20 +286,8 @@ export class Engine implements Sandboxes {
 
   /** A problem is logged and becomes an Event when it is first seen, not at each retry. */
   #warnOfNews(site: Site, outcome: Outcome): void {
-    const noticesOf = ({ problems, owed, warnings }: Outcome): [string, string][] => [
-      ...problems
-        .filter(({ reason }) => reason !== 'TeardownFailed')
-        .map((one): [string, string] => [describeRemark(one), one.reason]),
-      ...owed.map((one): [string, string] => [
-        `${describeProblem(one)}; teardown is retried until it succeeds`,
-        'TeardownFailed',
-      ]),
-      ...warnings.map((warning): [string, string] => [warning, 'NetworkWarning']),
-    ];
     const last = this.#outcomes.get(site);
-    const known = new Map(last && noticesOf(last));
-    for (const [message, reason] of noticesOf(outcome)) {
-      if (!known.has(message)) site.notify({ type: 'Warning', reason, message });
-    }
+    const known = new Set(last && noticesOf(last).map(({ message }) => message));
+    for (const notice of noticesOf(outcome)) if (!known.has(notice.message)) site.notify(notice);
   }
 }

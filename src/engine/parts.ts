@@ -6,13 +6,18 @@ import type { Log } from '../model/log.ts';
 import type { Entry } from '../model/plan.ts';
 import type { DeviceFiles, Plugins } from '../model/plugins.ts';
 import type { SandboxRecord } from '../model/record.ts';
+import type { Remark } from '../model/status.ts';
 import type { Journal } from './journal.ts';
 
 export interface Notice {
   readonly type: 'Normal' | 'Warning';
   readonly reason: string;
   readonly message: string;
+  /** For the log. */
+  readonly about?: Pick<Remark, 'interface' | 'network'>;
 }
+
+export type Work = 'add' | 'change' | 'remove' | 'repair';
 
 export interface Wanted {
   /** A Fault where the annotation does not parse. Nothing changes then. */
@@ -29,6 +34,8 @@ export interface Surroundings {
   /** Asked when a namespace cannot be found, since an agent with a wrong mount finds none at all. */
   hasEnded(record: Readonly<SandboxRecord>): Promise<boolean>;
   notify(record: Readonly<SandboxRecord>, notice: Notice): void;
+  /** Told how each try at work on a running Pod ended. `since` is a reading of `performance.now()`. */
+  measure(work: Work, since: number, fault?: Fault): void;
 }
 
 export interface Parts {

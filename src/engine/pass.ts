@@ -1,17 +1,17 @@
 // One pass over a running sandbox: finish what is owed, apply what is wanted, repair what broke.
 import { type AttachmentSpec, qualifiedName } from '../model/attachment.ts';
-import { Fault } from '../model/fault.ts';
+import { asFault, Fault } from '../model/fault.ts';
 import { mentions } from '../model/network.ts';
 import { type Change, type Plan, plan, type Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import { canonical } from '../model/same.ts';
-import { addressesOf, type Remark } from '../model/status.ts';
+import { addressesOf, describeRemark, type Remark } from '../model/status.ts';
 import { applyChange, beginRemoval } from './change.ts';
-import type { Wanted } from './parts.ts';
+import type { Notice, Wanted } from './parts.ts';
 import { healthOf, repair, restoreClaims } from './repair.ts';
 import type { Failure } from './retries.ts';
 import { settle } from './settle.ts';
-import { AttachmentFault, type Site } from './site.ts';
+import { AttachmentFault, describeProblem, type Site } from './site.ts';
 
 /** How a sandbox stands after a pass. */
 export interface Outcome extends Pick<Plan, 'outdated'> {
@@ -89,9 +89,15 @@ async function applyPlan(site: Site, { changes, problems }: Plan): Promise<Probl
   const together =
     removals.length > 0 ? [{ leaving: removals.flatMap(({ leaving }) => leaving), arriving: [] }] : [];
   for (const change of [...together, ...changes.filter(({ arriving }) => arriving.length > 0)]) {
-    const problem = await site.retries.attempt(canonical(change), () => tryChange(site, change));
+    const work = change.arriving.length === 0 ? 'remove' : change.leaving.length === 0 ? 'add' : 'change';
+    const problem = await site.retries.attempt(canonical(change), async () => {
+      const since = performance.now();
+      const failure = await tryChange(site, change);
+      if (!failure) await settle(site);
+      site.parts.surroundings.measure(work, since, failure?.problem.fault);
+      return failure;
+    });
     if (problem) failed.push(problem);
-    else await settle(site);
   }
   return failed;
 }
@@ -119,7 +125,12 @@ async function repairAll(site: Site): Promise<Problem[]> {
       if (health.kind === 'healthy') return;
       if (pausedBy !== undefined)
         throw new Fault('RepairPaused', `${health.why}, and ${pausedBy} pauses repair`);
-      await repair(site, record, health);
+      const since = performance.now();
+      await repair(site, record, health).catch((error: unknown) => {
+        site.parts.surroundings.measure('repair', since, asFault(error));
+        throw error;
+      });
+      site.parts.surroundings.measure('repair', since);
       site.absent.delete(record);
     });
     if (!problem) continue;
@@ -150,6 +161,22 @@ function presentIn(site: Site, order: readonly string[]): AttachmentRecord[] {
     .inPhase('attached')
     .filter((record) => !site.absent.has(record))
     .toSorted((a, b) => rank(a) - rank(b));
+}
+
+/** What is wrong, as Warnings. */
+export function noticesOf({ problems, owed, warnings }: Outcome): Notice[] {
+  const notices = [
+    ...problems
+      .filter(({ reason }) => reason !== 'TeardownFailed')
+      .map((about) => ({ reason: about.reason, message: describeRemark(about), about })),
+    ...owed.map((about) => ({
+      reason: 'TeardownFailed',
+      message: `${describeProblem(about)}; teardown is retried until it succeeds`,
+      about,
+    })),
+    ...warnings.map((message) => ({ reason: 'NetworkWarning', message })),
+  ];
+  return notices.map((notice) => ({ type: 'Warning', ...notice }));
 }
 
 export async function teardownPass(site: Site): Promise<Outcome> {

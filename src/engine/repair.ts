@@ -59,7 +59,7 @@ export async function repair(site: Site, record: AttachmentRecord, health: Healt
     await replug(site, record);
   }
   const message = `Repair ${record.spec.interface} from ${qualifiedName(record.spec.network)}: ${health.why}`;
-  site.notify({ type: 'Normal', reason: 'RepairedInterface', message });
+  site.notify({ type: 'Normal', reason: 'RepairedInterface', message }, record);
 }
 
 /** Makes the attachment's claims again. An address that another owner has by now leaves the link at once. */
@@ -88,7 +88,7 @@ export async function restoreClaims(site: Site, record: AttachmentRecord): Promi
   record.shortOfAddresses = true;
   await site.trySave();
   const message = `${record.spec.interface} gave up ${lost.map(withoutPrefix).join(', ')}, which another owner has claimed`;
-  site.notify({ type: 'Warning', reason: 'AddressLost', message });
+  site.notify({ type: 'Warning', reason: 'AddressLost', message }, record);
 }
 
 /** CNI's CHECK of one attachment. Unlike repair, it also objects to what the Pod did. */

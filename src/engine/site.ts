@@ -7,13 +7,17 @@ import { describeRemark } from '../model/status.ts';
 import type { Notice, Parts } from './parts.ts';
 import { Retries } from './retries.ts';
 
+function aboutOf({ spec }: Pick<AttachmentRecord, 'spec'>): { interface: string; network: string } {
+  return { interface: spec.interface, network: qualifiedName(spec.network) };
+}
+
 /** A failure that is known to be one attachment's. */
 export class AttachmentFault extends Fault {
   readonly problem: Problem;
 
-  constructor({ spec }: Pick<AttachmentRecord, 'spec'>, error: unknown) {
+  constructor(subject: Pick<AttachmentRecord, 'spec'>, error: unknown) {
     const fault = asFault(error);
-    const problem = { interface: spec.interface, network: qualifiedName(spec.network), fault };
+    const problem = { ...aboutOf(subject), fault };
     super(fault.reason, describeProblem(problem), { cause: fault, awaitsLink: fault.awaitsLink });
     this.problem = problem;
   }
@@ -67,7 +71,7 @@ export class Site {
     subject: Pick<AttachmentRecord, 'spec'>,
     effect: () => T | Promise<T>,
   ): Promise<T> {
-    const fields = { ...this.logFields(), interface: subject.spec.interface, step: name };
+    const fields = { ...this.logFields(), ...aboutOf(subject), step: name };
     this.parts.log.debug(fields, 'step begins');
     try {
       const outcome = await effect();
@@ -119,11 +123,15 @@ export class Site {
     return undefined;
   }
 
-  notify(notice: Notice): void {
-    this.parts.log[notice.type === 'Normal' ? 'info' : 'warn'](
-      { ...this.logFields(), reason: notice.reason },
-      notice.message,
-    );
+  notify(notice: Notice, subject?: Pick<AttachmentRecord, 'spec'>): void {
+    const about = subject ? aboutOf(subject) : notice.about;
+    const fields = {
+      ...this.logFields(),
+      interface: about?.interface,
+      network: about?.network,
+      reason: notice.reason,
+    };
+    this.parts.log[notice.type === 'Normal' ? 'info' : 'warn'](fields, notice.message);
     this.parts.surroundings.notify(this.record, notice);
   }
 

@@ -28,7 +28,7 @@ function forgives(site: Site, record: AttachmentRecord, member: number, error: u
   record.undoFailures = (record.undoFailures ?? 0) + 1;
   if (record.undoFailures === MAX_UNDO_FAILURES) {
     const message = `${record.spec.interface}: gave up undoing a failed ADD, so the plugin may keep something: ${messageOf(error)}`;
-    site.notify({ type: 'Warning', reason: 'TeardownAbandoned', message });
+    site.notify({ type: 'Warning', reason: 'TeardownAbandoned', message }, record);
   }
   return record.undoFailures >= MAX_UNDO_FAILURES;
 }

@@ -26,7 +26,7 @@ function structural(node: unknown): unknown {
   return schema;
 }
 
-export function crdOf(definition: CustomResource): JsonObject {
+export function crdOf(definition: CustomResource, annotations?: JsonObject): JsonObject {
   const { apiVersion, kind, plural } = definition.resource;
   const [group, version] = apiVersion.split('/');
   const schema = z.toJSONSchema(definition.body, {
@@ -37,7 +37,7 @@ export function crdOf(definition: CustomResource): JsonObject {
   return {
     apiVersion: 'apiextensions.k8s.io/v1',
     kind: 'CustomResourceDefinition',
-    metadata: { name: `${plural}.${group}` },
+    metadata: { name: `${plural}.${group}`, annotations },
     spec: {
       group,
       scope: definition.scope,

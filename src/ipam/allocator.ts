@@ -75,11 +75,11 @@ export class Allocator {
   }
 
   /** Claims any free address. One that is claimed although this call fails is found by its holder. */
-  async allocate(pool: Pool, claimant: Claimant): Promise<Ip> {
+  async allocate(pool: Pool, claimant: Claimant, avoided: readonly bigint[] = []): Promise<Ip> {
     const { scope, subnet } = pool;
     const known = this.#knowledgeOf(scope, subnet);
     const search: Search = { surveyed: new Set(), refused: [], thorough: false };
-    const used: bigint[] = [];
+    const used = [...avoided];
     if ((known.fullUntil.get(pool.name) ?? 0) > Date.now()) throw await this.#full(pool);
     for (;;) {
       const busy = union([...known.trying, ...search.refused, ...used].map(single));

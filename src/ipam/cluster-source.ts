@@ -2,7 +2,7 @@ import type { KubeClient } from '../kube/client.ts';
 import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../model/address-source.ts';
 import { qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault, faultAbout } from '../model/fault.ts';
-import { type Cidr, formatCidr, formatIp, type Ip, parseCidr, parseIp } from '../model/ip.ts';
+import { type Cidr, contains, formatCidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
 import type { JsonObject } from '../model/schema.ts';
 import {
@@ -16,11 +16,12 @@ import {
 import type { Allocator } from './allocator.ts';
 import type { ClaimStore, Decision } from './claim-store.ts';
 import { leased, sameIp } from './fields.ts';
-import { keeperOf, publishAddresses, readIpamClaim } from './keepers.ts';
-import { type Claimant, withoutHolders, withoutKeeper } from './ownership.ts';
+import { keeperOf, publishAddresses, readIpamClaim, refuseMisuse } from './keepers.ts';
+import { type Claimant, holds, withoutHolders, withoutKeeper } from './ownership.ts';
 import { gives, type Pool } from './pool.ts';
-import { pluginOf, type Request, requestsOf, reservedAs } from './requests.ts';
+import { inheritedLease, pluginOf, type Request, requestsOf, reservedAs } from './requests.ts';
 import { defaultScopeOf } from './scopes.ts';
+import type { Book, WhereaboutsLedger } from './whereabouts-ledger.ts';
 import { type ClusterBlock, parseClusterBlock, requestsByPool } from './whereabouts.ts';
 
 export const CLUSTER_SOURCE = 'cluster';
@@ -30,6 +31,7 @@ export interface ClusterSourceParts {
   readonly kube: KubeClient;
   readonly store: ClaimStore;
   readonly allocator: Allocator;
+  readonly ledger?: WhereaboutsLedger;
   /** False hands blocks of type `whereabouts` to the real plugin. */
   readonly servesWhereabouts: () => boolean;
   /** Called before each claim. */
@@ -39,6 +41,8 @@ export interface ClusterSourceParts {
 /** What one claim goes by. */
 interface Order {
   readonly block: ClusterBlock;
+  /** For each pool, or none. */
+  readonly books: readonly Book[];
   readonly claimant: Claimant;
   readonly requests: readonly (readonly Request[])[];
   readonly held: readonly Ip[];
@@ -67,13 +71,28 @@ function blockIn(job: AddressJob): ClusterBlock {
   return parseClusterBlock(job.ipam, defaultScopeOf(pluginOf(job), job.attachment.network));
 }
 
+/** The ranges that the real Whereabouts may be serving on other nodes. */
+function booksOf({ ipam, attachment }: AddressJob, { pools }: ClusterBlock): Book[] {
+  const sliced = Boolean(ipam['node_slice_size']);
+  return ipam['type'] === 'whereabouts' && attachment.sandbox.pod.name
+    ? pools.map((pool) => ({ ...pool, sliced }))
+    : [];
+}
+
 function claimsIn({ scope }: ClusterBlock): (ip: Ip) => string {
   return (ip) => PREFIX + claimName(scope, ip);
+}
+
+export function validateClusterBlock(job: AddressJob): readonly string[] {
+  const block = blockIn(job);
+  requestsByPool(block, requestsOf(job));
+  return block.warnings;
 }
 
 /** Cluster-wide addresses for `whereabouts` and `patchbay` blocks. */
 export class ClusterSource implements AddressSource {
   readonly name = CLUSTER_SOURCE;
+  readonly validate = validateClusterBlock;
   readonly servesPlugins = true;
   readonly #parts: ClusterSourceParts;
 
@@ -85,12 +104,6 @@ export class ClusterSource implements AddressSource {
     return type === PLUGIN_TYPE || (type === 'whereabouts' && this.#parts.servesWhereabouts());
   }
 
-  validate(job: AddressJob): readonly string[] {
-    const block = blockIn(job);
-    requestsByPool(block, requestsOf(job));
-    return block.warnings;
-  }
-
   async claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease> {
     this.#parts.onUse?.();
     const block = blockIn(job);
@@ -99,6 +112,7 @@ export class ClusterSource implements AddressSource {
     const requests = requestsByPool(block, requestsOf(job));
     const order = {
       block,
+      books: booksOf(job, block),
       claimant,
       requests,
       held: reservedAs(claimOf, held).map(({ ip }) => ip),
@@ -119,13 +133,21 @@ export class ClusterSource implements AddressSource {
     };
   }
 
+  inherit(job: AddressJob, given: Lease): Lease {
+    const block = blockIn(job);
+    const isFixed = (ip: Ip): boolean => block.fixed.some(({ address }) => sameIp(ip, parseCidr(address)));
+    return inheritedLease(given, (ip) => (isFixed(ip) ? undefined : claimsIn(block)(ip)));
+  }
+
   async restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {
     const block = blockIn(job);
     const claimant = this.#claimantOf(job);
     const lost: LeasedAddress[] = [];
     for (const { ip, entry } of reservedAs(claimsIn(block), lease.ips)) {
       const outcome = await this.#parts.allocator.hold(block.scope, ip, claimant, 'restore');
+      const book = booksOf(job, block).find(({ subnet }) => contains(subnet, ip));
       if (outcome.kind === 'taken') lost.push(entry);
+      else if (book) await this.#parts.ledger?.enter(book, ip, claimant.holder);
     }
     // A change that was undone has left its own addresses kept.
     if (claimant.keeper?.kind === 'StatefulSet')
@@ -136,6 +158,14 @@ export class ClusterSource implements AddressSource {
   async release(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
     const { allocator, store, node } = this.#parts;
     const { holder } = this.#claimantOf(job);
+    const block = blockIn(job);
+    const leaves = (ip: Ip, name?: string): boolean => {
+      const claim = claimsIn(block)(ip);
+      return (
+        !keep.has(claim) && (lease ? lease.ips.some((one) => one.claim === claim) : name === holder.interface)
+      );
+    };
+    for (const book of booksOf(job, block)) await this.#parts.ledger?.withdraw(book, holder, leaves);
     if (lease) {
       for (const name of claimNamesIn(lease))
         if (!keep.has(PREFIX + name)) await allocator.release(name, holder);
@@ -174,13 +204,35 @@ export class ClusterSource implements AddressSource {
     return grants;
   }
 
-  async #insist({ claimant, held, keptClaims }: Order, pool: Pool, ip: Request): Promise<Grant> {
+  async #insist(order: Order, pool: Pool, ip: Request): Promise<Grant> {
+    const { claimant, held, keptClaims } = order;
     const right = held.some((own) => sameIp(own, ip)) ? 'take-over' : 'request';
     const seen = keptClaims.find(({ metadata }) => metadata.name === claimName(pool.scope, ip));
     const outcome = await this.#parts.allocator.hold(pool.scope, ip, claimant, right, seen);
-    if (outcome.kind === 'taken')
-      throw new Fault('AddressUnavailable', `${outcome.why}; the Pod gets it once it is free`);
-    return { address: { ...ip, prefix: ip.prefix ?? pool.subnet.prefix }, pool, shared: outcome.shared };
+    const shared = outcome.kind === 'held' && outcome.shared;
+    const refusal = outcome.kind === 'taken' ? outcome.why : !shared && (await this.#enter(order, pool, ip));
+    if (refusal) throw new Fault('AddressUnavailable', `${refusal}; the Pod gets it once it is free`);
+    return { address: { ...ip, prefix: ip.prefix ?? pool.subnet.prefix }, pool, shared };
+  }
+
+  /** Who has the address in Whereabouts' records, if not the claimant. */
+  async #enter({ block, books, claimant }: Order, pool: Pool, ip: Ip): Promise<string | undefined> {
+    const book = books[block.pools.indexOf(pool)];
+    return book && this.#parts.ledger?.enter(book, ip, claimant.holder);
+  }
+
+  async #allocate(order: Order, pool: Pool): Promise<Ip> {
+    const { allocator, ledger } = this.#parts;
+    const book = order.books[order.block.pools.indexOf(pool)];
+    const taken = book && (await ledger?.taken(book));
+    for (;;) {
+      const ip = await allocator.allocate(pool, order.claimant, taken);
+      if (!taken || !(await this.#enter(order, pool, ip))) return ip;
+      taken.push(ip.value);
+      await allocator.amend(claimName(pool.scope, ip), (spec) =>
+        holds(spec, order.claimant.holder) ? undefined : spec,
+      );
+    }
   }
 
   /** The keeper's address, else one that the sandbox holds, else a free one. */
@@ -194,7 +246,7 @@ export class ClusterSource implements AddressSource {
       if ((await allocator.hold(pool.scope, ip, order.claimant, 'take-over')).kind === 'held')
         return grant(ip);
     }
-    return grant(await allocator.allocate(pool, order.claimant));
+    return grant(await this.#allocate(order, pool));
   }
 
   /** Takes the keeper off the other claims that it has, unless another Pod uses them. */
@@ -242,31 +294,5 @@ export class ClusterSource implements AddressSource {
       'ApiRefused',
       `IPAMClaim ${qualifiedName(keeper)} keeps changing; it will be tried again`,
     );
-  }
-}
-
-/** An IPAMClaim stands for one interface, on one network, whose addresses do not change. */
-function refuseMisuse(
-  order: Order,
-  keeper: Keeper,
-  published: readonly Ip[],
-  claims: readonly AddressClaim[],
-): void {
-  const refuse = (why: string): Fault =>
-    new Fault('InvalidAnnotation', `IPAMClaim ${qualifiedName(keeper)} ${why}`);
-  const foreign = claims.find(({ spec }) => spec.network !== order.claimant.network);
-  if (foreign)
-    throw refuse(`keeps an address on ${foreign.spec.network}; use another IPAMClaim for this network`);
-  const stranded = published.find((ip) => !order.block.pools.some((pool) => gives(pool, 'usable', ip)));
-  if (stranded)
-    throw refuse(
-      `keeps ${formatIp(stranded)}, which is in none of the network's ranges; restore the range, or use another IPAMClaim`,
-    );
-  for (const [at, pool] of order.block.pools.entries()) {
-    const requests = order.requests[at] ?? [];
-    const kept = published.find((ip) => gives(pool, 'usable', ip));
-    const other = requests.find((ip) => !published.some((one) => sameIp(one, ip)));
-    if (kept && other)
-      throw refuse(`keeps ${formatIp(kept)}, not ${formatIp(other)}; remove "ips", or use another IPAMClaim`);
   }
 }

@@ -3,11 +3,6 @@ import type { Feature } from '../kube/feature.ts';
 import { ADDRESS_CLAIMS, ClaimSpec } from './address-claim.ts';
 import { AddressSettings } from './settings.ts';
 
-const READ = ['get', 'list', 'watch'];
-const claims = { apiGroups: ['patchbay.dev'], resources: ['addressclaims'] };
-const pods = { apiGroups: [''], resources: ['pods'], verbs: ['get'] };
-const leases = { apiGroups: ['coordination.k8s.io'], resources: ['leases'] };
-
 export const ipamFeature: Feature = {
   crds: [
     {
@@ -27,24 +22,4 @@ export const ipamFeature: Feature = {
     },
   ],
   settings: AddressSettings,
-  agent: {
-    cluster: [
-      { ...claims, verbs: [...READ, 'create', 'patch', 'delete'] },
-      pods,
-      { apiGroups: ['k8s.cni.cncf.io'], resources: ['ipamclaims'], verbs: ['get'] },
-      { apiGroups: ['k8s.cni.cncf.io'], resources: ['ipamclaims/status'], verbs: ['patch'] },
-    ],
-  },
-  controller: {
-    cluster: [
-      { ...claims, verbs: [...READ, 'patch', 'delete'] },
-      pods,
-      { apiGroups: [''], resources: ['nodes'], verbs: [...READ, 'patch'] },
-      { apiGroups: [''], resources: ['events'], verbs: ['create'] },
-      { apiGroups: ['patchbay.dev'], resources: ['patchbayconfigs'], verbs: READ },
-      { apiGroups: ['k8s.cni.cncf.io'], resources: ['ipamclaims'], verbs: READ },
-      { apiGroups: ['apps'], resources: ['statefulsets'], verbs: READ },
-    ],
-    namespace: [{ ...leases, verbs: ['get', 'create', 'patch'] }],
-  },
 };

@@ -43,13 +43,13 @@ const Block = RangeFields.extend({
   dataDir: optional(z.string()),
   resolvConf: optional(z.string()),
 });
+export const HOST_LOCAL_KEYS = Object.keys(Block.shape);
 
 /** Go reads JSON keys in any case, so another spelling of one of these means something to the real plugin. */
 export function hasOddSpelling(value: unknown): boolean {
   if (typeof value !== 'object' || value === null) return false;
-  const known = Object.keys(Block.shape);
   const odd = (key: string): boolean =>
-    known.some((field) => field !== key && field.toLowerCase() === key.toLowerCase());
+    HOST_LOCAL_KEYS.some((field) => field !== key && field.toLowerCase() === key.toLowerCase());
   return Object.entries(value).some(([key, inner]) => odd(key) || hasOddSpelling(inner));
 }
 

@@ -16,7 +16,7 @@ import {
   type RangeSet,
   roundRobin,
 } from './host-local-ranges.ts';
-import { pluginOf, requestsOf, reservedAs } from './requests.ts';
+import { inheritedLease, pluginOf, requestsOf, reservedAs } from './requests.ts';
 import { readResolvConf } from './resolv-conf.ts';
 
 export interface HostFiles {
@@ -66,9 +66,22 @@ function ensureAvailable(folder: LeaseFolder, ip: Ip, owner: FileOwner, held: re
   );
 }
 
+export function validateHostLocal(job: AddressJob): readonly string[] {
+  const { name } = job.attachment.network.config;
+  if (!NETWORK_NAME.test(name))
+    throw badField('name', `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
+  assignRequests(parseHostLocal(job.ipam).sets, requestsOf(job));
+  const plugin = pluginOf(job);
+  if (!SPANS_NODES.has(plugin?.['driver'] ?? plugin?.type)) return [];
+  return [
+    'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes',
+  ];
+}
+
 /** The reference plugin's allocator, on its files and under its lock, so that both can serve one network. */
 export class HostLocalSource implements AddressSource {
   readonly name = 'host-local';
+  readonly validate = validateHostLocal;
   readonly #files: HostFiles;
 
   constructor(files: HostFiles) {
@@ -77,18 +90,6 @@ export class HostLocalSource implements AddressSource {
 
   accepts(ipam: JsonObject): boolean {
     return ipam['type'] === 'host-local' && !hasOddSpelling(ipam);
-  }
-
-  validate(job: AddressJob): readonly string[] {
-    const { name } = job.attachment.network.config;
-    if (!NETWORK_NAME.test(name))
-      throw badField('name', `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
-    assignRequests(parseHostLocal(job.ipam).sets, requestsOf(job));
-    const plugin = pluginOf(job);
-    if (!SPANS_NODES.has(plugin?.['driver'] ?? plugin?.type)) return [];
-    return [
-      'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes',
-    ];
   }
 
   async claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease> {
@@ -110,6 +111,10 @@ export class HostLocalSource implements AddressSource {
       });
     });
     return { ips, routes, ...(dns && { dns }) };
+  }
+
+  inherit(job: AddressJob, given: Lease): Lease {
+    return inheritedLease(given, claimsIn(job));
   }
 
   restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {

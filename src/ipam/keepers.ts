@@ -5,10 +5,15 @@ import { type KubeObject, Metadata, type Resource } from '../kube/resource.ts';
 import { hasStatus } from '../kube/transport.ts';
 import { type Attachment, qualifiedName } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
+import { formatIp, type Ip } from '../model/ip.ts';
 import { isOn } from '../model/names.ts';
 import { same } from '../model/same.ts';
 import { quote } from '../model/text.ts';
-import type { Keeper } from './address-claim.ts';
+import type { AddressClaim, Keeper } from './address-claim.ts';
+import { sameIp } from './fields.ts';
+import type { Claimant } from './ownership.ts';
+import { gives } from './pool.ts';
+import type { ClusterBlock } from './whereabouts.ts';
 
 export const STICKY_ANNOTATION = 'patchbay.dev/sticky-addresses';
 
@@ -79,5 +84,31 @@ export async function publishAddresses(
   } catch (error) {
     if (hasStatus(error, 409)) return false;
     throw error;
+  }
+}
+
+/** An IPAMClaim stands for one interface, on one network, whose addresses do not change. */
+export function refuseMisuse(
+  order: { block: ClusterBlock; claimant: Claimant; requests: readonly (readonly Ip[])[] },
+  keeper: Keeper,
+  published: readonly Ip[],
+  claims: readonly AddressClaim[],
+): void {
+  const refuse = (why: string): Fault =>
+    new Fault('InvalidAnnotation', `IPAMClaim ${qualifiedName(keeper)} ${why}`);
+  const foreign = claims.find(({ spec }) => spec.network !== order.claimant.network);
+  if (foreign)
+    throw refuse(`keeps an address on ${foreign.spec.network}; use another IPAMClaim for this network`);
+  const stranded = published.find((ip) => !order.block.pools.some((pool) => gives(pool, 'usable', ip)));
+  if (stranded)
+    throw refuse(
+      `keeps ${formatIp(stranded)}, which is in none of the network's ranges; restore the range, or use another IPAMClaim`,
+    );
+  for (const [at, pool] of order.block.pools.entries()) {
+    const requests = order.requests[at] ?? [];
+    const kept = published.find((ip) => gives(pool, 'usable', ip));
+    const other = requests.find((ip) => !published.some((one) => sameIp(one, ip)));
+    if (kept && other)
+      throw refuse(`keeps ${formatIp(kept)}, not ${formatIp(other)}; remove "ips", or use another IPAMClaim`);
   }
 }

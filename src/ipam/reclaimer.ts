@@ -7,7 +7,7 @@ import { messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
 import { same } from '../model/same.ts';
 import { WorkQueue } from '../model/work-queue.ts';
-import { ADDRESS_CLAIMS, type AddressClaim, type Holder, type Keeper } from './address-claim.ts';
+import type { AddressClaim, Holder, Keeper } from './address-claim.ts';
 import { ClaimStore } from './claim-store.ts';
 import { KEEPER_RESOURCES } from './keepers.ts';
 import { withoutHolders, withoutKeeper } from './ownership.ts';
@@ -19,6 +19,8 @@ export interface ReclaimerParts {
   readonly settings: Settings;
   /** Loaded. */
   readonly nodes: Informer<Node>;
+  /** All of them, and not loaded yet. */
+  readonly claims: Informer<AddressClaim>;
   readonly log: Log;
   readonly signal: AbortSignal;
 }
@@ -59,7 +61,7 @@ export class Reclaimer {
       work: (name) => this.#review(name),
       onError: (claim, error) => log.warn({ claim, cause: messageOf(error) }, 'cannot reclaim; will retry'),
     });
-    this.#claims = new Informer(kube, ADDRESS_CLAIMS, { log, signal });
+    this.#claims = parts.claims;
     this.#claims.onChange((_, after) => after && this.#queue.add(after.metadata.name));
     settings.onChange(() => this.#reviewWhere(() => true));
     nodes.onChange((before, after) => {

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
-import type { AddressJob, LeasedAddress } from '../model/address-source.ts';
+import type { AddressJob, Lease, LeasedAddress } from '../model/address-source.ts';
 import type { PluginConfig } from '../model/attachment.ts';
 import { type Cidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { isObject, parseOrFault } from '../model/schema.ts';
-import { optional, sameIp, textField } from './fields.ts';
+import { leased, optional, sameIp, textField } from './fields.ts';
 
 export interface Request extends Ip {
   readonly prefix?: number;
@@ -44,4 +44,16 @@ export function reservedAs(
     const ip = parseCidr(entry.address);
     return ip && entry.claim === claimOf(ip) ? [{ ip, entry }] : [];
   });
+}
+
+/** The lease behind another allocator's result. `claimOf` names the claim of each address that has one. */
+export function inheritedLease(
+  { ips, routes, dns }: Pick<Lease, 'ips' | 'routes' | 'dns'>,
+  claimOf: (ip: Ip) => string | undefined,
+): Lease {
+  const addresses = ips.flatMap(({ address, gateway }) => {
+    const ip = parseCidr(address);
+    return ip ? leased(ip, parseIp(gateway ?? ''), claimOf(ip)) : [];
+  });
+  return { ips: addresses, routes, dns };
 }

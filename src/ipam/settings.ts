@@ -6,6 +6,10 @@ const Addresses = z.object({
     .enum(['Patchbay', 'Plugin'])
     .optional()
     .describe('Who serves ipam blocks of type whereabouts: Patchbay (the default), or the installed Plugin.'),
+  whereaboutsNamespace: z
+    .string()
+    .optional()
+    .describe('Where Whereabouts keeps its IPPools. By default where it has some, or else kube-system.'),
   reclaimUnreachableAfterSeconds: z
     .int()
     .min(1)

@@ -82,6 +82,7 @@ const Block = RangeFields.extend({
   node_slice_size: optional(z.union([z.string(), z.int()])),
 });
 type Block = z.infer<typeof Block>;
+export const CLUSTER_BLOCK_KEYS = Object.keys(Block.shape);
 
 /** Keys that tune Whereabouts' own lock, store and log. */
 const TUNING =

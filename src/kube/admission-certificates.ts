@@ -75,12 +75,7 @@ export function certificatesInSecret(kube: KubeClient, ref: Ref, host: string): 
     const next = await renewed(held, host, Date.now());
     if (same(held, next)) return held;
     const data = { [SECRET_KEY]: Buffer.from(JSON.stringify(next)).toString('base64') };
-    if (secret)
-      await kube.patch(SECRETS, ref, {
-        metadata: { resourceVersion: secret.metadata.resourceVersion },
-        data,
-      });
-    else await kube.create(SECRETS, { metadata: { ...ref }, data });
+    await kube.patch(SECRETS, ref, { metadata: { resourceVersion: secret?.metadata.resourceVersion }, data });
     return next;
   };
 }

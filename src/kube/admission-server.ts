@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { createServer, type Server } from 'node:https';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
+import type { Tally } from '../model/metrics.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { type CertificateSource, toServe } from './admission-certificates.ts';
 import { AdmissionReview, answer, type Validator } from './admission.ts';
@@ -26,6 +27,7 @@ interface Options {
   /** Called until it succeeds. */
   readonly listener: () => Promise<Listener>;
   readonly validators: readonly Validator[];
+  readonly reviews: Tally;
   readonly log: Log;
   readonly signal: AbortSignal;
 }
@@ -96,11 +98,12 @@ export class AdmissionServer {
   }
 
   async #respond(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { validators, log } = this.#options;
+    const { validators, reviews, log } = this.#options;
     const validator = validators.find(({ name }) => request.url?.split('?')[0] === `/${name}`);
     if (!validator || request.method !== 'POST') return void response.writeHead(404).end();
     const review = AdmissionReview.parse(await readBody(request)).request;
-    const body = JSON.stringify(await answer(validator, review, log));
-    response.writeHead(200, { 'content-type': 'application/json' }).end(body);
+    const reply = await answer(validator, review, log);
+    reviews.add({ webhook: validator.name, allowed: String(reply.response['allowed']) });
+    response.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify(reply));
   }
 }

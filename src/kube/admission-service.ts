@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { connect, isIPv6 } from 'node:net';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
+import { Tally } from '../model/metrics.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { certificatesInMemory, certificatesInSecret } from './admission-certificates.ts';
@@ -50,6 +51,7 @@ async function listenerOf({
 
 /** Every replica serves. The leader tells the API server where, and whom to trust. */
 export class Admission {
+  readonly reviews = new Tally();
   readonly #options: AdmissionOptions;
   readonly #server: AdmissionServer;
   readonly #ref: { readonly name: string };
@@ -58,7 +60,15 @@ export class Admission {
   constructor(options: AdmissionOptions) {
     this.#options = options;
     this.#ref = { name: options.inPod ? ADMISSION_NAME : `${ADMISSION_NAME}-process` };
-    this.#server = new AdmissionServer({ ...options, listener: () => listenerOf(options) });
+    this.#server = new AdmissionServer({
+      ...options,
+      reviews: this.reviews,
+      listener: () => listenerOf(options),
+    });
+  }
+
+  get serves(): boolean {
+    return this.#server.serving !== undefined;
   }
 
   /** Keeps the webhooks registered until the term ends. */

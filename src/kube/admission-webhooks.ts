@@ -2,7 +2,6 @@
 import * as z from 'zod';
 import type { JsonObject } from '../model/schema.ts';
 import type { Validator } from './admission.ts';
-import type { Feature } from './feature.ts';
 import { type KubeObject, Metadata, type Resource } from './resource.ts';
 
 /** Of the Service, the Secret and the install's ValidatingWebhookConfiguration. */
@@ -35,37 +34,3 @@ export function webhookOf(
     ...webhook,
   };
 }
-
-/** The configuration is installed empty, so that the controller needs no right to make one and it goes with the rest. */
-export const admissionFeature: Feature = {
-  controller: {
-    cluster: [
-      {
-        apiGroups: [GROUP],
-        resources: [WEBHOOK_CONFIGURATIONS.plural],
-        resourceNames: [ADMISSION_NAME],
-        verbs: ['patch'],
-      },
-    ],
-    namespace: [
-      { apiGroups: [''], resources: ['secrets'], verbs: ['create'] },
-      { apiGroups: [''], resources: ['secrets'], resourceNames: [ADMISSION_NAME], verbs: ['get', 'patch'] },
-    ],
-  },
-  objects: ({ namespace }) => [
-    {
-      apiVersion: 'v1',
-      kind: 'Service',
-      metadata: { name: ADMISSION_NAME, namespace },
-      spec: {
-        selector: { 'app.kubernetes.io/name': 'patchbay-controller' },
-        ports: [{ name: 'https', port: 443, targetPort: ADMISSION_PORT }],
-      },
-    },
-    {
-      apiVersion: WEBHOOK_CONFIGURATIONS.apiVersion,
-      kind: WEBHOOK_CONFIGURATIONS.kind,
-      metadata: { name: ADMISSION_NAME },
-    },
-  ],
-};

@@ -47,7 +47,11 @@ async function verdict(validator: Validator, review: Review, log: Log): Promise<
   }
 }
 
-export async function answer(validator: Validator, review: Review, log: Log): Promise<JsonObject> {
+export async function answer(
+  validator: Validator,
+  review: Review,
+  log: Log,
+): Promise<JsonObject & { response: JsonObject }> {
   const response = { uid: review.uid, ...(await verdict(validator, review, log)) };
   return { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview', response };
 }

@@ -27,6 +27,7 @@ export interface PatchOptions {
   /** A merge patch by default. `metadata.uid` or `metadata.resourceVersion` in the patch is a precondition. */
   readonly type?: keyof typeof PATCH_TYPES;
   readonly subresource?: 'status';
+  readonly dryRun?: boolean;
 }
 
 interface NewObject {
@@ -39,6 +40,7 @@ const PATCH_TYPES = {
   strategic: 'application/strategic-merge-patch+json',
   json: 'application/json-patch+json',
 };
+const DRY_RUN = '?dryRun=All';
 const PAGE_SIZE = '500';
 
 const Page = z.object({
@@ -74,6 +76,15 @@ export class KubeClient {
     this.#transport = new Transport(credentials);
   }
 
+  get traffic(): Transport['traffic'] {
+    return this.#transport.traffic;
+  }
+
+  /** Any path, such as a Pod's log. */
+  read(path: string): Promise<string> {
+    return this.#transport.text({ method: 'GET', path });
+  }
+
   async get<T extends KubeObject>(resource: Resource<T>, ref: Ref): Promise<T | undefined> {
     try {
       return await this.#call(resource, { method: 'GET', path: pathOf(resource, ref.namespace, ref.name) });
@@ -102,9 +113,17 @@ export class KubeClient {
     }
   }
 
-  create<T extends KubeObject>(resource: Resource<T>, object: NewObject): Promise<T> {
+  create<T extends KubeObject>(
+    resource: Resource<T>,
+    object: NewObject,
+    { dryRun = false } = {},
+  ): Promise<T> {
     const body = { apiVersion: resource.apiVersion, kind: resource.kind, ...object };
-    return this.#call(resource, { method: 'POST', path: pathOf(resource, object.metadata.namespace), body });
+    return this.#call(resource, {
+      method: 'POST',
+      path: pathOf(resource, object.metadata.namespace) + (dryRun ? DRY_RUN : ''),
+      body,
+    });
   }
 
   patch<T extends KubeObject>(
@@ -113,7 +132,10 @@ export class KubeClient {
     body: unknown,
     options: PatchOptions = {},
   ): Promise<T> {
-    const path = pathOf(resource, ref.namespace, ref.name) + (options.subresource ? '/status' : '');
+    const path =
+      pathOf(resource, ref.namespace, ref.name) +
+      (options.subresource ? '/status' : '') +
+      (options.dryRun ? DRY_RUN : '');
     return this.#call(resource, {
       method: 'PATCH',
       path,

@@ -4,6 +4,7 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoff } from '../model/backoff.ts';
 import { Fault, messageOf } from '../model/fault.ts';
+import { Tally } from '../model/metrics.ts';
 import { isObject } from '../model/schema.ts';
 import type { Credentials } from './credentials.ts';
 
@@ -47,6 +48,7 @@ async function refusal(response: IncomingMessage): Promise<ApiError> {
 
 /** HTTP to one API server: kept-alive connections, deadlines, and the retries that are always safe. */
 export class Transport {
+  readonly traffic = { requests: new Tally(), watches: 0 };
   readonly #credentials: Credentials;
   readonly #pool: Agent;
   /** Watches hold their connection for minutes, so they must not take the pool's. */
@@ -58,14 +60,23 @@ export class Transport {
     this.#streams = new Agent({ ...credentials.tls });
   }
 
-  /** A POST is repeated only after a 429, since otherwise it may have been carried out. */
   async json(call: ApiRequest): Promise<unknown> {
+    const reply = await this.text(call);
+    try {
+      return JSON.parse(reply);
+    } catch (error) {
+      throw this.#asApiError(error);
+    }
+  }
+
+  /** A POST is repeated only after a 429, since otherwise it may have been carried out. */
+  async text(call: ApiRequest): Promise<string> {
     const deadline = Date.now() + DEADLINE_MS;
     for (let attempt = 1; ; attempt++) {
       try {
         const signal = AbortSignal.timeout(Math.max(1, deadline - Date.now()));
         const path = `${call.path}${call.path.includes('?') ? '&' : '?'}timeout=${DEADLINE_MS / 1000}s`;
-        return JSON.parse(await text(await this.#open({ ...call, path }, this.#pool, signal)));
+        return await text(await this.#open({ ...call, path }, this.#pool, signal));
       } catch (thrown) {
         const error = this.#asApiError(thrown);
         const passing = call.method !== 'POST' && hasStatus(error, 0, 500, 502, 503);
@@ -83,6 +94,7 @@ export class Transport {
     const abort = (): void => stop.abort();
     const silence = setTimeout(abort, silenceMs);
     signal.addEventListener('abort', abort);
+    this.traffic.watches++;
     try {
       signal.throwIfAborted();
       const response = await this.#open({ method: 'GET', path }, this.#streams, stop.signal);
@@ -98,6 +110,7 @@ export class Transport {
     } catch (error) {
       if (!stop.signal.aborted) throw this.#asApiError(error);
     } finally {
+      this.traffic.watches--;
       clearTimeout(silence);
       signal.removeEventListener('abort', abort);
     }
@@ -125,12 +138,17 @@ export class Transport {
       ...(token && { authorization: `Bearer ${token}` }),
       ...(body && { 'content-type': call.contentType ?? 'application/json', 'content-length': body.length }),
     };
+    const method = agent === this.#streams ? 'WATCH' : call.method;
     const path = server.pathname.replace(/\/$/, '') + call.path;
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       request(server, { method: call.method, path, headers, agent, signal }, resolve)
         .on('error', reject)
         .end(body);
+    }).catch((error: unknown) => {
+      this.traffic.requests.add({ method, code: '0' });
+      throw error;
     });
+    this.traffic.requests.add({ method, code: String(response.statusCode) });
     if ((response.statusCode ?? 0) >= 300) throw await refusal(response);
     return response;
   }

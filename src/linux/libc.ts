@@ -41,9 +41,9 @@ interface MessageHeader {
   readonly controlLength: number;
 }
 
-const library = koffi.load('libc.so.6');
+let library: ReturnType<typeof koffi.load> | undefined;
 const iovec = koffi.struct({ base: 'void *', length: 'size_t' });
-const msghdr = koffi.struct({
+koffi.struct('msghdr', {
   name: 'void *',
   nameLength: 'uint32_t',
   iov: koffi.pointer(iovec),
@@ -53,15 +53,13 @@ const msghdr = koffi.struct({
   flags: 'int',
 });
 
+/** Bound at the first call, so that the CLI can import the drivers' checks where there is no such library. */
 function declare<Arguments extends unknown[]>(prototype: string): Call<Arguments> {
-  return library.func(prototype);
+  let bound: Call<Arguments> | undefined;
+  const call = (): Call<Arguments> => (bound ??= (library ??= koffi.load('libc.so.6')).func(prototype));
+  const async: Call<Arguments>['async'] = (...values) => call().async(...values);
+  return Object.assign((...values: Arguments) => call()(...values), { async });
 }
-
-const recvmsg: Call<[number, MessageHeader, number]> = library.func('recvmsg', 'long', [
-  'int',
-  koffi.pointer(msghdr),
-  'int',
-]);
 
 export const libc = {
   socket: declare<[number, number, number]>('int socket(int, int, int)'),
@@ -74,7 +72,7 @@ export const libc = {
     'long sendto(int, const void *, size_t, int, const void *, uint32_t)',
   ),
   recv: declare<[number, Buffer, number, number]>('long recv(int, void *, size_t, int)'),
-  recvmsg,
+  recvmsg: declare<[number, MessageHeader, number]>('long recvmsg(int, msghdr *, int)'),
   close: declare<[number]>('int close(int)'),
   setns: declare<[number, number]>('int setns(int, int)'),
   ioctl: declare<[number, number, Buffer | null]>('int ioctl(int, unsigned long, void *)'),

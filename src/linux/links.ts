@@ -16,6 +16,7 @@ export const IFLA = {
   LINK: 5,
   MASTER: 10,
   PROTINFO: 12,
+  TXQLEN: 13,
   OPERSTATE: 16,
   LINKINFO: 18,
   IFALIAS: 20,

@@ -76,6 +76,8 @@ export interface AddressSource {
    * After a failure the engine calls `release`, so nothing needs undoing here.
    */
   claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease>;
+  /** The lease behind a result that the real plugin gave. It claims nothing: `restore` follows. */
+  inherit?(job: AddressJob, given: Pick<Lease, 'ips' | 'routes' | 'dns'>): Lease;
   /**
    * Makes this attachment the owner of the lease's claims again, making those that are gone.
    * Returns the addresses that another sandbox holds by now.

@@ -25,7 +25,8 @@ function splitNames(text: string): string[] {
   return names;
 }
 
-function entriesIn(text: string): readonly unknown[] {
+/** Each a name or an object, as it was written. */
+export function entriesIn(text: string): readonly unknown[] {
   const trimmed = text.trim();
   // What a template's toJson makes of an unset list.
   if (trimmed === 'null') return [];

@@ -1,6 +1,8 @@
 import { type AttachmentSpec, qualifiedName, type Selection } from './attachment.ts';
 import { same } from './same.ts';
 
+type Present = Pick<AttachmentSpec, 'interface' | 'selection'>;
+
 /** Whether two selections ask for the same thing, whatever they call the interface. */
 export function sameRequest(a: Selection, b: Selection): boolean {
   const essence = (selection: Selection): Selection => ({
@@ -21,12 +23,9 @@ export function sameNetwork(a: Selection, b: Selection): boolean {
  * renames a bystander; a new one gets `net<position>` or else the lowest free number. Two results are equal
  * where a selection names the interface that an unnamed, unchanged one has.
  */
-export function nameInterfaces(
-  selections: readonly Selection[],
-  present: readonly AttachmentSpec[],
-): string[] {
+export function nameInterfaces(selections: readonly Selection[], present: readonly Present[]): string[] {
   const names = selections.map((selection) => selection.interface);
-  const match = (fits: (selection: Selection, spec: AttachmentSpec) => boolean): void => {
+  const match = (fits: (selection: Selection, spec: Present) => boolean): void => {
     selections.forEach((selection, at) => {
       names[at] ??= present.find(
         (spec) => !names.includes(spec.interface) && fits(selection, spec),

@@ -110,3 +110,21 @@ export function interfacesUnder(config: NetworkConfig): string[] {
 export function mentions(config: NetworkConfig, linkName: string): boolean {
   return JSON.stringify(config.plugins).includes(JSON.stringify(linkName));
 }
+
+/** What runtimes add to a config on its way to a plugin. */
+const INJECTED = new Set([
+  'name',
+  'cniVersion',
+  'runtimeConfig',
+  'prevResult',
+  'args',
+  'deviceID',
+  'pciBusID',
+  'capabilities',
+]);
+
+export function writtenPart(plugin: JsonObject): JsonObject {
+  return Object.fromEntries(
+    Object.entries(plugin).filter(([key]) => !INJECTED.has(key) && !key.startsWith('cni.dev/')),
+  );
+}

@@ -10,14 +10,18 @@ export function isObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-/** Parses a user's value, or fails naming the field, as in `ipam.routes[0].dst: ...`. `at` is the value's own path. */
-export function parseOrFault<T>(schema: z.ZodType<T>, value: unknown, reason: Reason, at = ''): T {
-  const parsed = schema.safeParse(value);
-  if (parsed.success) return parsed.data;
-  const problems = parsed.error.issues.slice(0, 3).map(({ path, message }) => {
+/** Names the fields, as in `ipam.routes[0].dst: ...`. `at` is the path of the value that has the issues. */
+export function faultOfIssues(issues: readonly z.core.$ZodIssue[], reason: Reason, at = ''): Fault {
+  const problems = issues.slice(0, 3).map(({ path, message }) => {
     const steps = path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`));
     const field = `${at}${steps.join('')}`.replace(/^\./, '');
     return field ? `${field}: ${message}` : message;
   });
-  throw new Fault(reason, printable(problems.join('; ')));
+  return new Fault(reason, printable(problems.join('; ')));
+}
+
+export function parseOrFault<T>(schema: z.ZodType<T>, value: unknown, reason: Reason, at = ''): T {
+  const parsed = schema.safeParse(value);
+  if (parsed.success) return parsed.data;
+  throw faultOfIssues(parsed.error.issues, reason, at);
 }

@@ -3,6 +3,7 @@ import type { Selection } from './attachment.ts';
 import { Fault } from './fault.ts';
 import { formatCidr, formatIp, parseCidr, parseIp } from './ip.ts';
 import { parseHardwareAddress, parseMac } from './mac.ts';
+import { nearMiss } from './near.ts';
 import { JsonObject, parseOrFault } from './schema.ts';
 import { quote } from './text.ts';
 
@@ -93,12 +94,21 @@ const KEYS = new Map([
   ['macaddress', 'mac'],
 ]);
 
+export function standardKey(written: string): string | undefined {
+  return KEYS.get(fold(written));
+}
+
+function unknownKey(written: string): string {
+  const meant = nearMiss(written, Object.keys(Entry.shape));
+  return `the key ${quote(written)} has no effect${meant ? `; did you mean "${meant}"?` : ''}`;
+}
+
 /** Gives keys their standard spelling. Templates write null, "" or false for a key that is not set. */
 function standardKeys(entry: JsonObject, warn: (message: string) => void): Record<string, unknown> {
   const fields: Record<string, unknown> = {};
   for (const [written, value] of Object.entries(entry)) {
-    const key = KEYS.get(fold(written));
-    if (key === undefined) warn(`the key ${quote(written)} has no effect`);
+    const key = standardKey(written);
+    if (key === undefined) warn(unknownKey(written));
     else if (value !== null && value !== '' && value !== false) put(fields, key, value);
   }
   return fields;

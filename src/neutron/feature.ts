@@ -2,8 +2,6 @@ import type { Feature } from '../kube/feature.ts';
 import { NEUTRON_PORTS, NeutronPortBody } from './neutron-port.ts';
 import { NeutronSettings } from './settings.ts';
 
-const ports = { apiGroups: ['patchbay.dev'], resources: ['neutronports'] };
-
 export const neutronFeature: Feature = {
   crds: [
     {
@@ -28,15 +26,4 @@ export const neutronFeature: Feature = {
     },
   ],
   settings: NeutronSettings,
-  agent: { cluster: [{ ...ports, verbs: ['get', 'list', 'watch', 'create', 'patch', 'delete'] }] },
-  controller: {
-    cluster: [
-      { ...ports, verbs: ['get', 'list', 'watch', 'patch', 'delete'] },
-      { ...ports, resources: ['neutronports/status'], verbs: ['patch'] },
-      { apiGroups: [''], resources: ['pods'], verbs: ['get'] },
-      { apiGroups: [''], resources: ['nodes'], verbs: ['get', 'patch'] },
-      { apiGroups: [''], resources: ['namespaces'], resourceNames: ['kube-system'], verbs: ['get'] },
-    ],
-    namespace: [{ apiGroups: [''], resources: ['secrets'], verbs: ['get'] }],
-  },
 };

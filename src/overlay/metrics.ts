@@ -15,7 +15,6 @@ export function peerMetrics(traffic: () => Promise<readonly PeerTraffic[]>): Met
     name,
     type,
     help,
-    labelNames: ['peer'],
     collect: async () =>
       (await traffic()).map((peer) => ({ labels: { peer: peer.node }, value: value(peer) })),
   });

@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { addAddress } from '../linux/addresses.ts';
+import { attribute } from '../linux/codec.ts';
 import type { Host } from '../linux/host.ts';
 import {
   createLink,
   deleteLink,
   findLink,
   getLink,
+  IFLA,
   type KernelLink,
   moveLink,
   setLink,
@@ -31,6 +33,8 @@ export interface OpenTunnel {
  * no sign of having done so. If it misses this wait, full-size packets cross the underlay in two fragments.
  */
 const MTU_READ_MS = 250;
+/** A broadcast is queued once for each peer. In a large mesh, a few would overflow a tun link's usual 500. */
+const QUEUE_LENGTH = 10_000;
 const UP_WITHIN_MS = 10_000;
 
 /**
@@ -101,7 +105,7 @@ export class Tunnel {
       if (!hasCode(error, 'EOPNOTSUPP')) throw error;
       await this.#process.start();
       const { index } = getLink(this.#host, this.name);
-      setLink(this.#host, index, { mtu });
+      setLink(this.#host, index, { mtu, attributes: [attribute.u32(IFLA.TXQLEN, QUEUE_LENGTH)] });
       await sleep(MTU_READ_MS);
       await moveLink(this.#host, index, inner);
     }

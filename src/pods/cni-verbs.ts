@@ -33,6 +33,8 @@ export interface PodVerbParts {
   readonly reporter: Reporter;
   readonly folder: ConfigFolder;
   readonly plugins: PluginRunner;
+  /** Makes a record for a sandbox that Multus set up, if it did. */
+  readonly inherit: (sandbox: Sandbox, primaryInterface: string) => Promise<unknown>;
 }
 
 const SETTINGS_WAIT_MS = 3000;
@@ -141,6 +143,7 @@ function directCalls({ folder }: PodVerbParts, request: CniRequest): PluginCall[
 /** A secondary network's failure is the agent's to retry. The primary's goes to the runtime, as without Patchbay. */
 export async function deletePod(parts: PodVerbParts, request: CniRequest): Promise<undefined> {
   const { engine, plugins } = parts;
+  if (!engine.record(request.containerId)) await parts.inherit(sandboxOf(request), request.ifName);
   const origin = engine.record(request.containerId)?.origin;
   const owed = await engine.delete(request.containerId);
   const own = owed.find(

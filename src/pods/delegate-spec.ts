@@ -9,9 +9,8 @@ import type { AttachmentSpec, Network, NetworkConfig, PodRef, Selection } from '
 import { Fault } from '../model/fault.ts';
 import { NETWORKS_ANNOTATION } from '../model/names.ts';
 import { nameInterfaces } from '../model/naming.ts';
-import { readNetworkConfig } from '../model/network.ts';
+import { readNetworkConfig, writtenPart } from '../model/network.ts';
 import { same } from '../model/same.ts';
-import type { JsonObject } from '../model/schema.ts';
 import { readSelection } from '../model/selection.ts';
 import { quote } from '../model/text.ts';
 import { runtimeConfigOf, sandboxOf } from './cni-verbs.ts';
@@ -21,24 +20,6 @@ export interface SpecParts {
   readonly kube: KubeClient;
   readonly networks: Networks;
   readonly podResourcesSocket: string;
-}
-
-/** What runtimes add to a config on its way here. */
-const INJECTED = new Set([
-  'name',
-  'cniVersion',
-  'runtimeConfig',
-  'prevResult',
-  'args',
-  'deviceID',
-  'pciBusID',
-  'capabilities',
-]);
-
-function written(plugin: JsonObject): JsonObject {
-  return Object.fromEntries(
-    Object.entries(plugin).filter(([key]) => !INJECTED.has(key) && !key.startsWith('cni.dev/')),
-  );
 }
 
 export function configOf({ config }: CniRequest): NetworkConfig {
@@ -62,7 +43,7 @@ async function networkOf({ kube, networks }: SpecParts, request: CniRequest): Pr
   const fits = (network: Network | Fault): network is Network =>
     !(network instanceof Fault) &&
     network.config.name === config.name &&
-    network.config.plugins.some((plugin) => same(written(plugin), written(config.plugins[0] ?? {})));
+    network.config.plugins.some((plugin) => same(writtenPart(plugin), writtenPart(config.plugins[0] ?? {})));
   for (const selection of await selectionsOf(kube, pod, request.ifName)) {
     const network = await networks.fetch(selection);
     if (fits(network)) return { ...network, config };

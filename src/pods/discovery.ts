@@ -1,25 +1,25 @@
-import * as z from 'zod';
 import type { ConfigFolder } from '../cni/config-folder.ts';
-import type { Engine } from '../engine/engine.ts';
 import type { Pod } from '../kube/core.ts';
 import type { ContainerRuntime } from '../kube/cri.ts';
 import { type EventRecorder, podSubject } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import { keyOf } from '../kube/resource.ts';
 import type { Settings } from '../kube/settings.ts';
+import { ApiError } from '../kube/transport.ts';
 import type { Sandbox } from '../model/attachment.ts';
-import { messageOf } from '../model/fault.ts';
+import { Fault, messageOf } from '../model/fault.ts';
 import type { Interior } from '../model/interior.ts';
 import type { Log } from '../model/log.ts';
-import { STATUS_ANNOTATION } from '../model/names.ts';
+import { reportedIn } from '../model/reported.ts';
+import { printable } from '../model/text.ts';
 import { WorkQueue } from '../model/work-queue.ts';
+import { adoptFromMultus, type AdoptionParts } from './adoption.ts';
 import { noPrimaryNetwork, primarySpec } from './cni-verbs.ts';
 import { PodSettings } from './feature.ts';
 import { type Reporter, sandboxesOf } from './reporter.ts';
 import { asksForNetworks, clusterDefaults, podRefOf, waitsForCondition } from './wishes.ts';
 
-export interface DiscoveryParts {
-  readonly engine: Engine;
+export interface DiscoveryParts extends AdoptionParts {
   readonly pods: Informer<Pod>;
   readonly settings: Settings;
   readonly runtime: ContainerRuntime;
@@ -33,24 +33,12 @@ export interface DiscoveryParts {
 
 const PRIMARY_INTERFACE = 'eth0';
 const RESTART_MS = 10_000;
-const Reported = z.array(z.object({ interface: z.string().optional() }));
 
 function wasMissed({ engine }: DiscoveryParts, pod: Pod): boolean {
   const { phase, podIP } = pod.status ?? {};
   const running = podIP && (phase === 'Running' || phase === 'Pending') && !pod.metadata.deletionTimestamp;
   if (!running || pod.spec.hostNetwork || sandboxesOf(engine, pod).length > 0) return false;
-  return waitsForCondition(pod) || asksForNetworks(pod);
-}
-
-/** A tenant can forge the annotation, but only to have its own Pod left alone. */
-function reportedInterfaces(pod: Pod): (string | undefined)[] {
-  try {
-    return Reported.parse(JSON.parse(pod.metadata.annotations?.[STATUS_ANNOTATION] ?? '[]')).map(
-      (entry) => entry.interface,
-    );
-  } catch {
-    return [];
-  }
+  return waitsForCondition(pod) || asksForNetworks(pod) || reportedIn(pod.metadata.annotations).length > 1;
 }
 
 async function findSandbox(runtime: ContainerRuntime, pod: Pod): Promise<Sandbox | undefined> {
@@ -71,24 +59,35 @@ async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
   const { engine, runtime, interior, folder, reporter, events } = parts;
   const sandbox = await findSandbox(runtime, pod);
   if (!sandbox || engine.record(sandbox.id)) return;
-  const reported = reportedInterfaces(pod);
+  const subject = podSubject(pod.metadata, pod.metadata.uid);
+  const leave = (why: string): void => {
+    const message = `${why}, and Patchbay leaves this Pod as it is; recreate the Pod to have it managed`;
+    reporter.explain(sandbox.pod, { status: 'Unknown', reason: 'NotManaged', message: printable(message) });
+  };
+  try {
+    if (await adoptFromMultus(parts, sandbox, PRIMARY_INTERFACE, pod)) {
+      const message = 'Patchbay has taken over the interfaces that Multus made';
+      return events.record(subject, { type: 'Normal', reason: 'Adopted', message });
+    }
+  } catch (error) {
+    if (!(error instanceof Fault) || error instanceof ApiError) throw error;
+    return leave(error.message);
+  }
+  // A tenant can forge the status, but only to have its own Pod left alone.
+  const reported = reportedIn(pod.metadata.annotations).map((entry) => entry.interface);
   const foreign = (await interior.links(sandbox.netns))
     .map(({ name }) => name)
     .filter((name) => name !== PRIMARY_INTERFACE && reported.includes(name));
-  if (foreign.length > 0) {
-    const message = `Patchbay has no record of ${foreign.join(', ')}, and leaves this Pod as it is; recreate the Pod to have it managed`;
-    return reporter.explain(sandbox.pod, { status: 'Unknown', reason: 'NotManaged', message });
-  }
+  if (foreign.length > 0) return leave(`neither Patchbay nor Multus has a record of ${foreign.join(', ')}`);
   if (!folder.lastPrimary) throw noPrimaryNetwork();
   const defaultNetworks = clusterDefaults(sandbox.pod.namespace, parts.settings.read(PodSettings));
-  await engine.adopt({ ...sandbox, defaultNetworks }, primarySpec(folder.lastPrimary, PRIMARY_INTERFACE));
+  const primary = { spec: primarySpec(folder.lastPrimary, PRIMARY_INTERFACE), primary: true };
+  await engine.adopt({ key: sandbox.id, origin: 'found', sandbox: { ...sandbox, defaultNetworks } }, [
+    primary,
+  ]);
   const cause = folder.bypassCause ?? "it started before Patchbay's CNI config was in place";
   const message = `the Pod started past Patchbay, and gets its networks now: ${cause}`;
-  events.record(podSubject(pod.metadata, pod.metadata.uid), {
-    type: 'Warning',
-    reason: 'StartedPastPatchbay',
-    message,
-  });
+  events.record(subject, { type: 'Warning', reason: 'StartedPastPatchbay', message });
 }
 
 /** Finds, through the CRI, running Pods that ask for networks and whose ADD never came to Patchbay. */
@@ -99,7 +98,8 @@ export function discoverMissedPods(parts: DiscoveryParts): void {
     concurrency: 2,
     work: async (key) => {
       await settings.whenLoaded();
-      const pod = pods.list().find(({ metadata }) => keyOf(metadata) === key);
+      const [namespace, name = ''] = key.split('/');
+      const pod = pods.get({ namespace, name });
       if (pod && wasMissed(parts, pod)) await takeOn(parts, pod);
     },
     onError: (pod, error, failures) => {

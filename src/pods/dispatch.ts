@@ -3,11 +3,14 @@ import type { CniRequest } from '../cni/protocol.ts';
 import { writeResult } from '../cni/result-versions.ts';
 import type { CniHandler } from '../cni/server.ts';
 import type { Engine } from '../engine/engine.ts';
-import { Fault, messageOf } from '../model/fault.ts';
+import { AttachmentFault } from '../engine/site.ts';
+import { qualifiedName } from '../model/attachment.ts';
+import { asFault, Fault } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
 import { leaseResult } from '../model/result.ts';
-import { addPod, checkPod, deletePod, type PodVerbParts } from './cni-verbs.ts';
+import { addPod, checkPod, deletePod, type PodVerbParts, sandboxOf } from './cni-verbs.ts';
 import { type DelegateParts, isDelegateCall, serveDelegate } from './delegate.ts';
+import type { Meters } from './metrics.ts';
 import { collectPods, podStatus } from './network-verbs.ts';
 
 export interface DispatchParts {
@@ -16,6 +19,7 @@ export interface DispatchParts {
   readonly pods?: PodVerbParts;
   /** Where executed plugins find the shim as their IPAM plugin. */
   readonly servedFolder: string;
+  readonly meters: Meters;
   readonly log: Log;
 }
 
@@ -37,7 +41,14 @@ function serveNested(engine: Engine, request: CniRequest, asIpam: boolean): obje
   return writeResult(leaseResult(lease), request.cniVersion);
 }
 
-export function cniHandler({ delegate, pods, servedFolder, log }: DispatchParts): CniHandler {
+/** The interface and network behind a failure, where it is one attachment's. */
+function problemIn(error: unknown): { interface?: string; network?: string } {
+  if (error instanceof AttachmentFault)
+    return { interface: error.problem.interface, network: error.problem.network };
+  return error instanceof Error ? problemIn(error.cause) : {};
+}
+
+export function cniHandler({ delegate, pods, servedFolder, meters, log }: DispatchParts): CniHandler {
   const route: CniHandler = async (request) => {
     if (request.nested)
       return serveNested(delegate.engine, request, dirname(request.program) === servedFolder);
@@ -71,14 +82,25 @@ export function cniHandler({ delegate, pods, servedFolder, log }: DispatchParts)
     lastCalls.set(key, call);
     return call.finally(() => lastCalls.get(key) === call && lastCalls.delete(key));
   };
-  return (request) =>
-    inTurn(request).catch((error: unknown) => {
+  return async (request) => {
+    const [{ command }, since] = [request, performance.now()];
+    try {
+      return await inTurn(request);
+    } catch (error) {
+      const [{ reason, message: cause }, { id, pod }] = [asFault(error), sandboxOf(request)];
       const fields = {
-        command: request.command,
-        sandbox: request.containerId.slice(0, 12),
-        cause: messageOf(error),
+        command,
+        pod: qualifiedName(pod),
+        sandbox: id.slice(0, 12),
+        ...problemIn(error),
+        reason,
+        cause,
       };
       log.warn(fields, 'a CNI call failed');
+      meters.cniFailures.add({ command, reason });
       throw error;
-    });
+    } finally {
+      if (!request.nested) meters.cniCalls.observe(command, since);
+    }
+  };
 }

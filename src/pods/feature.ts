@@ -33,6 +33,20 @@ export type PodSettings = z.infer<typeof PodSettings>;
 
 const Owed = z.object({ pod: z.string(), interface: z.string(), network: z.string(), cause: z.string() });
 
+export const AgentStatus = z.object({
+  version: z.string(),
+  mode: z.string(),
+  pod: z.string().optional().describe("The agent's Pod. Absent for a plain process."),
+  primaryNetwork: z.string().optional(),
+  problem: z.string().optional().describe('Why new Pods on this node do not come to Patchbay.'),
+});
+export type AgentStatus = Readonly<z.infer<typeof AgentStatus>>;
+
+export const PodsStatus = z.object({
+  agent: AgentStatus.optional(),
+  owedTeardowns: z.array(Owed).optional().describe('Teardowns that failed and are being retried.'),
+});
+
 export const podsFeature: Feature = {
   crds: [
     {
@@ -46,21 +60,5 @@ export const podsFeature: Feature = {
     },
   ],
   settings: PodSettings,
-  nodeStatus: z.object({
-    owedTeardowns: z.array(Owed).optional().describe('Teardowns that failed and are being retried.'),
-  }),
-  agent: {
-    cluster: [
-      { apiGroups: [''], resources: ['pods'], verbs: ['get', 'list', 'watch'] },
-      { apiGroups: [''], resources: ['pods/status'], verbs: ['patch'] },
-      { apiGroups: ['k8s.cni.cncf.io'], resources: [NADS.plural], verbs: ['get', 'list', 'watch'] },
-    ],
-    namespace: [
-      {
-        apiGroups: ['coordination.k8s.io'],
-        resources: ['leases'],
-        verbs: ['get', 'create', 'patch', 'delete'],
-      },
-    ],
-  },
+  nodeStatus: PodsStatus,
 };

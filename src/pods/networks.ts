@@ -2,7 +2,7 @@ import { readConfigFiles } from '../cni/config-files.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { type Nad, NADS } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
-import { keyOf, type Ref } from '../kube/resource.ts';
+import { keyOf, type Metadata, type Ref } from '../kube/resource.ts';
 import type { Network, NetworkConfig } from '../model/attachment.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
 import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
@@ -22,14 +22,39 @@ function deviceResourceOf(annotations: Readonly<Record<string, string>>): string
   return name && !BRIDGE_MARKER.test(name) ? name : undefined;
 }
 
+function onEachNode(): never {
+  throw new Fault('NetworkNotFound', 'it is empty, so each node reads it from a file');
+}
+
+export function readNad(
+  { metadata, spec }: { metadata: Pick<Metadata, 'name' | 'namespace' | 'annotations'>; spec?: Nad['spec'] },
+  fromDisk: (name: string) => NetworkConfig = onEachNode,
+): Network | Fault {
+  const { name, namespace = '', annotations = {} } = metadata;
+  try {
+    return {
+      namespace,
+      name,
+      config: spec?.config?.trim() ? parseNetworkConfig(spec.config, name) : fromDisk(name),
+      resourceName: deviceResourceOf(annotations),
+      annotations: Object.fromEntries(
+        Object.entries(annotations).filter(([key]) => key.startsWith('patchbay.dev/')),
+      ),
+    };
+  } catch (error) {
+    return faultAbout("the NetworkAttachmentDefinition's spec.config", error);
+  }
+}
+
 /** Turns NADs into networks. */
 export class Networks {
   readonly #kube: KubeClient;
   readonly #nads: Informer<Nad>;
-  readonly #configFolder: string;
+  readonly #configFolder: string | undefined;
   readonly #parsed = new WeakMap<Nad, Network | Fault>();
 
-  constructor(kube: KubeClient, nads: Informer<Nad>, configFolder: string) {
+  /** `configFolder` is the node's, for NADs that have no config. */
+  constructor(kube: KubeClient, nads: Informer<Nad>, configFolder?: string) {
     this.#kube = kube;
     this.#nads = nads;
     this.#configFolder = configFolder;
@@ -61,30 +86,14 @@ export class Networks {
         `there is no NetworkAttachmentDefinition ${keyOf(ref)}; create it, or correct the name`,
       );
     }
-    const network = this.#parsed.get(nad) ?? this.#parse(nad);
+    const network = this.#parsed.get(nad) ?? readNad(nad, (name) => this.#fromDisk(name));
     // A config from the node's disk may change while its NAD does not.
     if (nad.spec?.config?.trim()) this.#parsed.set(nad, network);
     return network;
   }
 
-  #parse({ metadata, spec }: Nad): Network | Fault {
-    const { name, namespace = '', annotations = {} } = metadata;
-    try {
-      return {
-        namespace,
-        name,
-        config: spec?.config?.trim() ? parseNetworkConfig(spec.config, name) : this.#fromDisk(name),
-        resourceName: deviceResourceOf(annotations),
-        annotations: Object.fromEntries(
-          Object.entries(annotations).filter(([key]) => key.startsWith('patchbay.dev/')),
-        ),
-      };
-    } catch (error) {
-      return faultAbout("the NetworkAttachmentDefinition's spec.config", error);
-    }
-  }
-
   #fromDisk(name: string): NetworkConfig {
+    if (this.#configFolder === undefined) return onEachNode();
     const config = readConfigFiles(this.#configFolder).find((file) => file.config?.name === name)?.config;
     if (config) return config;
     const why = `it is empty, and no config in ${this.#configFolder} on this node has the name ${quote(name)}`;

@@ -6,6 +6,7 @@ import { type EventRecorder, podSubject } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import { asFault } from '../model/fault.ts';
 import { isOn, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
+import type { Meters } from './metrics.ts';
 import type { Resolver } from './resolver.ts';
 
 export interface SurroundingParts {
@@ -15,6 +16,7 @@ export interface SurroundingParts {
   readonly nodes: Informer<Node>;
   readonly runtime: ContainerRuntime;
   readonly events: EventRecorder;
+  readonly meters: Meters;
 }
 
 const FIRST_LOOK_MS = 3000;
@@ -26,6 +28,7 @@ export function clusterSurroundings({
   nodes,
   runtime,
   events,
+  meters,
 }: SurroundingParts): Surroundings {
   // A pause that was set while no agent ran must be read before the first repair.
   const firstLook = Promise.race([
@@ -51,6 +54,10 @@ export function clusterSurroundings({
         if (asFault(error).reason === 'RuntimeUnavailable') return true;
         throw error;
       }
+    },
+    measure(work, since, fault) {
+      if (fault) meters.liveFailures.add({ work, reason: fault.reason });
+      else meters.liveWork.observe(work, since);
     },
     notify({ sandbox: { pod } }, notice) {
       if (pod.name) events.record(podSubject(pod, resolver?.podOf(pod)?.metadata.uid ?? pod.uid), notice);

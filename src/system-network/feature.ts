@@ -3,12 +3,6 @@ import { NodeStatus } from './report.ts';
 import { SystemNetworkSettings } from './settings.ts';
 import { SYSTEM_NETWORKS, SystemNetworkBody } from './system-network.ts';
 
-const READ = ['get', 'list', 'watch'];
-const own = (resource: string, verbs: string[]) => ({
-  apiGroups: ['patchbay.dev'],
-  resources: [resource],
-  verbs,
-});
 const ready = '.status.conditions[?(@.type=="Ready")]';
 
 export const systemNetworkFeature: Feature = {
@@ -32,20 +26,4 @@ export const systemNetworkFeature: Feature = {
   ],
   settings: SystemNetworkSettings,
   nodeStatus: NodeStatus,
-  agent: { cluster: [own('systemnetworks', READ)] },
-  controller: {
-    cluster: [
-      own('systemnetworks', READ),
-      own('systemnetworks/status', ['patch']),
-      own('patchbaynodes', READ),
-      { apiGroups: [''], resources: ['nodes'], verbs: [...READ, 'patch'] },
-      {
-        apiGroups: ['k8s.cni.cncf.io'],
-        resources: ['network-attachment-definitions'],
-        verbs: [...READ, 'create', 'patch', 'delete'],
-      },
-      { apiGroups: ['kubevirt.io'], resources: ['kubevirts'], verbs: [...READ, 'patch'] },
-      { apiGroups: ['kubevirt.io'], resources: ['virtualmachineinstances'], verbs: ['get'] },
-    ],
-  },
 };

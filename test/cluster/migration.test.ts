@@ -200,7 +200,7 @@ test('a node has the same addresses after a reboot, and its claim is made again 
   await w3.agent.ready();
   await expect.poll(addresses).toEqual(before);
   await expect.poll(() => w1.ping(before[0][0])).toBe(true);
-  const claim = before[0][0].replace('/24', '');
+  const claim = (await claims()).find(({ spec }) => `${spec.address}/24` === before[0][0]).metadata.name;
   await api.delete('AddressClaim', claim);
   await expect
     .poll(() => api.get('AddressClaim', claim))

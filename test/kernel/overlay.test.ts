@@ -1,7 +1,9 @@
 import { existsSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { LAUNCHER_FOLDER, launcherDaemonSet } from '../../src/overlay/launcher.ts';
+import { repository } from '../../lab/build.ts';
+import { renderChart } from '../../src/install/chart.ts';
+import { LAUNCHER, LAUNCHER_FOLDER } from '../../src/overlay/launcher.ts';
 import { segmentOf, tunnelAddressOf } from '../../src/overlay/naming.ts';
 import { ENDPOINT_ANNOTATION, GENERATION_ANNOTATION } from '../../src/overlay/settings.ts';
 import { capture, expectNoLoss, PATIENT, randomKey, sendMarker, sendVxlan } from './overlay-probes.ts';
@@ -208,7 +210,8 @@ test('running Pods keep their MTU when the underlay shrinks, and new ones get th
 test("an agent in a Pod has the DaemonSet's script start wireguard-go, each time that it needs one", async () => {
   const site = await overlaySite(2);
   const [n1, n2] = site.nodes;
-  const [{ command }] = launcherDaemonSet({ namespace: 'system', image: 'any' }).spec.template.spec
+  const install = renderChart(join(repository, 'deploy/chart'), 'system', []);
+  const [{ command }] = install.find(({ metadata }) => metadata.name === LAUNCHER).spec.template.spec
     .containers;
   const folder = join(n1.runDir, LAUNCHER_FOLDER);
   const mounts = `mkdir -p ${folder}; mount -t tmpfs none /mnt; mkdir /mnt/wireguard; mount --bind ${folder} /mnt/wireguard; mount --rbind /mnt /run`;
@@ -244,9 +247,12 @@ test('among 500 members, one that leaves takes only its own peer and forwarding 
   await expect.poll(() => n1.peerKeys()).toHaveLength(499);
   expect(await flooded()).toBe(499);
   await expectNoLoss(a, '10.0.0.2', async () => {
+    await a.attempt(['ping', '-b', '-c8', '-l8', '-W0.1', '10.0.0.255']);
     site.publish('n77', undefined);
     await expect.poll(() => n1.peerKeys()).toHaveLength(498);
   });
   expect(await flooded()).toBe(498);
+  const links = await n1.inner.ip('-s', '-d', 'link');
+  expect(links.find(({ linkinfo }) => linkinfo?.info_kind === 'tun').stats64.tx.dropped).toBe(0);
   expect(n1.writes).toBe(writes);
 });

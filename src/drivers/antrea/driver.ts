@@ -9,6 +9,7 @@ const AntreaConfig = z.object({
   mtu: z.int().min(0).max(65_535).nullish(),
 });
 type AntreaConfig = z.infer<typeof AntreaConfig>;
+export const ANTREA_KEYS = Object.keys(AntreaConfig.shape);
 
 const DEFAULT_MTU = 1500;
 
@@ -19,7 +20,7 @@ export interface AntreaParts {
   readonly bridge: () => string | undefined;
 }
 
-function parseConfig({ plugin }: LinkRequest): AntreaConfig {
+export function parseAntreaConfig({ plugin }: LinkRequest): AntreaConfig {
   // Go matches keys in any case, and a port whose tag was overlooked would carry every VLAN.
   const folded = Object.fromEntries(Object.entries(plugin).map(([key, value]) => [key.toLowerCase(), value]));
   return parseOrFault(AntreaConfig, { ...folded, networkType: plugin['networkType'] }, 'InvalidNetwork');
@@ -27,7 +28,7 @@ function parseConfig({ plugin }: LinkRequest): AntreaConfig {
 
 /** Only Antrea's own keys pass, so a network cannot name another bridge or socket than the administrator's. */
 function translate<T extends LinkRequest>(request: T, bridge?: string): T {
-  const { networkType, vlan, mtu } = parseConfig(request);
+  const { networkType, vlan, mtu } = parseAntreaConfig(request);
   const shared = { mtu: mtu || DEFAULT_MTU, ipam: request.plugin['ipam'] };
   const own = networkType === 'vlan' ? { type: 'ovs', bridge, vlan: vlan || undefined } : { type: 'sriov' };
   return { ...request, plugin: { ...shared, ...own } };
@@ -38,7 +39,8 @@ function translate<T extends LinkRequest>(request: T, bridge?: string): T {
  * so a later edit of the bridge's name does not move or lose the ports that exist.
  */
 export function antreaDriver({ ovs, sriov, bridge }: AntreaParts): Driver {
-  const inner = (request: LinkRequest): Driver => (parseConfig(request).networkType === 'vlan' ? ovs : sriov);
+  const inner = (request: LinkRequest): Driver =>
+    parseAntreaConfig(request).networkType === 'vlan' ? ovs : sriov;
   const withBridge = (request: LinkRequest): LinkRequest => {
     if (inner(request) !== ovs) return translate(request);
     const name = bridge();
@@ -53,7 +55,7 @@ export function antreaDriver({ ovs, sriov, bridge }: AntreaParts): Driver {
     accepts: (plugin) => plugin.type === 'antrea' && plugin['networkType'] !== undefined,
     validate(request) {
       const warnings = inner(request).validate(translate(request));
-      const ignored = inner(request) === sriov && parseConfig(request).vlan;
+      const ignored = inner(request) === sriov && parseAntreaConfig(request).vlan;
       return ignored ? [...warnings, 'vlan is ignored where networkType is sriov, as in Antrea'] : warnings;
     },
     prepare: async (request, preparation) =>

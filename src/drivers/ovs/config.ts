@@ -35,7 +35,8 @@ const OvsConfig = z
   .partial();
 export type OvsConfig = Readonly<z.infer<typeof OvsConfig>>;
 
-const SPELLINGS = new Map(Object.keys(OvsConfig.shape).map((key) => [key.toLowerCase(), key]));
+export const OVS_KEYS = Object.keys(OvsConfig.shape);
+const SPELLINGS = new Map(OVS_KEYS.map((key) => [key.toLowerCase(), key]));
 
 /** ovs-cni reads Go's zero values as keys that are not set. VLAN 0 is a VLAN. */
 function isUnset(key: string, value: unknown): boolean {

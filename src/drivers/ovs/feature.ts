@@ -23,8 +23,4 @@ export const OvsSettings = z.object({
 });
 export type OvsSettings = Readonly<z.infer<typeof OvsSettings>>;
 
-export const ovsFeature: Feature = {
-  settings: OvsSettings,
-  // Read to show the range block that takes a pool's place.
-  agent: { cluster: [{ apiGroups: ['crd.antrea.io'], resources: ['ippools'], verbs: ['get'] }] },
-};
+export const ovsFeature: Feature = { settings: OvsSettings };

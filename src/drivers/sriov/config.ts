@@ -48,7 +48,8 @@ const SriovConfig = z
   });
 export type SriovConfig = Readonly<z.infer<typeof SriovConfig>>;
 
-const SPELLINGS = new Map(Object.keys(SriovConfig.shape).map((key) => [key.toLowerCase(), key]));
+export const SRIOV_KEYS = Object.keys(SriovConfig.shape);
+const SPELLINGS = new Map(SRIOV_KEYS.map((key) => [key.toLowerCase(), key]));
 
 /** Keys match in any letter case, as in Go. */
 export function parseConfig(plugin: PluginConfig): SriovConfig {

@@ -41,9 +41,8 @@ const PfStatus = z.object({
 });
 export type PfStatus = Readonly<z.infer<typeof PfStatus>>;
 
-export const sriovFeature: Feature = {
-  settings: SriovSettings,
-  nodeStatus: z.object({
-    physicalFunctions: z.array(PfStatus).optional().describe("The node's SR-IOV cards and their VFs."),
-  }),
-};
+export const SriovStatus = z.object({
+  physicalFunctions: z.array(PfStatus).optional().describe("The node's SR-IOV cards and their VFs."),
+});
+
+export const sriovFeature: Feature = { settings: SriovSettings, nodeStatus: SriovStatus };

@@ -26,6 +26,13 @@ function networkIn({ plugin }: LinkRequest): string {
   return parseOrFault(Config, plugin, 'InvalidNetwork').systemNetwork;
 }
 
+export function validateSystemNetwork(request: LinkRequest): string[] {
+  networkIn(request);
+  return ['master', 'vlan', 'mtu']
+    .filter((key) => key in request.plugin)
+    .map((key) => `"${key}" has no effect: the SystemNetwork decides it`);
+}
+
 function requireGranted({ keeper, grants }: DriverParts, request: LinkRequest): void {
   const name = networkIn(request);
   const { network, sandbox } = request.attachment;
@@ -58,9 +65,7 @@ export function systemNetworkDriver(parts: DriverParts): Driver {
 
     validate(request) {
       requireGranted(parts, request);
-      return ['master', 'vlan', 'mtu']
-        .filter((key) => key in request.plugin)
-        .map((key) => `"${key}" has no effect: the SystemNetwork decides it`);
+      return validateSystemNetwork(request);
     },
 
     async prepare(request) {

@@ -1,0 +1,44 @@
+{{/* `patchbay manifests` renders these templates too, and knows the functions in src/install/template-functions.ts. */}}
+
+{{- define "patchbay.labels" -}}
+{app.kubernetes.io/name: {{ . }}, app.kubernetes.io/part-of: patchbay}
+{{- end }}
+
+{{- define "patchbay.image" -}}
+image: {{ .Values.image | default (printf "patchbay:%s" .Chart.AppVersion) | toJson }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+{{- end }}
+
+{{/* On the host's network, so that no part depends on the CNI that it is. Takes the root and a node selector. */}}
+{{- define "patchbay.placement" -}}
+hostNetwork: true
+nodeSelector: {{ merge (dict) .selector (dict "kubernetes.io/os" "linux") | toJson }}
+{{- with .root.Values.imagePullSecrets }}
+imagePullSecrets:
+{{- range . }}
+  - name: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "patchbay.apiServer" -}}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ toJson .Values.apiServer.host }}}
+- {name: KUBERNETES_SERVICE_PORT, value: "{{ .Values.apiServer.port }}"}
+{{- end }}
+
+{{/* Takes the port. A restart is for a process that hangs, never for an API server that is away. */}}
+{{- define "patchbay.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: {{ . }}}
+  periodSeconds: 1
+  failureThreshold: 300
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ . }}}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ . }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}

@@ -1,0 +1,89 @@
+# Confines each agent to its own node, which the API server knows from the token that it was given.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: patchbay-agent
+  labels: {{ include "patchbay.labels" "patchbay-agent" }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [''], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+      - {apiGroups: [''], apiVersions: [v1], resources: [events], operations: [CREATE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE, UPDATE, DELETE]}
+      - apiGroups: [patchbay.dev]
+        apiVersions: ['*']
+        resources: [patchbaynodes, addressclaims, neutronports]
+        operations: [CREATE, UPDATE, DELETE]
+      - {apiGroups: [whereabouts.cni.cncf.io], apiVersions: ['*'], resources: [ippools], operations: [UPDATE]}
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:patchbay-agent'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: resource
+      expression: request.resource.resource
+    # The object before and after the write, where there is one.
+    - name: objects
+      expression: '[dyn(oldObject), dyn(object)].filter(one, one != null)'
+    - name: foreignHolders
+      expression: >-
+        [dyn(oldObject), dyn(object)].map(one, one == null ? [] : one.spec.holders.filter(holder, holder.node != variables.node))
+  validations:
+    - message: an agent's token must be bound to a Pod on a node
+      reason: Forbidden
+      expression: variables.node != ''
+    - message: an agent may write only its own node's PatchbayNode
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'patchbaynodes' || variables.objects.all(one, one.metadata.name == variables.node)
+    - message: an agent may write only its own node's Pods and NeutronPorts
+      reason: Forbidden
+      expression: >-
+        !(variables.resource in ['pods', 'neutronports']) ||
+        variables.objects.all(one, one.spec.?nodeName.orValue('') == variables.node)
+    - message: an agent may write only network-status and its own condition on a Pod
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'pods' || (
+          ['labels', 'finalizers', 'ownerReferences'].all(key, object.metadata[?key] == oldObject.metadata[?key]) &&
+          variables.objects.all(one,
+            one.metadata.?annotations.orValue({}).all(key, key == 'k8s.v1.cni.cncf.io/network-status' ||
+              object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]) &&
+            one.status.all(key, key == 'conditions' || object.status[?key] == oldObject.status[?key]) &&
+            one.status.?conditions.orValue([]).all(condition, condition.type == 'patchbay.dev/NetworksReady' ||
+              variables.objects.all(other, condition in other.status.?conditions.orValue([])))))
+    - message: an agent may add and remove only its own node's holders of an AddressClaim
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'addressclaims' || variables.foreignHolders[0] == variables.foreignHolders[1]
+    - message: an agent may join another node's AddressClaim only through the IPAMClaim that keeps it
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'addressclaims' || size(variables.foreignHolders[0]) == 0 || object == null || (
+          object.spec.address == oldObject.spec.address &&
+          (!has(object.spec.keeper) || object.spec.?keeper == oldObject.spec.?keeper) &&
+          (size(object.spec.holders) <= size(oldObject.spec.holders) || oldObject.spec.?keeper.?kind.orValue('') == 'IPAMClaim'))
+    - message: an agent may add or remove one allocation of an IPPool at a time
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'ippools' || (object.spec.range == oldObject.spec.range &&
+          size(object.spec.allocations) <= size(oldObject.spec.allocations) + 1 &&
+          size(oldObject.spec.allocations.filter(key, object.spec.allocations[?key] != oldObject.spec.allocations[?key])) <= 1)
+    - message: an agent may write only the Leases of live updates
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'leases' || variables.objects.all(one, one.metadata.name.startsWith('patchbay-live-update-'))
+    - message: an agent may write Events only in its own node's name
+      reason: Forbidden
+      expression: variables.resource != 'events' || object.?source.?host.orValue('') == variables.node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: patchbay-agent
+  labels: {{ include "patchbay.labels" "patchbay-agent" }}
+spec:
+  policyName: patchbay-agent
+  validationActions: [Deny]

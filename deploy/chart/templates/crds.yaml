@@ -1,0 +1,963 @@
+# Written by `npm run generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: patchbayconfigs.patchbay.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: patchbay.dev
+  scope: Cluster
+  names:
+    kind: PatchbayConfig
+    plural: patchbayconfigs
+    singular: patchbayconfig
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-validations:
+            - rule: self.metadata.name == 'default'
+              message: the PatchbayConfig must be named "default"
+          description: Patchbay's settings for the whole cluster.
+          properties:
+            spec:
+              type: object
+              properties:
+                defaultNetworks:
+                  description: "Networks that every new Pod outside systemNamespaces gets, each as `[namespace/]name[@interface]`. Default: []."
+                  type: array
+                  items:
+                    type: string
+                    pattern: ^([a-z0-9-]+\/)?[a-z0-9.-]+(@[\w.-]{1,15})?$
+                systemNamespaces:
+                  description: 'Namespaces whose Pods get no defaultNetworks. Default: ["kube-system"].'
+                  type: array
+                  items:
+                    type: string
+                networksNamespace:
+                  description: 'Where a name without a namespace is looked up, in defaultNetworks and the default-network annotation. Default: "kube-system".'
+                  type: string
+                namespaceIsolation:
+                  description: "Confines a Pod to the NADs of its namespace and of globalNamespaces. Default: false."
+                  type: boolean
+                globalNamespaces:
+                  description: 'Namespaces whose NADs every Pod may use under namespaceIsolation. Default: ["default"].'
+                  type: array
+                  items:
+                    type: string
+                primaryOnlyNamespaces:
+                  description: 'Namespaces whose Pods start on the primary network alone while the API server is away. Default: ["kube-system"].'
+                  type: array
+                  items:
+                    type: string
+                addresses:
+                  type: object
+                  properties:
+                    whereabouts:
+                      description: "Who serves ipam blocks of type whereabouts: Patchbay (the default), or the installed Plugin."
+                      type: string
+                      enum:
+                        - Patchbay
+                        - Plugin
+                    whereaboutsNamespace:
+                      description: Where Whereabouts keeps its IPPools. By default where it has some, or else kube-system.
+                      type: string
+                    reclaimUnreachableAfterSeconds:
+                      description: Frees deleted Pods' addresses on a node that has been unreachable for this long. Off when absent.
+                      type: integer
+                      minimum: 1
+                sriov:
+                  type: object
+                  properties:
+                    pools:
+                      description: Kernel VFs that no device plugin owns.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - name
+                          - pfs
+                        properties:
+                          name:
+                            type: string
+                            minLength: 1
+                            description: What a network's `pool` key names.
+                          pfs:
+                            minItems: 1
+                            type: array
+                            description: PFs by link name or PCI address, each with all of its VFs or some, as in `ens1f0#2-5,7`.
+                            items:
+                              type: string
+                              pattern: ^[^#\s]+(#\d+(-\d+)?(,\d+(-\d+)?)*)?$
+                          namespaces:
+                            description: The namespaces whose Pods may take a VF, or `*` for all. None by default.
+                            type: array
+                            items:
+                              type: string
+                ovs:
+                  type: object
+                  properties:
+                    socket:
+                      description: OVSDB's socket, as `unix:PATH` or `tcp:ADDRESS:PORT`. By default `unix:/run/openvswitch/db.sock`.
+                      type: string
+                      pattern: ^((unix:)?\/|tcp:).+$
+                    allowedSockets:
+                      description: Further sockets that a network's `socket_file` may name. None by default.
+                      type: array
+                      items:
+                        type: string
+                        pattern: ^((unix:)?\/|tcp:).+$
+                antrea:
+                  type: object
+                  properties:
+                    bridge:
+                      description: The Open vSwitch bridge for Antrea's VLAN networks.
+                      type: string
+                      minLength: 1
+                overlay:
+                  description: The encrypted overlay.
+                  type: object
+                  properties:
+                    port:
+                      description: WireGuard's UDP port on each node. The default is 51830.
+                      type: integer
+                      minimum: 1
+                      maximum: 65535
+                    keyGeneration:
+                      description: Changing it makes every node replace its private key.
+                      type: integer
+                    requirePresharedKey:
+                      description: Makes it an error when the Secret patchbay-overlay is missing.
+                      type: boolean
+                liveMigration:
+                  description: The network for the live migration of VMs.
+                  type: object
+                  properties:
+                    enabled:
+                      description: "False stops all that the other fields ask for. Default: true."
+                      type: boolean
+                    systemNetworkName:
+                      description: The SystemNetwork that carries migrations. With none, they use the node network.
+                      type: string
+                    requireDedicatedNetwork:
+                      description: "Refuses migrations while no systemNetworkName is set. Default: false."
+                      type: boolean
+                    annotationKey:
+                      description: "The Node annotation that names the node's migration interface. Default: \"patchbay.dev/migration-iface\"."
+                      type: string
+                      pattern: ^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$
+                    configureKubeVirt:
+                      description: "Sets migrations.network on the KubeVirt object once every node is ready. Default: false."
+                      type: boolean
+                systemNetworks:
+                  type: object
+                  properties:
+                    grants:
+                      description: Whose Pods may join which. None by default.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - namespaces
+                          - networks
+                        properties:
+                          namespaces:
+                            type: array
+                            description: Names, or "*" for all.
+                            items:
+                              type: string
+                              minLength: 1
+                          networks:
+                            type: array
+                            description: SystemNetworks, by name.
+                            items:
+                              type: string
+                              minLength: 1
+                neutron:
+                  description: OpenStack Neutron as an address source.
+                  type: object
+                  required:
+                    - secretName
+                  properties:
+                    secretName:
+                      type: string
+                      minLength: 1
+                      description: A Secret in Patchbay's namespace with the key clouds.yaml.
+                    cloud:
+                      description: The entry of clouds.yaml to use, where it has several.
+                      type: string
+                    physicalNetworks:
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - name
+                        properties:
+                          name:
+                            type: string
+                            minLength: 1
+                            description: Neutron's name for it.
+                          resources:
+                            description: Device plugins' resources whose VFs are on it.
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                          pfs:
+                            description: PFs that are on it, by link name or PCI address.
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                    grants:
+                      description: What each namespace may use. Nothing by default.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - namespaces
+                          - networks
+                        properties:
+                          namespaces:
+                            type: array
+                            description: Names, or "*" for all.
+                            items:
+                              type: string
+                              minLength: 1
+                          networks:
+                            type: array
+                            description: Neutron networks, by name or ID.
+                            items:
+                              type: string
+                              minLength: 1
+                          allowMac:
+                            description: Whether a Pod may choose its MAC.
+                            type: boolean
+                          projects:
+                            description: Projects that may own the ports, by name or ID; the first is the default. If absent, the credentials' own.
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                    resyncSeconds:
+                      description: How often the cluster's ports are listed; 15 by default.
+                      type: integer
+                      minimum: 1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: patchbaynodes.patchbay.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: patchbay.dev
+  scope: Cluster
+  names:
+    kind: PatchbayNode
+    plural: patchbaynodes
+    singular: patchbaynode
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: What a node's agent publishes.
+          properties:
+            status:
+              type: object
+              properties:
+                agent:
+                  type: object
+                  required:
+                    - version
+                    - mode
+                  properties:
+                    version:
+                      type: string
+                    mode:
+                      type: string
+                    pod:
+                      description: The agent's Pod. Absent for a plain process.
+                      type: string
+                    primaryNetwork:
+                      type: string
+                    problem:
+                      description: Why new Pods on this node do not come to Patchbay.
+                      type: string
+                owedTeardowns:
+                  description: Teardowns that failed and are being retried.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - pod
+                      - interface
+                      - network
+                      - cause
+                    properties:
+                      pod:
+                        type: string
+                      interface:
+                        type: string
+                      network:
+                        type: string
+                      cause:
+                        type: string
+                physicalFunctions:
+                  description: The node's SR-IOV cards and their VFs.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - pciAddress
+                      - eswitchMode
+                      - totalVfs
+                      - vfs
+                    properties:
+                      pciAddress:
+                        type: string
+                      name:
+                        type: string
+                      driver:
+                        type: string
+                      vendor:
+                        type: string
+                      device:
+                        type: string
+                      eswitchMode:
+                        type: string
+                        description: "`legacy`, `switchdev`, or `unknown` while the card does not answer."
+                      totalVfs:
+                        type: integer
+                      vfs:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                            - index
+                            - pciAddress
+                          properties:
+                            index:
+                              type: integer
+                            pciAddress:
+                              type: string
+                            driver:
+                              type: string
+                            name:
+                              description: Its link, while that is in the host's namespace.
+                              type: string
+                            pool:
+                              type: string
+                            owner:
+                              description: The Pod and interface that have it, as `namespace/pod/interface`.
+                              type: string
+                overlay:
+                  type: object
+                  description: The node's part in the encrypted overlay. Absent on a node with no overlay.
+                  properties:
+                    publicKey:
+                      description: The node's WireGuard public key.
+                      type: string
+                    endpoint:
+                      description: Where peers call the node. Absent where they cannot.
+                      type: string
+                    networks:
+                      description: The overlays that have an interface on the node.
+                      type: array
+                      items:
+                        type: string
+                    implementation:
+                      description: "`kernel` or `wireguard-go`."
+                      type: string
+                    mtu:
+                      description: The largest MTU that an overlay can have on the node.
+                      type: integer
+                    unreachablePeers:
+                      description: The first 20 nodes that share an overlay and complete no handshake.
+                      type: array
+                      items:
+                        type: string
+                    unreachableCount:
+                      description: How many such nodes there are.
+                      type: integer
+                    error:
+                      description: Why the mesh is not as it should be.
+                      type: string
+                systemNetworks:
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - name
+                      - revision
+                    properties:
+                      name:
+                        type: string
+                      revision:
+                        type: string
+                        description: The SystemNetwork's UID and generation.
+                      up:
+                        description: Present while the interface is up with its address.
+                        type: object
+                        required:
+                          - interface
+                          - address
+                          - mtu
+                        properties:
+                          interface:
+                            type: string
+                          address:
+                            type: string
+                          mtu:
+                            type: integer
+                      problem:
+                        description: Why the interface is not as the spec describes it.
+                        type: object
+                        required:
+                          - reason
+                          - message
+                        properties:
+                          reason:
+                            type: string
+                          message:
+                            type: string
+                pathChecks:
+                  description: Answers to `patchbay migration check`.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - id
+                    properties:
+                      id:
+                        type: string
+                      bytes:
+                        description: The size of the packets that were answered.
+                        type: integer
+                      problem:
+                        type: string
+      additionalPrinterColumns:
+        - name: Version
+          type: string
+          jsonPath: .status.agent.version
+        - name: Mode
+          type: string
+          jsonPath: .status.agent.mode
+        - name: Primary
+          type: string
+          jsonPath: .status.agent.primaryNetwork
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addressclaims.patchbay.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: patchbay.dev
+  scope: Cluster
+  names:
+    kind: AddressClaim
+    plural: addressclaims
+    singular: addressclaim
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required:
+            - spec
+          description: One address of a cluster-wide pool, and who has it.
+          properties:
+            spec:
+              type: object
+              required:
+                - address
+                - network
+                - holders
+              properties:
+                address:
+                  type: string
+                scope:
+                  description: The network_name or overlay in which the address is unique.
+                  type: string
+                network:
+                  type: string
+                  description: The network that it was claimed for.
+                holders:
+                  type: array
+                  description: The interfaces that have it. Only an IPAMClaim allows more than one.
+                  items:
+                    type: object
+                    required:
+                      - node
+                      - id
+                      - interface
+                    properties:
+                      node:
+                        type: string
+                      id:
+                        type: string
+                        description: The sandbox's ID or, where there is no Pod, a name that is unique to the holder.
+                      interface:
+                        type: string
+                      pod:
+                        description: As namespace/name.
+                        type: string
+                      podUid:
+                        type: string
+                keeper:
+                  description: What keeps the address while no interface has it.
+                  type: object
+                  required:
+                    - kind
+                    - namespace
+                    - name
+                  properties:
+                    kind:
+                      type: string
+                      enum:
+                        - IPAMClaim
+                        - StatefulSet
+                    namespace:
+                      type: string
+                    name:
+                      type: string
+                    member:
+                      description: "For a StatefulSet: the Pod, network and interface."
+                      type: string
+      additionalPrinterColumns:
+        - name: Address
+          type: string
+          jsonPath: .spec.address
+        - name: Network
+          type: string
+          jsonPath: .spec.network
+        - name: Pod
+          type: string
+          jsonPath: .spec.holders[*].pod
+        - name: Node
+          type: string
+          jsonPath: .spec.holders[*].node
+        - name: Interface
+          type: string
+          jsonPath: .spec.holders[*].interface
+          priority: 1
+        - name: Kept by
+          type: string
+          jsonPath: .spec.keeper.name
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: systemnetworks.patchbay.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: patchbay.dev
+  scope: Cluster
+  names:
+    kind: SystemNetwork
+    plural: systemnetworks
+    singular: systemnetwork
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required:
+            - spec
+          description: A network on which each selected node has an interface and an address.
+          properties:
+            spec:
+              type: object
+              required:
+                - type
+                - ipam
+              properties:
+                type:
+                  type: string
+                  enum:
+                    - Access
+                    - VLAN
+                    - Overlay
+                parent:
+                  description: "The node's link: the one that matches every field. Not for an Overlay."
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    macPrefix:
+                      description: One to six bytes, as in 3c:fd:fe.
+                      type: string
+                    pciAddress:
+                      description: As in 0000:3b:00.1.
+                      type: string
+                    subnet:
+                      description: A prefix in which the link has an address.
+                      type: string
+                vlan:
+                  type: object
+                  required:
+                    - id
+                  properties:
+                    id:
+                      type: integer
+                      description: From 1 to 4094.
+                ipam:
+                  type: object
+                  required:
+                    - range
+                  properties:
+                    range:
+                      type: string
+                      description: As in 192.0.2.0/24, or 192.0.2.10-192.0.2.99/24.
+                    exclude:
+                      description: Addresses and prefixes that are never given out.
+                      type: array
+                      items:
+                        type: string
+                mtu:
+                  description: By default, the largest that the parent or the overlay carries.
+                  type: integer
+                nodeSelector:
+                  description: Labels, or a selector with matchLabels and matchExpressions. By default, every node.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+            status:
+              type: object
+              properties:
+                observedGeneration:
+                  type: integer
+                wanted:
+                  description: How many nodes are selected.
+                  type: integer
+                ready:
+                  description: How many of them have the interface as the spec describes it.
+                  type: integer
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - type
+                      - status
+                    properties:
+                      type:
+                        type: string
+                      status:
+                        type: string
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                      lastTransitionTime:
+                        type: string
+                notReady:
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - node
+                      - reason
+                      - message
+                    properties:
+                      node:
+                        type: string
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                kubeVirtNamespace:
+                  description: KubeVirt's namespace, while its Pods may join.
+                  type: string
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Type
+          type: string
+          jsonPath: .spec.type
+        - name: Range
+          type: string
+          jsonPath: .spec.ipam.range
+        - name: Wanted
+          type: integer
+          jsonPath: .status.wanted
+        - name: Ready
+          type: integer
+          jsonPath: .status.ready
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].reason
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].message
+          priority: 1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: neutronports.patchbay.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: patchbay.dev
+  scope: Namespaced
+  names:
+    kind: NeutronPort
+    plural: neutronports
+    singular: neutronport
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required:
+            - spec
+          description: The OpenStack Neutron port behind one of a Pod's interfaces. Written by Patchbay.
+          properties:
+            spec:
+              type: object
+              required:
+                - pod
+                - interface
+                - nodeName
+                - request
+              properties:
+                pod:
+                  type: object
+                  required:
+                    - name
+                    - uid
+                  properties:
+                    name:
+                      type: string
+                    uid:
+                      type: string
+                interface:
+                  type: string
+                nodeName:
+                  type: string
+                request:
+                  type: object
+                  required:
+                    - network
+                  description: Read when the port is created. Later edits have no effect.
+                  properties:
+                    network:
+                      type: string
+                      minLength: 1
+                      maxLength: 255
+                    subnet:
+                      type: string
+                      minLength: 1
+                      maxLength: 255
+                    project:
+                      type: string
+                      minLength: 1
+                      maxLength: 255
+                    securityGroups:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 255
+                    ips:
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 45
+                    mac:
+                      type: string
+                      maxLength: 17
+                    switchdev:
+                      description: The port is for Open vSwitch, so it is bound as such from the start.
+                      type: boolean
+                device:
+                  description: The VF, once it carries the MAC and VLAN of the port.
+                  type: object
+                  required:
+                    - pciSlot
+                    - pciVendorInfo
+                    - switchdev
+                    - kernel
+                  properties:
+                    pciSlot:
+                      type: string
+                    pciVendorInfo:
+                      type: string
+                    physicalNetwork:
+                      type: string
+                    switchdev:
+                      type: boolean
+                    kernel:
+                      type: boolean
+                      description: Its link is in the Pod, as opposed to a VF under vfio-pci.
+            status:
+              type: object
+              properties:
+                portId:
+                  type: string
+                state:
+                  description: Neutron's status for the port, or UNKNOWN while it cannot be read.
+                  type: string
+                usable:
+                  description: Whether the Pod counts as ready. An outage of OpenStack leaves it as it was.
+                  type: boolean
+                networkId:
+                  type: string
+                physicalNetwork:
+                  type: string
+                lease:
+                  description: What the Pod is to use, from the last port that was bound.
+                  type: object
+                  required:
+                    - ips
+                    - routes
+                  properties:
+                    ips:
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - address
+                        properties:
+                          address:
+                            type: string
+                          gateway:
+                            type: string
+                          claim:
+                            type: string
+                    routes:
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - dst
+                        properties:
+                          dst:
+                            type: string
+                          gw:
+                            type: string
+                          mtu:
+                            type: integer
+                          advmss:
+                            type: integer
+                          priority:
+                            type: integer
+                          table:
+                            type: integer
+                          scope:
+                            type: integer
+                    dns:
+                      type: object
+                      properties:
+                        nameservers:
+                          type: array
+                          items:
+                            type: string
+                        domain:
+                          type: string
+                        search:
+                          type: array
+                          items:
+                            type: string
+                        options:
+                          type: array
+                          items:
+                            type: string
+                    quiet:
+                      type: boolean
+                    mac:
+                      type: string
+                    vlan:
+                      type: integer
+                    mtu:
+                      type: integer
+                    portId:
+                      type: string
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - type
+                      - status
+                    properties:
+                      type:
+                        type: string
+                      status:
+                        type: string
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                      lastTransitionTime:
+                        nullable: true
+                        type: string
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Pod
+          type: string
+          jsonPath: .spec.pod.name
+        - name: Interface
+          type: string
+          jsonPath: .spec.interface
+        - name: Address
+          type: string
+          jsonPath: .status.lease.ips[0].address
+        - name: Status
+          type: string
+          jsonPath: .status.state
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[0].reason
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+        - name: Node
+          type: string
+          jsonPath: .spec.nodeName
+          priority: 1
+        - name: Port
+          type: string
+          jsonPath: .status.portId
+          priority: 1
+        - name: MAC
+          type: string
+          jsonPath: .status.lease.mac
+          priority: 1
+        - name: VLAN
+          type: integer
+          jsonPath: .status.lease.vlan
+          priority: 1
+        - name: VF
+          type: string
+          jsonPath: .spec.device.pciSlot
+          priority: 1

@@ -1,0 +1,7 @@
+{{- if .Values.createNamespace }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ toJson .Release.Namespace }}
+  labels: {pod-security.kubernetes.io/enforce: privileged}
+{{- end }}

@@ -1,0 +1,59 @@
+# The default is patchbay:APP_VERSION.
+image: ''
+imagePullPolicy: IfNotPresent
+# Names of Secrets in Patchbay's namespace.
+imagePullSecrets: []
+
+# primary: be the nodes' CNI. delegate: serve "type": "patchbay" networks under Multus.
+mode: primary
+
+# Where the nodes keep their CNI and runtime files: kubeadm, k3s, rke2 or crio.
+preset: kubeadm
+# Each overrides the preset's.
+paths:
+  cniBinDir: ''
+  cniConfDir: ''
+  kubeletDir: ''
+  runtimeSocket: ''
+
+# For clusters whose Services work only once the CNI does.
+apiServer:
+  host: ''
+  port: 6443
+
+logLevel: info
+
+# Includes the Namespace. Helm needs it before it renders, so this is for `patchbay manifests` and `helm template`.
+createNamespace: false
+
+agent:
+  # A node that stops matching is handed back to its previous CNI.
+  nodeSelector: {}
+  priorityClassName: system-node-critical
+  maxUnavailable: 10%
+  metricsPort: 9641
+  # Set no CPU limit: throttling would sit in the path of every Pod's start.
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+
+controller:
+  # The second takes over when the first one's node is the one whose addresses must be reclaimed.
+  replicas: 2
+  nodeSelector: {}
+  priorityClassName: system-cluster-critical
+  # Not every taint, as the agent: it must leave a node that is drained or dead.
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+    - {key: CriticalAddonsOnly, operator: Exists}
+  metricsPort: 9642
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  scrape: false
+  rules: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Put on all three, for the selectors of Prometheus and Grafana.
+  labels: {}

@@ -1,0 +1,6 @@
+// Rewrites the chart's CRDs and values schema. A unit test fails while they are out of date.
+import { writeFileSync } from 'node:fs';
+import { generatedFiles } from '../src/install/generated.ts';
+
+for (const [path, content] of Object.entries(generatedFiles()))
+  writeFileSync(new URL(`../deploy/chart/${path}`, import.meta.url), content);

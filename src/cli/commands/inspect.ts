@@ -1,0 +1,77 @@
+import type { Command } from 'commander';
+import { collect, outputOption, withScope } from './options.ts';
+
+function addGet(program: Command): void {
+  const get = program.command('get').description('list attachments, networks or nodes');
+  const kinds = [
+    ['attachments', 'pod', "Pods' additional interfaces", ['attachment']],
+    ['networks', 'network', 'networks, with the use of their pools', ['network', 'nad', 'net-attach-def']],
+    ['nodes', 'node', 'nodes and their agents', ['node', 'no']],
+  ] as const;
+  for (const [kind, argument, description, aliases] of kinds) {
+    const command = withScope(get.command(`${kind} [${argument}...]`))
+      .aliases(aliases)
+      .description(description)
+      .addOption(outputOption('json', 'yaml', 'wide'))
+      .option('--no-headers', 'leave the header line out')
+      .action(async (names: string[]) => (await import('../get.ts'))[kind](names, command.optsWithGlobals()));
+  }
+}
+
+function addMigration(program: Command): void {
+  const migration = program.command('migration').description('the network for the live migration of VMs');
+  migration
+    .command('address <node>')
+    .description('print the address to migrate to')
+    .action(async (node: string) => {
+      const { migrationAddress } = await import('../migration.ts');
+      console.log(await migrationAddress(node, program.opts()));
+    });
+  migration
+    .command('check <source> <target>')
+    .description('say whether full-size packets pass between two nodes')
+    .action(async (source: string, target: string) => {
+      const { migrationCheck } = await import('../migration.ts');
+      console.log(await migrationCheck(source, target, program.opts()));
+    });
+}
+
+export function addInspectCommands(program: Command): void {
+  program.commandsGroup('Inspect:');
+  addGet(program);
+
+  const explain = program
+    .command('explain <pod>')
+    .description('put what a Pod asks for beside what it has, with the cause and the remedy')
+    .addOption(outputOption('json', 'yaml'))
+    .action(async (pod: string) => (await import('../explain.ts')).explain(pod, explain.optsWithGlobals()));
+
+  const topology = withScope(program.command('topology'))
+    .description('draw networks, nodes and Pods')
+    .addOption(outputOption('tree', 'svg', 'json', 'yaml'))
+    .action(async () => (await import('../topology.ts')).topology(topology.optsWithGlobals()));
+
+  const doctor = program
+    .command('doctor')
+    .description('check the install and each node')
+    .option('--bundle <file>', 'also write a support bundle with no secrets in it, as .tar.gz')
+    .addOption(outputOption('json', 'yaml'))
+    .action(async () => (await import('../doctor.ts')).doctor(doctor.optsWithGlobals()));
+
+  const validate = program
+    .command('validate')
+    .description('check NADs and workloads in files, with no cluster')
+    .requiredOption(
+      '-f, --filename <path>',
+      'a file, a folder or - for standard input; may be repeated',
+      collect,
+    )
+    .argument('[more...]', 'further paths, as a wildcard gives them')
+    .option('--strict', 'fail on warnings too')
+    .addOption(outputOption('json', 'yaml'))
+    .action(async (more: string[]) =>
+      (await import('../validate.ts')).validate(more, validate.optsWithGlobals()),
+    );
+
+  addMigration(program);
+}

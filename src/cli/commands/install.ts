@@ -1,0 +1,51 @@
+import { fileURLToPath } from 'node:url';
+import { Argument, type Command, Option } from 'commander';
+import { collect, modeOption, outputOption, timeoutOption } from './options.ts';
+
+export function addInstallCommands(program: Command, dist: URL): void {
+  program.commandsGroup('Install:');
+  const manifests = program
+    .command('manifests')
+    .description('print the install as YAML, for kubectl apply (namespace: patchbay-system)')
+    .option('--crds', 'print only the CustomResourceDefinitions')
+    .option('--no-crds', 'leave them out, as for an uninstall that keeps the NADs')
+    .option('-f, --values <file>', "a file of the chart's values; may be repeated", collect)
+    .option(
+      '--set <key=value>',
+      "one of the chart's values, as in agent.metricsPort=9741; may be repeated",
+      collect,
+    )
+    .option('--image <image>', 'the image to run')
+    .addOption(modeOption())
+    .addOption(new Option('--preset <name>', "the nodes' paths").choices(['kubeadm', 'k3s', 'rke2', 'crio']))
+    .option('--cni-bin-dir <folder>', "the runtime's plugin folder")
+    .option('--cni-conf-dir <folder>', "the runtime's config folder")
+    .option('--kubelet-dir <folder>', "the kubelet's root folder")
+    .action(async () => {
+      const { printManifests } = await import('../manifests.ts');
+      printManifests(fileURLToPath(new URL('chart', dist)), manifests.optsWithGlobals());
+    });
+
+  const adopt = program
+    .command('adopt [node...]')
+    .description('switch nodes over from Multus, and wait until their Pods are adopted')
+    .option('--dry-run', 'only show what will happen; works before Patchbay is installed')
+    .addOption(timeoutOption(300))
+    .addOption(outputOption('json', 'yaml'))
+    .action(async (nodes: string[]) => (await import('../adopt.ts')).adopt(nodes, adopt.optsWithGlobals()));
+
+  program
+    .command('export')
+    .description(
+      "print the address claims as Whereabouts' objects, for the way back (namespace: Whereabouts')",
+    )
+    .action(async () => (await import('../export.ts')).exportClaims(program.opts()));
+
+  program
+    .command('completion')
+    .description("print the shell's completion script")
+    .addArgument(new Argument('<shell>').choices(['bash', 'zsh', 'fish']))
+    .action(async (shell: 'bash' | 'zsh' | 'fish') =>
+      console.log((await import('../completion.ts')).SCRIPTS[shell]),
+    );
+}

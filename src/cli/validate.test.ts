@@ -1,0 +1,186 @@
+import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { readText } from './documents.ts';
+import { validateSources } from './validate.ts';
+
+const NETWORKS = 'k8s.v1.cni.cncf.io/networks';
+
+async function lines(text) {
+  const { reports } = await validateSources([{ file: 'f', text }]);
+  return reports.map(({ line, severity, message }) => `${line} ${severity}: ${message}`);
+}
+
+const nad = (config, annotations) =>
+  JSON.stringify({
+    kind: 'NetworkAttachmentDefinition',
+    metadata: { name: 'blue', annotations },
+    spec: { config: JSON.stringify(config) },
+  });
+const pod = (annotations, spec) =>
+  JSON.stringify({ kind: 'Pod', metadata: { name: 'web', annotations }, spec });
+const macvlan = (fields) => ({ type: 'macvlan', master: 'eth1', ...fields });
+
+test('every example is clean', async () => {
+  const folder = fileURLToPath(new URL('../../examples', import.meta.url));
+  const sources = readdirSync(folder).map((file) => ({ file, text: readText(join(folder, file)) }));
+  const { checked, reports } = await validateSources(sources);
+  expect(reports).toEqual([]);
+  expect(checked).toBeGreaterThan(sources.length);
+});
+
+describe('a network', () => {
+  test.for([
+    [macvlan({ mtu: '1500' }), 'error: mtu: Invalid input: expected number'],
+    [
+      macvlan({ ipam: { type: 'whereabouts', range: '10.0.0.0/33' } }),
+      'error: ipam.range: "10.0.0.0/33" is not a range',
+    ],
+    [{ plugins: [macvlan(), { type: 'bridge', vlan: 5000 }] }, 'error: plugins[1]: vlan: Too big'],
+    [{ type: 'patchbay', driver: 'overlai' }, 'error: driver: it must be one of'],
+    [{ type: 'patchbay', driver: 'overlay', mtu: 1 }, 'error: mtu: Too small'],
+    [{ type: 'ovs', bridge: 'br0', trunk: [{ minID: 5 }] }, 'error: trunk[0]: needs both'],
+    [{ type: 'host-device' }, 'error: set "device"'],
+    [macvlan({ ipam: { type: 'neutron', network: 'n' } }), 'error: ipam type "neutron" makes a direct port'],
+    [{ Type: 'macvlan' }, 'error: the config has no "type"; rename its key "Type"'],
+    [macvlan({ vlan: 100 }), 'warning: "vlan" has no effect on a macvlan network'],
+    [
+      macvlan({ ipam: { type: 'host-local', subnet: '10.0.0.0/24' } }),
+      'warning: host-local counts on each node alone',
+    ],
+    [{ type: 'macvlan', mastr: 'eth1' }, 'warning: mastr: this key has no effect; did you mean "master"?'],
+    [
+      macvlan({ ipam: { type: 'whereabouts', range: '10.0.0.0/24', exlude: [] } }),
+      'warning: ipam.exlude: this key has no effect; did you mean "exclude"?',
+    ],
+    [{ type: 'macvlna' }, 'warning: type: each node needs a plugin named "macvlna"; did you mean "macvlan"?'],
+    [macvlan({ ipam: { type: 'whereabout' } }), 'did you mean "whereabouts"?'],
+    [macvlan({ ipam: { range: '10.0.0.0/24' } }), 'warning: ipam: it has no "type"'],
+    [macvlan({ mode: 'brigde' }), 'warning: mode: Invalid option'],
+    [{ type: 'sriov' }, 'warning: nothing says where the VF comes from'],
+  ])('%j has one finding', async ([config, finding]) => {
+    expect(await lines(nad(config))).toEqual([expect.stringContaining(finding)]);
+  });
+
+  test.for([
+    { type: 'calico', mtu: 'auto', vlan: 'x', ipam: { type: 'host-local', subnet: 'usePodCidr' } },
+    { type: 'bridge', ipMasq: true, isGateway: true, vlan: 7, ipMasqBackend: 'nftables' },
+    { type: 'macvtap' },
+    { plugins: [macvlan({ ipam: { type: 'dhcp', request: [] } }), { type: 'tuning', sysctl: {}, mastr: 1 }] },
+  ])("%j is left alone, as other plugins' fields are", async (config) => {
+    expect(await lines(nad(config))).toEqual([]);
+  });
+
+  test('a near-miss annotation is named', async () => {
+    const annotations = { 'k8s.v1.cni.cncf.io/resourcename': 'a/b' };
+    expect(await lines(nad(macvlan(), annotations))).toEqual([
+      expect.stringContaining('did you mean k8s.v1.cni.cncf.io/resourceName?'),
+    ]);
+  });
+});
+
+describe('a workload', () => {
+  const blue = `${nad(macvlan({ ipam: { type: 'whereabouts', range: '10.0.0.0/24' } }))}\n`;
+
+  test.for([
+    [
+      { [NETWORKS]: '[{"name": "blue", "mac": "zz"}]' },
+      'error: annotation k8s.v1.cni.cncf.io/networks: entry 1: mac:',
+    ],
+    [{ [NETWORKS]: ['blue'] }, 'error: k8s.v1.cni.cncf.io/networks: it must be a string'],
+    [
+      { [NETWORKS]: '[{"name": "blue", "interfase": "a"}]' },
+      'warning: entry 1: the key "interfase" has no effect; did you mean "interface"?',
+    ],
+    [
+      { [NETWORKS]: '[{"name": "blue", "ips": "10.9.0.1"}]' },
+      "warning: entry 1: ips: 10.9.0.1 is in none of the network's ranges",
+    ],
+    [{ [NETWORKS]: 'bleu' }, 'did you mean "blue"?'],
+    [{ 'k8s.v1.cni.cncf.io/network': 'blue' }, 'did you mean k8s.v1.cni.cncf.io/networks?'],
+  ])('%j has one finding', async ([annotations, finding]) => {
+    expect(await lines(blue + pod(annotations))).toEqual([expect.stringContaining(finding)]);
+  });
+
+  test('may name a network that the files do not have', async () => {
+    expect(await lines(blue + pod({ [NETWORKS]: 'blue,blue2,storage/red' }))).toEqual([]);
+  });
+
+  test('is told of an annotation that is not on its template', async () => {
+    const deployment = JSON.stringify({
+      kind: 'Deployment',
+      metadata: { annotations: { [NETWORKS]: 'blue' } },
+    });
+    expect(await lines(deployment)).toEqual([
+      expect.stringContaining('move it to spec.template.metadata.annotations'),
+    ]);
+  });
+});
+
+describe('a finding points at its line', () => {
+  const FILE = `kind: NetworkAttachmentDefinition
+metadata: {name: literal}
+spec:
+  config: |
+    {"plugins": [{
+      "type": "macvlan",
+      "ipam": {"type": "whereabouts",
+        "range": "nonsense"}}]}
+---
+kind: NetworkAttachmentDefinition
+metadata: {name: quoted}
+spec:
+  config: '{
+      "type": "macvlan",
+      "master": "eth1"
+      "mtu": 1500
+    }'
+---
+# Only a comment.
+---
+kind: List
+items:
+  - kind: CronJob
+    spec:
+      jobTemplate:
+        spec:
+          template:
+            metadata:
+              annotations:
+                ${NETWORKS}: >-
+                  [{"name": "a"},
+                   {"name": "b",
+                    "ips": ["10.0.0.300"]}]
+---
+apiVersion: patchbay.dev/v1alpha1
+kind: SystemNetwork
+spec:
+  ipam: {range: 10.0.0.0/24}
+  type: Trunk
+---
+kind: Pod
+metadata: [
+`;
+  const crlf = FILE.replaceAll('\n', '\r\n');
+
+  test.for([
+    ['as written', Buffer.from(FILE)],
+    ['with a BOM and CRLF', Buffer.from(`\uFEFF${crlf}`)],
+    ['in UTF-16', Buffer.from(`\uFEFF${crlf}`, 'utf16le')],
+  ])('%s', async ([, bytes]) => {
+    const folder = mkdtempSync(join(tmpdir(), 'validate-'));
+    onTestFinished(() => rmSync(folder, { recursive: true }));
+    writeFileSync(join(folder, 'f'), bytes);
+    const found = await lines(readText(join(folder, 'f')));
+    expect(found.map((line) => Number.parseInt(line))).toEqual([8, 16, 33, 39, 43]);
+  });
+
+  test('in JSON objects that follow one another', async () => {
+    const indented = (text) => JSON.stringify(JSON.parse(text), null, '\t');
+    expect(await lines(`${indented(pod())}\n${indented(nad(macvlan({ mtu: 1 })))}`)).toEqual([
+      expect.stringMatching(/^13 error: mtu/),
+    ]);
+  });
+});

@@ -1,0 +1,27 @@
+// The chart's files that come from the schemas which the code parses with.
+import YAML from 'yaml';
+import * as z from 'zod';
+import { NADS } from '../kube/core.ts';
+import type { JsonObject } from '../model/schema.ts';
+import { crdOf } from './crd.ts';
+import { CUSTOM_RESOURCES } from './features.ts';
+import { Values } from './values.ts';
+
+function yamlFile(objects: readonly JsonObject[]): string {
+  const options = { version: '1.1', aliasDuplicateObjects: false, lineWidth: 0 } as const;
+  return `# Written by \`npm run generate\`.\n${objects.map((object) => YAML.stringify(object, options)).join('---\n')}`;
+}
+
+/**
+ * By their paths in the chart. The NAD's CRD may be Multus's, so it goes where Helm installs only what is missing.
+ * Patchbay's own are templates, which Helm upgrades.
+ */
+export function generatedFiles(): Record<string, string> {
+  const shared = CUSTOM_RESOURCES.filter(({ resource }) => resource === NADS);
+  const own = CUSTOM_RESOURCES.filter(({ resource }) => resource !== NADS);
+  return {
+    'crds/network-attachment-definitions.yaml': yamlFile(shared.map((one) => crdOf(one))),
+    'templates/crds.yaml': yamlFile(own.map((one) => crdOf(one, { 'helm.sh/resource-policy': 'keep' }))),
+    'values.schema.json': `${JSON.stringify(z.toJSONSchema(Values, { target: 'draft-7' }), null, 2)}\n`,
+  };
+}

@@ -1,0 +1,59 @@
+// The chart's values. values.schema.json is generated from this, and values.yaml has the defaults.
+import * as z from 'zod';
+import { isObject, JsonObject } from '../model/schema.ts';
+
+const Labels = z.record(z.string(), z.string());
+const Port = z.int().min(1).max(65_535);
+const Path = z.string().regex(/^(\/.*)?$/, 'must be an absolute path');
+
+const workload = {
+  nodeSelector: Labels,
+  priorityClassName: z.string(),
+  metricsPort: Port,
+  resources: JsonObject,
+};
+
+export const Values = z.strictObject({
+  image: z.string().regex(/^\S*$/, 'must be the name of an image'),
+  imagePullPolicy: z.enum(['Always', 'IfNotPresent', 'Never']),
+  imagePullSecrets: z.array(z.string()),
+  mode: z.enum(['primary', 'delegate']),
+  preset: z.enum(['kubeadm', 'k3s', 'rke2', 'crio']),
+  paths: z.strictObject({
+    cniBinDir: Path,
+    cniConfDir: Path,
+    kubeletDir: Path,
+    runtimeSocket: z.string().regex(/^(\/run\/.*)?$/, 'must be under /run, which the agent has mounted'),
+  }),
+  apiServer: z.strictObject({
+    host: z.string().regex(/^[\w.:-]*$/, 'must be a host name or an address, with no scheme'),
+    port: Port,
+  }),
+  logLevel: z.enum(['debug', 'info', 'warn', 'error']),
+  createNamespace: z.boolean(),
+  agent: z.strictObject({
+    ...workload,
+    maxUnavailable: z.union([z.int().min(1), z.string().regex(/^\d+%$/)]),
+  }),
+  controller: z.strictObject({ ...workload, replicas: z.int().min(0), tolerations: z.array(JsonObject) }),
+  monitoring: z.strictObject({
+    scrape: z.boolean(),
+    rules: z.boolean(),
+    dashboard: z.boolean(),
+    labels: Labels,
+  }),
+  // Helm adds it where this is a subchart.
+  global: JsonObject.optional(),
+});
+
+/** As in Helm: maps merge, null removes a key, and anything else replaces. */
+export function layOver(base: JsonObject, overrides: JsonObject): JsonObject {
+  const merged = new Map(Object.entries(base));
+  for (const [key, value] of Object.entries(overrides)) {
+    const under = merged.get(key);
+    if (value === null) merged.delete(key);
+    else if (value !== undefined)
+      merged.set(key, isObject(value) && isObject(under) ? layOver(under, value) : value);
+  }
+  return Object.fromEntries(merged);
+}

@@ -1,0 +1,174 @@
+import type { KubeClient } from '../kube/client.ts';
+import { hasStatus } from '../kube/transport.ts';
+import { Fault } from '../model/fault.ts';
+import { contains, formatCidr, formatIp, type Ip, parseCidr } from '../model/ip.ts';
+import { printable } from '../model/text.ts';
+import type { Holder } from './address-claim.ts';
+import { sameIp } from './fields.ts';
+import type { Pool } from './pool.ts';
+import {
+  allocationOf,
+  allocationsIn,
+  DEFAULT_WHEREABOUTS_NAMESPACE,
+  type IpPool,
+  MAX_OFFSET,
+  poolName,
+  reservationName,
+  WHEREABOUTS_POOLS,
+  WHEREABOUTS_RESERVATIONS,
+} from './whereabouts-objects.ts';
+
+/** A range as Whereabouts keeps it: in one IPPool or, if `sliced`, in one for each node. */
+export interface Book extends Pick<Pool, 'scope' | 'subnet'> {
+  readonly sliced: boolean;
+}
+
+const ABSENCE_HOLDS_MS = 60_000;
+const MAX_CONFLICTS = 10;
+
+/** A JSON patch whose test fails is a 422. */
+function isConflict(error: unknown): boolean {
+  return hasStatus(error, 404, 409, 422);
+}
+
+/**
+ * Whereabouts' own records, for as long as the cluster has their CRDs. What is in them is taken, and what Patchbay
+ * gives is entered there, so that nodes of both kinds can serve one range. Whereabouts writes a pool only at the
+ * version that it read, so it never overlooks an entry.
+ */
+export class WhereaboutsLedger {
+  readonly #kube: KubeClient;
+  readonly #namespace: () => string | undefined;
+  #absentUntil = 0;
+
+  constructor(kube: KubeClient, namespace: () => string | undefined) {
+    this.#kube = kube;
+    this.#namespace = namespace;
+  }
+
+  /** Undefined where the cluster has no Whereabouts. */
+  async taken(book: Book): Promise<bigint[] | undefined> {
+    return (await this.#pages(book))?.flatMap(allocationsIn).map(({ ip }) => ip.value);
+  }
+
+  /** Enters the address under the holder. Says who has it instead, if someone does. */
+  async enter(book: Book, ip: Ip, holder: Holder): Promise<string | undefined> {
+    const heldBy = (pod: string): string =>
+      printable(`${formatIp(ip)} is held by Pod ${pod} in Whereabouts' records`);
+    for (let conflicts = 0; ; conflicts++) {
+      const pages = await this.#pages(book);
+      if (!pages) return undefined;
+      const found = pages.flatMap(allocationsIn).find((one) => sameIp(ip, one.ip));
+      if (found && found.podref !== holder.pod) return heldBy(found.podref);
+      const namespace = await this.#namespaceOf(pages);
+      try {
+        if (found?.id !== holder.id || found.ifname !== holder.interface)
+          await this.#write(book, pages, { ip, holder, namespace });
+      } catch (error) {
+        if (isConflict(error) && conflicts < MAX_CONFLICTS) continue;
+        throw error;
+      }
+      const rival = await this.#reserve({ namespace, name: reservationName(book.scope, ip) }, holder);
+      if (rival === undefined) return undefined;
+      if (!found) await this.withdraw(book, holder, (other) => sameIp(ip, other));
+      return heldBy(rival);
+    }
+  }
+
+  /** Removes the sandbox's entries that `leaves` chooses, and nobody else's. */
+  async withdraw(book: Book, holder: Holder, leaves: (ip: Ip, name?: string) => boolean): Promise<void> {
+    for (const page of (await this.#pages(book)) ?? []) {
+      const own = allocationsIn(page).filter(({ id, ip, ifname }) => id === holder.id && leaves(ip, ifname));
+      for (const { ip, key } of own) {
+        // The reservation goes first, since only the entry leads back to it.
+        const ref = { namespace: page.metadata.namespace, name: reservationName(book.scope, ip) };
+        const reservation = await this.#kube.get(WHEREABOUTS_RESERVATIONS, ref);
+        if (reservation && reservation.spec.podref === holder.pod)
+          await this.#kube.delete(WHEREABOUTS_RESERVATIONS, ref, { uid: reservation.metadata.uid });
+        const path = `/spec/allocations/${key}`;
+        const patch = [
+          { op: 'test', path: `${path}/id`, value: holder.id },
+          { op: 'remove', path },
+        ];
+        await this.#kube
+          .patch(WHEREABOUTS_POOLS, page.metadata, patch, { type: 'json' })
+          .catch((error: unknown) => {
+            if (!isConflict(error)) throw error;
+          });
+      }
+    }
+  }
+
+  async #pages({ scope, subnet, sliced }: Book): Promise<IpPool[] | undefined> {
+    const name = poolName(scope, subnet);
+    // Whereabouts cannot serve a range whose pool would have no valid name.
+    if (Date.now() < this.#absentUntil || !/^[a-z0-9][a-z0-9.-]*$/.test(name)) return undefined;
+    const query = {
+      namespace: this.#namespace(),
+      fieldSelector: sliced ? undefined : `metadata.name=${name}`,
+    };
+    try {
+      const { items } = await this.#kube.list(WHEREABOUTS_POOLS, query);
+      return items.filter(({ metadata, spec }) => {
+        const range = parseCidr(spec.range);
+        return range && contains(subnet, range) && metadata.name.startsWith(scope);
+      });
+    } catch (error) {
+      if (!hasStatus(error, 404)) throw error;
+      this.#absentUntil = Date.now() + ABSENCE_HOLDS_MS;
+      return undefined;
+    }
+  }
+
+  async #namespaceOf(pages: readonly IpPool[]): Promise<string> {
+    const known = this.#namespace() ?? pages[0]?.metadata.namespace;
+    if (known) return known;
+    const used = new Set(
+      (await this.#kube.list(WHEREABOUTS_POOLS)).items.map(({ metadata }) => metadata.namespace),
+    );
+    const [only = DEFAULT_WHEREABOUTS_NAMESPACE, other] = used;
+    if (other === undefined) return only;
+    const remedy = 'set addresses.whereaboutsNamespace in the PatchbayConfig';
+    throw new Fault('InvalidConfig', `Whereabouts has pools in both ${only} and ${other}; ${remedy}`);
+  }
+
+  async #write(
+    book: Book,
+    pages: readonly IpPool[],
+    entry: { ip: Ip; holder: Holder; namespace: string },
+  ): Promise<void> {
+    const { ip, holder, namespace } = entry;
+    const page = pages.find(({ spec }) => contains(parseCidr(spec.range) ?? book.subnet, ip));
+    const offset = ip.value - (parseCidr(page?.spec.range ?? '') ?? book.subnet).value;
+    // In a slice that has no pool yet, the reservation alone keeps Whereabouts off.
+    if (offset > MAX_OFFSET || (!page && book.sliced)) return;
+    if (page) {
+      const path = `/spec/allocations/${offset}`;
+      const patch = [
+        { op: 'test', path, value: page.spec.allocations[String(offset)] ?? null },
+        { op: 'add', path, value: allocationOf(holder) },
+      ];
+      await this.#kube.patch(WHEREABOUTS_POOLS, page.metadata, patch, { type: 'json' });
+    } else {
+      await this.#kube.create(WHEREABOUTS_POOLS, {
+        metadata: { namespace, name: poolName(book.scope, book.subnet) },
+        spec: { range: formatCidr(book.subnet), allocations: { [String(offset)]: allocationOf(holder) } },
+      });
+    }
+  }
+
+  /** Covers ranges that overlap, which are separate pools. Gives the other Pod that has the address. */
+  async #reserve(ref: { namespace: string; name: string }, holder: Holder): Promise<string | undefined> {
+    try {
+      const { podref, ifname } = allocationOf(holder);
+      await this.#kube.create(WHEREABOUTS_RESERVATIONS, { metadata: ref, spec: { podref, ifname } });
+      return undefined;
+    } catch (error) {
+      if (hasStatus(error, 404)) return undefined;
+      if (!hasStatus(error, 409)) throw error;
+      const podref = (await this.#kube.get(WHEREABOUTS_RESERVATIONS, ref))?.spec.podref;
+      if (podref === undefined) return this.#reserve(ref, holder);
+      return podref === holder.pod ? undefined : podref;
+    }
+  }
+}

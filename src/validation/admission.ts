@@ -1,0 +1,81 @@
+import { AddressSettings } from '../ipam/settings.ts';
+import type { Validator } from '../kube/admission.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { NADS } from '../kube/core.ts';
+import { PATCHBAY_CONFIGS } from '../kube/settings.ts';
+import { Fault } from '../model/fault.ts';
+import { DEFAULT_NETWORK_ANNOTATION, NETWORKS_ANNOTATION, PLUGIN_TYPE } from '../model/names.ts';
+import type { Networks } from '../pods/networks.ts';
+import type { Finding } from './finding.ts';
+import { CONFIG_PATH } from './network.ts';
+import { checkNad, checkWorkload, networkIn, textAt, WORKLOADS } from './objects.ts';
+
+/** On a namespace, with the value `skip`. */
+export const ADMISSION_LABEL = 'patchbay.dev/admission';
+
+const namespaceSelector = {
+  matchExpressions: [{ key: ADMISSION_LABEL, operator: 'NotIn', values: ['skip'] }],
+};
+
+function verdictOn(findings: readonly Finding[], prefix = ''): string[] {
+  const errors = findings.filter(({ severity }) => severity === 'error');
+  if (errors[0]) throw new Fault(errors[0].reason, prefix + errors.map(({ message }) => message).join(' | '));
+  return findings.map(({ message }) => message);
+}
+
+/** With `ownOnly`, Multus runs the other plugins, and their configs are not Patchbay's to judge. */
+export function nadValidator(kube: KubeClient, { ownOnly }: { ownOnly: boolean }): Validator {
+  return {
+    name: 'networks',
+    resource: NADS,
+    operations: ['CREATE', 'UPDATE'],
+    webhook: { namespaceSelector },
+    async review({ object, oldObject, namespace = '' }) {
+      if (!object) return [];
+      const network = networkIn(object, namespace);
+      if (
+        ownOnly &&
+        (network instanceof Fault || network.config.plugins.every(({ type }) => type !== PLUGIN_TYPE))
+      )
+        return [];
+      const settings = AddressSettings.safeParse(
+        (await kube.get(PATCHBAY_CONFIGS, { name: 'default' }))?.spec,
+      ).data;
+      const findings = checkNad(object, namespace, {
+        realWhereabouts: settings?.addresses?.whereabouts === 'Plugin',
+      });
+      // A NAD that was broken before can still be labelled, and lose its finalizers.
+      const untouched = oldObject && textAt(oldObject, CONFIG_PATH) === textAt(object, CONFIG_PATH);
+      return untouched ? findings.map(({ message }) => message) : verdictOn(findings, 'spec.config: ');
+    },
+  };
+}
+
+/** True, in CEL, where the write gives one of the two annotations a new value. */
+function changesAnnotation(pod: readonly string[]): string {
+  const changes = (key: string): string => {
+    const field = `${[...pod, 'metadata', 'annotations'].map((name) => `.?${name}`).join('')}[?'${key}']`;
+    return `(object${field}.hasValue() && (oldObject == null || object${field} != oldObject${field}))`;
+  };
+  return [NETWORKS_ANNOTATION, DEFAULT_NETWORK_ANNOTATION].map(changes).join(' || ');
+}
+
+export function workloadValidators(networks: Networks): Validator[] {
+  return WORKLOADS.map((workload) => ({
+    name: workload.plural,
+    resource: workload,
+    operations: ['CREATE', 'UPDATE'],
+    webhook: {
+      namespaceSelector,
+      timeoutSeconds: 2,
+      matchConditions: [{ name: 'networks-change', expression: changesAnnotation(workload.pod) }],
+    },
+    async review({ object, namespace = '' }) {
+      // A warning must not tell a tenant about another namespace's networks.
+      const findings = await checkWorkload(object ?? {}, { ...workload, namespace }, async (selection) =>
+        selection.namespace === namespace ? networks.fetch(selection).catch(() => undefined) : undefined,
+      );
+      return verdictOn(findings);
+    },
+  }));
+}

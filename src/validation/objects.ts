@@ -1,0 +1,138 @@
+// Checks Kubernetes objects as they are written, for `patchbay validate` and for admission alike.
+import { STICKY_ANNOTATION } from '../ipam/keepers.ts';
+import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
+import { type Network, qualifiedName, type Selection } from '../model/attachment.ts';
+import { Fault } from '../model/fault.ts';
+import * as names from '../model/names.ts';
+import { nearMiss } from '../model/near.ts';
+import { isObject, type JsonObject } from '../model/schema.ts';
+import { quote } from '../model/text.ts';
+import { ALLOWED_NAMESPACES } from '../overlay/network.ts';
+import { readNad } from '../pods/networks.ts';
+import { error, type Finding, warning } from './finding.ts';
+import { checkNetwork, checkSelection, type Circumstances, CONFIG_PATH } from './network.ts';
+
+/** Undefined where nothing is known of the network. */
+export type NetworkLookup = (selection: Selection) => Promise<Network | Fault | undefined>;
+
+const TEMPLATE = ['spec', 'template'];
+
+/** The kinds that are a Pod or make some, with where the Pod is in each. */
+export const WORKLOADS = [
+  { apiVersion: 'v1', kind: 'Pod', plural: 'pods', pod: [] },
+  { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments', pod: TEMPLATE },
+  { apiVersion: 'apps/v1', kind: 'StatefulSet', plural: 'statefulsets', pod: TEMPLATE },
+  { apiVersion: 'apps/v1', kind: 'DaemonSet', plural: 'daemonsets', pod: TEMPLATE },
+  { apiVersion: 'apps/v1', kind: 'ReplicaSet', plural: 'replicasets', pod: TEMPLATE },
+  { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs', pod: TEMPLATE },
+  { apiVersion: 'batch/v1', kind: 'CronJob', plural: 'cronjobs', pod: ['spec', 'jobTemplate', ...TEMPLATE] },
+] as const;
+
+const ANNOTATIONS = ['metadata', 'annotations'];
+const NAD_KEYS = [
+  names.RESOURCE_NAME_ANNOTATION,
+  names.LIVE_UPDATE_ANNOTATION,
+  STICKY_ANNOTATION,
+  ALLOWED_NAMESPACES,
+];
+const POD_KEYS = [names.NETWORKS_ANNOTATION, names.DEFAULT_NETWORK_ANNOTATION, names.PAUSE_REPAIR_ANNOTATION];
+/** Output, under its present and its former name. */
+const STATUS_KEYS = [names.STATUS_ANNOTATION, 'k8s.v1.cni.cncf.io/networks-status'];
+
+export function valueAt(object: unknown, path: readonly string[]): unknown {
+  return path.reduce((inner, key) => (isObject(inner) ? inner[key] : undefined), object);
+}
+
+export function textAt(object: unknown, path: readonly string[]): string | undefined {
+  const value = valueAt(object, path);
+  return typeof value === 'string' ? value : undefined;
+}
+
+function mustBeText(object: JsonObject, path: readonly string[]): Finding[] {
+  const why = `${path.at(-1)}: it must be a string; put it in quotes, or after "|"`;
+  return typeof (valueAt(object, path) ?? '') === 'string'
+    ? []
+    : [error(path, new Fault('InvalidObject', why))];
+}
+
+function checkKeys(object: JsonObject, path: readonly string[], known: readonly string[]): Finding[] {
+  return Object.keys(valueAt(object, path) ?? {}).flatMap((key) => {
+    if (known.includes(key)) return mustBeText(object, [...path, key]);
+    const meant = STATUS_KEYS.includes(key) ? undefined : nearMiss(key, known);
+    return meant
+      ? warning([...path, key], `the annotation ${quote(key)} has no effect; did you mean ${meant}?`)
+      : [];
+  });
+}
+
+export function networkIn(nad: JsonObject, namespace: string): Network | Fault {
+  const annotations = Object.fromEntries(
+    NAD_KEYS.map((key) => [key, textAt(nad, [...ANNOTATIONS, key]) ?? '']),
+  );
+  const metadata = { name: textAt(nad, ['metadata', 'name']) ?? 'unnamed', namespace, annotations };
+  return readNad({ metadata, spec: { config: textAt(nad, CONFIG_PATH) } });
+}
+
+export function checkNad(nad: JsonObject, namespace: string, circumstances?: Circumstances): Finding[] {
+  const findings = [...mustBeText(nad, CONFIG_PATH), ...checkKeys(nad, ANNOTATIONS, NAD_KEYS)];
+  const network = networkIn(nad, namespace);
+  if (!(network instanceof Fault)) return [...findings, ...checkNetwork(network, circumstances)];
+  if (network.reason !== 'NetworkNotFound') return [...findings, error(CONFIG_PATH, network.cause)];
+  const strays = Object.keys(valueAt(nad, ['spec']) ?? {}).filter((key) => key !== 'config');
+  return [
+    ...findings,
+    ...strays
+      .slice(0, 1)
+      .map((key) => warning(['spec', key], `${quote(key)} has no effect: a NAD's spec has only "config"`)),
+  ];
+}
+
+/** The network may be made or edited later, so what is found against it is a warning. */
+async function checkEntries(
+  path: readonly string[],
+  selections: readonly Selection[],
+  lookup: NetworkLookup,
+): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const [at, selection] of selections.entries()) {
+    const network = await lookup(selection);
+    if (!network) continue;
+    const found = network instanceof Fault ? [network] : checkSelection(network, selection);
+    findings.push(
+      ...found.map(({ message }) =>
+        warning(path, `entry ${at + 1}: ${message} (${qualifiedName(selection)})`),
+      ),
+    );
+  }
+  return findings;
+}
+
+export async function checkWorkload(
+  object: JsonObject,
+  { pod, namespace }: { pod: readonly string[]; namespace: string },
+  lookup: NetworkLookup,
+): Promise<Finding[]> {
+  const pathOf = (key: string): string[] => [...pod, ...ANNOTATIONS, key];
+  const [path, defaultPath] = [pathOf(names.NETWORKS_ANNOTATION), pathOf(names.DEFAULT_NETWORK_ANNOTATION)];
+  const findings = checkKeys(object, [...pod, ...ANNOTATIONS], POD_KEYS);
+  const outer = [...ANNOTATIONS, names.NETWORKS_ANNOTATION];
+  if (valueAt(object, outer) !== undefined && valueAt(object, path) === undefined)
+    findings.push(
+      warning(outer, `Pods do not get this annotation; move it to ${[...pod, ...ANNOTATIONS].join('.')}`),
+    );
+  try {
+    parseDefaultNetworkAnnotation(textAt(object, defaultPath), namespace);
+  } catch (cause) {
+    findings.push(error(defaultPath, cause));
+  }
+  let read;
+  try {
+    read = parseNetworksAnnotation(textAt(object, path), namespace);
+  } catch (cause) {
+    return [...findings, error(path, cause)];
+  }
+  if (read.selections.length > 0 && valueAt(object, [...pod, 'spec', 'hostNetwork']) === true)
+    findings.push(warning(path, 'a hostNetwork Pod cannot get interfaces of its own'));
+  const slips = read.warnings.map((message) => warning(path, message));
+  return [...findings, ...slips, ...(await checkEntries(path, read.selections, lookup))];
+}

@@ -1,0 +1,132 @@
+// The chart's alerts and dashboard against what the install really serves, with Prometheus's own tool as the judge.
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import YAML from 'yaml';
+import { repository, scratchFolder } from '../../lab/build.ts';
+import { useCluster, useNamespace } from '../../lab/fixture.ts';
+import { attempt, run, until } from '../../lab/process.ts';
+import { ensurePromtool } from '../../lab/setup/programs.ts';
+import { macvlan, pool, readiness } from './steps.ts';
+
+const cluster = useCluster();
+const ns = useNamespace(cluster);
+const scratch = scratchFolder('monitoring');
+const ALERTS = join(repository, 'deploy/chart/files/alerts.yaml');
+const { panels } = JSON.parse(readFileSync(join(repository, 'deploy/chart/files/dashboard.json'), 'utf8'));
+const queries = [
+  ...YAML.parse(readFileSync(ALERTS, 'utf8')).groups.flatMap(({ rules }) => rules),
+  ...panels.flatMap(({ targets }) => targets),
+].map(({ expr }) => expr.replaceAll('$__rate_interval', '5m'));
+let promtool, agent, controller;
+
+const scrape = (worker, port) => worker.sh(`busybox wget -qO- http://127.0.0.1:${port}/metrics`);
+const fileOf = (name, content) => (
+  writeFileSync(join(scratch.path, name), YAML.stringify(content)),
+  join(scratch.path, name)
+);
+
+beforeAll(async () => {
+  promtool = await ensurePromtool();
+  await ns.create({ admission: true });
+  await ns.nad('tiny', macvlan(pool('198.18.205.1-198.18.205.1/24')));
+  await ns.nad('private', { type: 'patchbay', driver: 'overlay' });
+  const [pod] = await Promise.all([
+    ns.startPod('a', { networks: 'private' }),
+    ns.startPod('b', { node: 'w2', networks: 'private' }),
+  ]);
+  await pod.setNetworks('private,tiny,tiny');
+  await until('the full pool', async () => (await readiness(pod)).includes('AddressUnavailable'));
+  const waiting = await ns.createPod('c', { networks: 'tiny' });
+  await until('the failed start', async () => (await readiness(waiting)).includes('AddressUnavailable'));
+  agent = await scrape(pod.worker, 9641);
+  // Only the leader has the pools, and either replica may have been asked for a review.
+  const answers = new Set();
+  controller = await until("the controllers' metrics", async () => {
+    for (const worker of cluster.workers) answers.add(await scrape(worker, 9642).catch(() => ''));
+    const texts = [/^patchbay_pool_addresses_used.*tiny.* 1$/m, /^patchbay_admission_reviews_total{/m].map(
+      (line) => [...answers].find((text) => line.test(text)),
+    );
+    return texts.every(Boolean) && texts;
+  });
+});
+afterAll(() => scratch[Symbol.dispose]());
+
+test('the metrics tell of latency, failures by reason and the use of pools', async () => {
+  expect(agent).toMatch(/^patchbay_cni_duration_seconds_count{command="ADD"} [1-9]/m);
+  expect(agent).toMatch(/^patchbay_live_duration_seconds_count{work="add"} [1-9]/m);
+  expect(agent).toMatch(/^patchbay_cni_failures_total{command="ADD",reason="AddressUnavailable"} [1-9]/m);
+  expect(agent).toMatch(/^patchbay_live_failures_total{work="add",reason="AddressUnavailable"} [1-9]/m);
+  expect(agent).toContain('patchbay_pods_not_ready{reason="AddressUnavailable"} 1\n');
+  expect(controller[0]).toContain(
+    `patchbay_pool_addresses{network="${ns.name}/tiny",range="198.18.205.1-198.18.205.1/24"} 1\n`,
+  );
+  for (const stdin of [agent, controller[0]])
+    expect(await attempt([promtool, 'check', 'metrics'], { stdin })).toEqual({
+      code: 0,
+      stdout: '',
+      stderr: '',
+    });
+});
+
+test('each query of the alerts and the dashboard parses, and names metrics and labels that exist', async () => {
+  await run([
+    promtool,
+    'check',
+    'rules',
+    ALERTS,
+    fileOf('all.yaml', {
+      groups: [{ name: 'all', rules: queries.map((expr, at) => ({ record: `q${at}`, expr })) }],
+    }),
+  ]);
+  const series = [agent, ...controller].join('').match(/^patchbay_.*/gm);
+  const labelsOf = (name) =>
+    series.filter((line) => line.split(/[{ ]/)[0] === name).map((line) => line.match(/\w+(?==")/g) ?? []);
+  for (const query of queries) {
+    const names = query.match(/patchbay_\w+/g) ?? [];
+    expect(
+      names.filter((name) => labelsOf(name).length === 0),
+      query,
+    ).toEqual([]);
+    const used = [
+      ...(query.match(/\w+(?==~?")/g) ?? []),
+      ...(query.match(/(?<=by \()[^)]+/g) ?? []).flatMap((list) => list.split(', ')),
+    ];
+    const known = ['job', 'instance', ...names.flatMap(labelsOf).flat()];
+    expect(
+      used.filter((label) => !known.includes(label)),
+      query,
+    ).toEqual([]);
+  }
+});
+
+test('the state that was scraped, if it lasts, fires the alerts that it should and no other', async () => {
+  const lines = [agent, controller[0]].flatMap((text, at) =>
+    [...text.matchAll(/^(patchbay_\w+)(?:{(.*)})? (\S+)$/gm)]
+      .filter(([, name]) => !name.includes('timestamp'))
+      .map(([, name, labels = '', value]) => ({
+        series: `${name}{instance="i${at}",${labels}}`,
+        values: `${value}+0x30`,
+      })),
+  );
+  const firing = ['PatchbayPodsLackNetworks', 'PatchbayPoolNearlyFull'].map((name) => ({
+    labels: `{alertname="${name}"}`,
+    value: 1,
+  }));
+  const check = {
+    expr: 'group by (alertname) (ALERTS{alertstate="firing"})',
+    eval_time: '25m',
+    exp_samples: firing,
+  };
+  const file = fileOf('test.yaml', {
+    rule_files: [ALERTS],
+    tests: [{ interval: '1m', input_series: lines, promql_expr_test: [check] }],
+  });
+  expect(await attempt([promtool, 'test', 'rules', file])).toMatchObject({ code: 0 });
+});
+
+test('the manual lists every metric', () => {
+  const manual = readFileSync(join(repository, 'docs/monitoring.md'), 'utf8');
+  const names = [agent, controller[0]].join('').match(/(?<=^# TYPE )\w+/gm);
+  expect(names.filter((name) => !manual.includes(`\`${name}\``))).toEqual([]);
+});
