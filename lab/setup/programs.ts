@@ -128,6 +128,3 @@ export const ensureWorkerPrograms = () =>
 
 export const ensureHelm = async () =>
   findProgram('helm') ?? join(await ensureCondaPackages('helm', ['kubernetes-helm']), 'bin/helm');
-
-export const ensurePromtool = async () =>
-  findProgram('promtool') ?? join(await ensureCondaPackages('prometheus', ['prometheus']), 'bin/promtool');

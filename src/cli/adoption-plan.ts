@@ -85,6 +85,8 @@ function verdictOn(pod: Pod, row: AttachmentRow, network: Network | Fault | unde
       action: 'change',
       why: 'it differs from its entry; if that was edited after the start, the edit is applied',
     };
+  if (wanted.defaultRoute)
+    return { action: 'adopt', why: 'its default-route is put in effect, if Multus has not done that' };
   return { action: 'adopt', why: network ? undefined : 'its NAD is gone' };
 }
 

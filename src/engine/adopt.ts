@@ -1,5 +1,6 @@
 // Records for attachments that were made before Patchbay knew their sandbox.
 import type { AttachmentSpec } from '../model/attachment.ts';
+import { messageOf } from '../model/fault.ts';
 import type { DefaultRoute } from '../model/interior.ts';
 import { familyOf } from '../model/ip.ts';
 import { ipamOf } from '../model/network.ts';
@@ -7,6 +8,7 @@ import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
 import { observedLink } from './executed-link.ts';
 import type { Site } from './site.ts';
+import { steer } from './steering.ts';
 
 export interface Inherited {
   readonly spec: AttachmentSpec;
@@ -81,5 +83,9 @@ export async function recordInherited(
   site.record.steering = netns === undefined ? undefined : await steeringOf(site, netns, records);
   site.record.attachments.push(...records);
   site.doubts.add('addresses');
+  // Some releases of Multus leave a `default-route` unheeded, and the status must not claim one that is not there.
+  await steer(site, records).catch((error: unknown) =>
+    site.notify({ type: 'Warning', reason: 'NetworkWarning', message: messageOf(error) }),
+  );
   await site.trySave();
 }

@@ -1,11 +1,11 @@
 // Calls that wait for an RCU grace period run on libuv's thread pool. There is one pool per process and file
 // I/O shares it, so these calls never take more than three quarters of its threads.
-import { Lane } from './lane.ts';
+import { Semaphore } from '../model/semaphore.ts';
 import { checked, libc } from './libc.ts';
 
 const threads = Number(process.env.UV_THREADPOOL_SIZE) || 4;
-const sends = new Lane(Math.max(1, Math.floor(threads / 2)));
-const closes = new Lane(Math.max(1, Math.floor(threads / 4)));
+const sends = new Semaphore(Math.max(1, Math.floor(threads / 2)));
+const closes = new Semaphore(Math.max(1, Math.floor(threads / 4)));
 
 export function sendOffLoop(operation: string, fd: number, bytes: Buffer): Promise<void> {
   return sends.run(

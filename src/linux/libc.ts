@@ -76,6 +76,11 @@ export const libc = {
   close: declare<[number]>('int close(int)'),
   setns: declare<[number, number]>('int setns(int, int)'),
   ioctl: declare<[number, number, Buffer | null]>('int ioctl(int, unsigned long, void *)'),
+  unshare: declare<[number]>('int unshare(int)'),
+  mount: declare<[string, string, null, number, null]>(
+    'int mount(const char *, const char *, const char *, unsigned long, const void *)',
+  ),
+  umount2: declare<[string, number]>('int umount2(const char *, int)'),
   flock: declare<[number, number]>('int flock(int, int)'),
 };
 

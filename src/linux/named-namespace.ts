@@ -1,7 +1,6 @@
 // Network namespaces that a bind mount keeps alive, as `ip netns` makes them.
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
-import koffi from 'koffi';
 import { Fault } from '../model/fault.ts';
 import { checked, libc } from './libc.ts';
 import { Namespace, OWN_NAMESPACE } from './namespace.ts';
@@ -10,17 +9,10 @@ const CLONE_NEWNET = 0x40000000;
 const MS_BIND = 0x1000;
 const MNT_DETACH = 2;
 
-const library = koffi.load('libc.so.6');
-const unshare: (flags: number) => number = library.func('int unshare(int)');
-const mount: (source: string, target: string, type: null, flags: number, data: null) => number = library.func(
-  'int mount(const char *, const char *, const char *, unsigned long, const void *)',
-);
-const umount2: (target: string, flags: number) => number = library.func('int umount2(const char *, int)');
-
 function bind(source: string, path: string): void {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
   writeFileSync(path, '', { mode: 0o600 });
-  checked(`mount a network namespace at ${path}`, mount(source, path, null, MS_BIND, null));
+  checked(`mount a network namespace at ${path}`, libc.mount(source, path, null, MS_BIND, null));
 }
 
 function opened(path: string): Namespace {
@@ -32,7 +24,7 @@ function opened(path: string): Namespace {
 /** It outlives a container only where the path's folder is mounted with Bidirectional propagation. */
 export function createNamedNamespace(path: string): Namespace {
   using home = opened(OWN_NAMESPACE);
-  checked('make a network namespace', unshare(CLONE_NEWNET));
+  checked('make a network namespace', libc.unshare(CLONE_NEWNET));
   try {
     bind(OWN_NAMESPACE, path);
   } finally {
@@ -50,7 +42,7 @@ export function keepNamed(namespace: Namespace): void {
 
 /** The namespace ends once nothing has it open. One that is gone already is no error. */
 export function removeNamedNamespace(path: string): void {
-  umount2(path, MNT_DETACH);
+  libc.umount2(path, MNT_DETACH);
   // This also detaches the copies of the mount that other containers were started with.
   rmSync(path, { force: true });
 }

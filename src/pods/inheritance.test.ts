@@ -46,7 +46,7 @@ test.for([
   ],
   [
     'a hot-plugged interface',
-    [cached('net1', 'a'), cached('hot', 'b')],
+    [cached('net1', 'a'), cached('hot', 'b', { socketDir: '/run/multus', logLevel: 'verbose' })],
     [entry('a'), entry('b', { interface: 'hot' })],
     ['net1', 'hot'],
   ],

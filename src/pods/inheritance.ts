@@ -26,8 +26,17 @@ export interface Inheritance {
   readonly unasked: readonly Selection[];
 }
 
-function sameAsWritten(a: NetworkConfig, b: NetworkConfig): boolean {
-  return a.name === b.name && same(a.plugins.map(writtenPart), b.plugins.map(writtenPart));
+/** On a hot-plug, Multus lays its daemon's whole config over the network's. */
+const DAEMON_KEY = /^(multus[A-Z]\w+|cniConfigDir|socketDir|chrootDir)$/;
+
+function sameAsWritten(nad: NetworkConfig, cached: NetworkConfig): boolean {
+  const used = cached.plugins.map((plugin, at) => {
+    const overlaid = Object.keys(plugin).some((key) => DAEMON_KEY.test(key));
+    return Object.fromEntries(
+      Object.entries(plugin).filter(([key]) => !overlaid || key in (nad.plugins[at] ?? {})),
+    );
+  });
+  return nad.name === cached.name && same(nad.plugins.map(writtenPart), used.map(writtenPart));
 }
 
 /** The entry with the `ips` and `mac` that Multus was asked for, so that a later edit, which it ignored, applies. */

@@ -1,8 +1,16 @@
 // The install's webhooks, and the policy that confines each agent to its node.
+import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { pki } from '../../lab/cluster/pki.ts';
 import { NETWORK_STATUS, NETWORKS } from '../../lab/cluster/pod.ts';
 import { useCluster } from '../../lab/fixture.ts';
 import { until } from '../../lab/process.ts';
+import { ADDRESS_CLAIMS } from '../../src/ipam/address-claim.ts';
+import { KubeClient } from '../../src/kube/client.ts';
+import { LEASES, NODES, PODS, SECRETS } from '../../src/kube/core.ts';
+import { loadCredentials } from '../../src/kube/credentials.ts';
+import { PATCHBAY_NODES } from '../../src/kube/patchbay-node.ts';
+import { messageOf } from '../../src/model/fault.ts';
 import { macvlan, pool, readiness } from './steps.ts';
 
 const cluster = useCluster();
@@ -84,36 +92,37 @@ describe('when it is written', () => {
 });
 
 describe("w1's agent, with its own token", () => {
-  let asAgent;
+  let token;
   beforeAll(async () => {
-    const [agent] = await api.list('Pod', {
-      labelSelector: 'app.kubernetes.io/name=patchbay-agent',
-      fieldSelector: 'spec.nodeName=w1',
-    });
+    const labelSelector = 'app.kubernetes.io/name=patchbay-agent';
+    const [agent] = await api.list('Pod', { labelSelector, fieldSelector: 'spec.nodeName=w1' });
     const bound = ['--bound-object-kind=Pod', `--bound-object-name=${agent.metadata.name}`];
-    const token = (
+    token = (
       await cluster.kubectl('create', 'token', '-n', 'patchbay-system', 'patchbay-agent', ...bound)
     ).trim();
-    const login = [
-      '--kubeconfig=/dev/null',
-      `--server=${cluster.handle.server}`,
-      '--insecure-skip-tls-verify',
-      `--token=${token}`,
-    ];
-    asAgent = async (args, stdin) =>
-      (await cluster.attemptKubectl([...login, ...args, '--dry-run=server'], stdin)).stderr;
   });
 
-  const patch = (kind, name, body, ...flags) =>
-    asAgent(['patch', kind, name, '--type=merge', '-p', JSON.stringify(body), ...flags]);
-  const patchStatus = (pod, body) => patch('pod', pod.name, body, '-n', ns.name, '--subresource=status');
+  /** Why the write is refused, or nothing. */
+  async function refusalOf(write) {
+    const kube = new KubeClient({
+      ...(await loadCredentials(cluster.kubeconfig)),
+      tls: { ca: readFileSync(pki('ca.crt')) },
+      token: () => token,
+    });
+    return write(kube)
+      .then(() => '', messageOf)
+      .finally(() => kube.close());
+  }
+  const patch = (resource, ref, body, options) =>
+    refusalOf((kube) => kube.patch(resource, ref, body, { dryRun: true, ...options }));
+  const patchStatus = (pod, body) => patch(PODS, pod, body, { subresource: 'status' });
   const claimOf = async ({ uid }) =>
     (await api.list('AddressClaim')).find(({ spec }) => spec.holders[0]?.podUid === uid);
 
   test("writes its own PatchbayNode, and not another node's", async () => {
     const body = { status: { owedTeardowns: [] } };
-    expect(await patch('patchbaynode', 'w1', body)).toBe('');
-    expect(await patch('patchbaynode', 'w2', body)).toContain("only its own node's PatchbayNode");
+    expect(await patch(PATCHBAY_NODES, { name: 'w1' }, body)).toBe('');
+    expect(await patch(PATCHBAY_NODES, { name: 'w2' }, body)).toContain("only its own node's PatchbayNode");
   });
 
   test("writes its own Pods' network status, and nothing else of any Pod", async () => {
@@ -132,11 +141,10 @@ describe("w1's agent, with its own token", () => {
 
   test("frees its own claims, and can neither free, take nor join another node's", async () => {
     const [mine, theirs] = await Promise.all([own, foreign].map(claimOf));
-    expect(await asAgent(['delete', 'addressclaim', mine.metadata.name])).toBe('');
-    expect(await asAgent(['delete', 'addressclaim', theirs.metadata.name])).toContain(
-      "only its own node's holders",
-    );
-    const withHolders = (holders) => patch('addressclaim', theirs.metadata.name, { spec: { holders } });
+    const free = ({ metadata }) => refusalOf((kube) => kube.delete(ADDRESS_CLAIMS, metadata));
+    expect(await free(mine)).toBe('');
+    expect(await free(theirs)).toContain("only its own node's holders");
+    const withHolders = (holders) => patch(ADDRESS_CLAIMS, theirs.metadata, { spec: { holders } });
     expect(await withHolders(mine.spec.holders)).toContain("only its own node's holders");
     expect(await withHolders([...theirs.spec.holders, ...mine.spec.holders])).toContain(
       'only through the IPAMClaim',
@@ -144,19 +152,15 @@ describe("w1's agent, with its own token", () => {
   });
 
   test("cannot take the controller's Lease, read its certificate or edit a Node", async () => {
-    expect(
-      await patch(
-        'lease',
-        'patchbay-controller',
-        { spec: { holderIdentity: 'w1' } },
-        '-n',
-        'patchbay-system',
-      ),
-    ).toContain('only the Leases of live updates');
-    expect(await patch('secret', 'patchbay-admission', {}, '-n', 'patchbay-system')).toContain(
+    const namespace = 'patchbay-system';
+    const lease = { namespace, name: 'patchbay-controller' };
+    expect(await patch(LEASES, lease, { spec: { holderIdentity: 'w1' } })).toContain(
+      'only the Leases of live updates',
+    );
+    expect(await refusalOf((kube) => kube.get(SECRETS, { namespace, name: 'patchbay-admission' }))).toContain(
       'cannot get resource "secrets"',
     );
-    expect(await patch('node', 'w1', { metadata: { labels: { a: 'b' } } })).toContain(
+    expect(await patch(NODES, { name: 'w1' }, { metadata: { labels: { a: 'b' } } })).toContain(
       'cannot patch resource "nodes"',
     );
   });

@@ -1,4 +1,4 @@
-// `patchbay manifests --mode delegate`, called by libcni's cnitool. With PATCHBAY_MULTUS_BIN naming a folder that
+// `patchbay manifests --mode delegate`, called by libcni's cnitool. With PATCHBAY_MULTUS_THIN_BIN naming a folder that
 // holds `multus`, `whereabouts` and Whereabouts' CRDs as *.yaml, the same scenario also runs through those two.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -14,7 +14,7 @@ import { probe } from './steps.ts';
 
 const cluster = useCluster();
 const [w1, w2] = cluster.workers;
-const PEERS = process.env.PATCHBAY_MULTUS_BIN;
+const PEERS = process.env.PATCHBAY_MULTUS_THIN_BIN;
 const OWN_CONFIG = '/etc/cni/net.d/00-0-patchbay.conflist';
 const RANGE = '10.202.0.0/24';
 

@@ -6,7 +6,7 @@ import YAML from 'yaml';
 import { repository, scratchFolder } from '../../lab/build.ts';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { attempt, run, until } from '../../lab/process.ts';
-import { ensurePromtool } from '../../lab/setup/programs.ts';
+import { ensurePrograms } from '../../lab/setup/debian.ts';
 import { macvlan, pool, readiness } from './steps.ts';
 
 const cluster = useCluster();
@@ -18,7 +18,7 @@ const queries = [
   ...YAML.parse(readFileSync(ALERTS, 'utf8')).groups.flatMap(({ rules }) => rules),
   ...panels.flatMap(({ targets }) => targets),
 ].map(({ expr }) => expr.replaceAll('$__rate_interval', '5m'));
-let promtool, agent, controller;
+let agent, controller;
 
 const scrape = (worker, port) => worker.sh(`busybox wget -qO- http://127.0.0.1:${port}/metrics`);
 const fileOf = (name, content) => (
@@ -27,7 +27,7 @@ const fileOf = (name, content) => (
 );
 
 beforeAll(async () => {
-  promtool = await ensurePromtool();
+  await ensurePrograms({ promtool: 'prometheus' });
   await ns.create({ admission: true });
   await ns.nad('tiny', macvlan(pool('198.18.205.1-198.18.205.1/24')));
   await ns.nad('private', { type: 'patchbay', driver: 'overlay' });
@@ -62,7 +62,7 @@ test('the metrics tell of latency, failures by reason and the use of pools', asy
     `patchbay_pool_addresses{network="${ns.name}/tiny",range="198.18.205.1-198.18.205.1/24"} 1\n`,
   );
   for (const stdin of [agent, controller[0]])
-    expect(await attempt([promtool, 'check', 'metrics'], { stdin })).toEqual({
+    expect(await attempt(['promtool', 'check', 'metrics'], { stdin })).toEqual({
       code: 0,
       stdout: '',
       stderr: '',
@@ -71,7 +71,7 @@ test('the metrics tell of latency, failures by reason and the use of pools', asy
 
 test('each query of the alerts and the dashboard parses, and names metrics and labels that exist', async () => {
   await run([
-    promtool,
+    'promtool',
     'check',
     'rules',
     ALERTS,
@@ -122,7 +122,7 @@ test('the state that was scraped, if it lasts, fires the alerts that it should a
     rule_files: [ALERTS],
     tests: [{ interval: '1m', input_series: lines, promql_expr_test: [check] }],
   });
-  expect(await attempt([promtool, 'test', 'rules', file])).toMatchObject({ code: 0 });
+  expect(await attempt(['promtool', 'test', 'rules', file])).toMatchObject({ code: 0 });
 });
 
 test('the manual lists every metric', () => {

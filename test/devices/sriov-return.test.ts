@@ -85,7 +85,7 @@ describe('a VF comes back as it was found', () => {
     await guest.sh(`
       ip link set "$(ls /sys/class/net/pf0/device/virtfn3/net)" name vf3
       ip link set pf0 vf 3 vlan 77
-      grep -rl ${rebooted.uid} /var/lib/patchbay | xargs sed -i "s/$(cat /proc/sys/kernel/random/boot_id)/$(cat /proc/sys/kernel/random/uuid)/g"`);
+      sed -i "s/$(cat /proc/sys/kernel/random/boot_id)/$(cat /proc/sys/kernel/random/uuid)/g" $(grep -rl ${rebooted.uid} /var/lib/patchbay)`);
     onTestFinished(() => guest.sh('ip link set pf0 vf 3 vlan 0'));
     await guest.agent.start();
 
