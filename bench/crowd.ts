@@ -6,6 +6,8 @@ import type { Worker } from '../lab/cluster/worker.ts';
 import { callLine, countAddresses, SHIM } from './runtime.ts';
 import { upTo } from './statistics.ts';
 
+const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=1', 'MALLOC_ARENA_MAX=1'];
+
 /** A Node that has an agent and no kubelet. */
 export const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
 
@@ -19,7 +21,7 @@ export async function runBareAgent(
   await cluster.api.apply({ kind: 'Node', metadata: { name: nodeFor(worker) } });
   worker.writeFile(
     '/lab/bin/bench-patchbay',
-    `#!/bin/sh\nexec ${[node, ...flags, cluster.command[1]].join(' ')} "$@"\n`,
+    `#!/bin/sh\nexec env ${[...CHART_ENV, node, ...flags, cluster.command[1]].join(' ')} "$@"\n`,
     0o755,
   );
   return (wait = true) =>

@@ -103,8 +103,13 @@ static int connect_to_agent(int wait_ms, int timeout_s) {
 static int ask_agent(int wait_ms, int timeout_s) {
   int fd = connect_to_agent(wait_ms, timeout_s);
   if (fd < 0 || write_all(fd, request, request_size) || shutdown(fd, SHUT_WR)) return -1;
-  ssize_t size = read_all(fd, reply, sizeof reply);
-  if (size < 0) return -1;
+  // The NUL comes sooner than the end of the stream.
+  ssize_t size = 0, got;
+  do {
+    got = read(fd, reply + size, sizeof reply - (size_t)size);
+    if (got < 0 && errno != EINTR) return -1;
+    if (got > 0) size += got;
+  } while (got != 0 && (size == 0 || reply[size - 1] != '\0'));
   if (size < 2 || reply[size - 1] != '\0') return errno = ECONNRESET, -1;
   return write_all(STDOUT_FILENO, reply + 1, (size_t)size - 2) ? 1 : reply[0] - '0';
 }

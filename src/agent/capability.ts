@@ -8,6 +8,7 @@ import type { Host } from '../linux/host.ts';
 import type { AddressSource } from '../model/address-source.ts';
 import type { Driver } from '../model/driver.ts';
 import type { Log } from '../model/log.ts';
+import type { Lull } from '../model/lull.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { Remark } from '../model/status.ts';
 import type { Metrics } from '../model/metrics.ts';
@@ -24,6 +25,7 @@ export interface AgentContext {
   readonly kube: KubeClient;
   readonly settings: Settings;
   readonly events: EventRecorder;
+  readonly lull: Lull;
   readonly metrics: Metrics;
   /** Holds this node's Node alone. */
   readonly nodes: Informer<Node>;

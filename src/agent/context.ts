@@ -7,6 +7,7 @@ import { Informer } from '../kube/informer.ts';
 import { NodePublisher } from '../kube/patchbay-node.ts';
 import { Settings } from '../kube/settings.ts';
 import { openHost } from '../linux/host.ts';
+import { Lull } from '../model/lull.ts';
 import type { AgentContext } from './capability.ts';
 
 export async function openContext(
@@ -21,14 +22,16 @@ export async function openContext(
     if (!nodes.get({ name }))
       log.warn({ node: name }, 'the cluster has no Node of this name; check --node-name');
   });
+  const lull = new Lull();
   return {
     ...base,
+    lull,
     namespace: credentials.namespace,
     host: openHost(),
     kube,
     nodes,
     settings: new Settings(kube, { log, signal, copyFile: join(options.stateDir, 'settings.json') }),
-    events: new EventRecorder(kube, { log, signal, host: name }),
+    events: new EventRecorder(kube, { log, signal, host: name, lull }),
     publisher: new NodePublisher(kube, nodes, { name, log, signal }),
   };
 }

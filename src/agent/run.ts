@@ -16,6 +16,7 @@ import { nodeSubject } from '../kube/events.ts';
 import { openLog } from '../kube/logger.ts';
 import { processMetrics, serveMonitor } from '../kube/monitor.ts';
 import { linuxInterior } from '../linux/interior.ts';
+import { launch } from '../linux/spawn.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { Metrics } from '../model/metrics.ts';
 import { cniHandler } from '../pods/dispatch.ts';
@@ -53,7 +54,7 @@ function installPlugins({ options, log }: AgentContext, shimSource: string, spoo
   const ended = endLeftoverPlugins(runDir);
   if (ended > 0) log.warn({ processes: ended }, 'ended plugins that the last agent left running');
   const shim = installShim(shimSource, { bin: cniBinDir, run: runDir, spool });
-  const executor = new Executor({ shim, mark: runDir, mountNamespace: hostMountNamespace() });
+  const executor = new Executor({ launch, shim, mark: runDir, mountNamespace: hostMountNamespace() });
   return new PluginRunner(executor, { plugins: [cniBinDir], served: servedFolderIn(cniBinDir) });
 }
 
@@ -107,6 +108,7 @@ export async function runAgent(
       ...watches.annotated,
     }),
     plugins,
+    lull: context.lull,
     deviceFiles,
     interior,
   });

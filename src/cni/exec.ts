@@ -1,7 +1,7 @@
-import { spawn } from 'node:child_process';
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
+import type { Child, Launch } from '../model/child.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { parseJson } from '../model/json.ts';
 import { MAX_MESSAGE_BYTES, PLUGIN_TIMEOUT_MS } from '../model/limits.ts';
@@ -12,6 +12,7 @@ import { Semaphore } from '../model/semaphore.ts';
 import { PLUGIN_MARK } from './protocol.ts';
 
 export interface ExecOptions {
+  readonly launch: Launch;
   /** The shim, whose `--exec` step runs the plugin. */
   readonly shim: string;
   /** Marks this agent's plugins, so that the next agent can find those that outlived it. */
@@ -26,6 +27,8 @@ export interface Execution {
   readonly folders: readonly string[];
   readonly env: Readonly<Record<string, string>>;
   readonly config: JsonObject;
+  /** The plugin starts at once, and gets its config when this resolves. If it rejects, the plugin is killed. */
+  readonly cleared?: Promise<void>;
 }
 
 const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: z.string().nullish() });
@@ -35,9 +38,9 @@ const INVALID_CONFIG = 7;
 const MAX_PROCESSES = 8;
 const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
-function killGroup(pid: number | undefined): void {
+function killGroup(pid: number): void {
   try {
-    if (pid !== undefined) process.kill(-pid, 'SIGKILL');
+    process.kill(-pid, 'SIGKILL');
   } catch {
     // It has ended by itself.
   }
@@ -45,7 +48,7 @@ function killGroup(pid: number | undefined): void {
 
 function failureOf(
   { type, folders }: Execution,
-  status: number | string | null,
+  status: number | string,
   stdout: string,
   stderr: string,
 ): Fault {
@@ -62,6 +65,43 @@ function failureOf(
   } catch {
     return new PluginFault(type, `ended with ${status}: ${stderr.trim() || stdout.trim() || 'no output'}`);
   }
+}
+
+function converse(child: Child, execution: Execution, timeoutMs: number): Promise<string> {
+  const { type, config, cleared = Promise.resolve() } = execution;
+  return new Promise((resolve, reject) => {
+    const abandon = (cause: unknown): void => {
+      clearTimeout(timer);
+      killGroup(child.pid);
+      for (const stream of [child.stdin, child.stdout, child.stderr]) stream.destroy();
+      reject(cause);
+    };
+    const timer = setTimeout(
+      () => abandon(new PluginFault(type, `was killed at the limit of ${timeoutMs / 1000} s`)),
+      timeoutMs,
+    );
+    // A plugin may exit without reading its config.
+    child.stdin.on('error', () => {});
+    cleared.then(() => child.stdin.end(JSON.stringify(config)), abandon);
+    const stdout: Buffer[] = [];
+    let size = 0;
+    let stderr = '';
+    child.stdout.on('data', (chunk) => {
+      stdout.push(chunk);
+      size += chunk.length;
+      if (size > MAX_MESSAGE_BYTES) abandon(new PluginFault(type, 'printed more than the limit of 1 MiB'));
+    });
+    child.stderr.on('data', (chunk) => (stderr = (stderr + chunk.toString()).slice(-800)));
+    const closed = [child.stdout, child.stderr].map(
+      (stream) => new Promise<void>((done) => stream.on('close', done)),
+    );
+    Promise.all([child.exited, cleared, ...closed]).then(([status]) => {
+      clearTimeout(timer);
+      const output = Buffer.concat(stdout).toString();
+      if (status === 0) resolve(output);
+      else reject(failureOf(execution, status, output, stderr));
+    }, reject);
+  });
 }
 
 /** Runs plugin binaries, each in a process group of its own. */
@@ -87,43 +127,17 @@ export class Executor {
     }
   }
 
-  #spawn(execution: Execution): Promise<string> {
-    const { shim, mark, mountNamespace = '', timeoutMs = PLUGIN_TIMEOUT_MS } = this.#options;
+  async #spawn(execution: Execution): Promise<string> {
+    const { launch, shim, mark, mountNamespace = '', timeoutMs = PLUGIN_TIMEOUT_MS } = this.#options;
     const { type, folders } = execution;
     const env = { PATH: HOST_PATH, ...execution.env, CNI_PATH: folders.join(':'), [PLUGIN_MARK]: mark };
-    const places = folders.map((folder) => join(folder, type));
-    return new Promise((resolve, reject) => {
-      const child = spawn(shim, ['--exec', mountNamespace, ...places], { env, detached: true });
-      const abandon = (fault: Fault): void => {
-        clearTimeout(timer);
-        killGroup(child.pid);
-        child.stdout.destroy();
-        child.stderr.destroy();
-        reject(fault);
-      };
-      const timer = setTimeout(
-        () => abandon(new PluginFault(type, `was killed at the limit of ${timeoutMs / 1000} s`)),
-        timeoutMs,
-      );
-      const stdout: Buffer[] = [];
-      let size = 0;
-      let stderr = '';
-      child.stdout.on('data', (chunk: Buffer) => {
-        stdout.push(chunk);
-        size += chunk.length;
-        if (size > MAX_MESSAGE_BYTES) abandon(new PluginFault(type, 'printed more than the limit of 1 MiB'));
-      });
-      child.stderr.on('data', (chunk: Buffer) => (stderr = (stderr + chunk.toString()).slice(-800)));
-      child.on('error', (error) => abandon(new PluginFault(type, `cannot be started: ${error.message}`)));
-      child.on('close', (code, signal) => {
-        clearTimeout(timer);
-        const output = Buffer.concat(stdout).toString();
-        if (code === 0) resolve(output);
-        else reject(failureOf(execution, code ?? signal, output, stderr));
-      });
-      // A plugin may exit without reading its config.
-      child.stdin.on('error', () => {}).end(JSON.stringify(execution.config));
-    });
+    let child;
+    try {
+      child = launch(shim, ['--exec', mountNamespace, ...folders.map((folder) => join(folder, type))], env);
+    } catch (error) {
+      throw new PluginFault(type, `cannot be started: ${messageOf(error)}`);
+    }
+    return converse(child, execution, timeoutMs);
   }
 }
 

@@ -77,7 +77,7 @@ export class PluginRunner implements Plugins {
   }
 
   #run(
-    { plugin, ipam, folders = [] }: Omit<NetworkCall, 'config'>,
+    { plugin, ipam, folders = [], cleared }: Omit<NetworkCall, 'config'> & Pick<PluginCall, 'cleared'>,
     env: Record<string, string>,
     config: JsonObject,
   ): Promise<unknown> {
@@ -89,6 +89,7 @@ export class PluginRunner implements Plugins {
       folders: ipam === 'served' ? [served, ...plugins] : plugins,
       env,
       config,
+      cleared,
     });
   }
 }

@@ -3,7 +3,8 @@ import * as z from 'zod';
 import { Dns, type Lease } from '../model/address-source.ts';
 import type { PluginConfig } from '../model/attachment.ts';
 import { parseMac } from '../model/mac.ts';
-import { faultOfIssues, parseOrFault } from '../model/schema.ts';
+import { memoized } from '../model/memo.ts';
+import { faultOfIssues } from '../model/schema.ts';
 
 /** An empty string and zero mean "not set" to the reference plugins. */
 export const LinkName = z
@@ -63,10 +64,11 @@ export function configReader<Config>(
         return spelling === undefined || value === null ? [] : [[spelling, value]];
       }),
     );
+  const parsed = memoized((plugin: PluginConfig) => schema.safeParse(known(plugin)));
   return {
     keys: [...spellings.values()],
     checkDeclined(plugin) {
-      const issues = schema.safeParse(known(plugin)).error?.issues ?? [];
+      const issues = parsed(plugin).error?.issues ?? [];
       const mistyped = issues.filter(({ code, path }) => code === 'invalid_type' && path.length === 1);
       if (mistyped.length > 0) throw faultOfIssues(mistyped, 'InvalidNetwork');
       const unknown = issues.filter((issue) => issue.code === 'invalid_value' && issue.values.length > 1);
@@ -74,10 +76,14 @@ export function configReader<Config>(
     },
     accepts(plugin) {
       if (plugin.type !== name) return plugin.type === 'patchbay' && plugin.driver === name;
-      const issues = schema.safeParse(known(plugin)).error?.issues ?? [];
+      const issues = parsed(plugin).error?.issues ?? [];
       return !issues.some(({ code }) => code === 'invalid_type' || code === 'invalid_value');
     },
-    read: (plugin) => parseOrFault(schema, known(plugin), 'InvalidNetwork'),
+    read(plugin) {
+      const result = parsed(plugin);
+      if (result.success) return result.data;
+      throw faultOfIssues(result.error.issues, 'InvalidNetwork');
+    },
     warnings: (plugin) =>
       FOREIGN_KEYS.filter((key) => plugin[key] && !spellings.has(key.toLowerCase())).map(
         (key) => `"${key}" has no effect on a ${name} network; ${hints[key] ?? 'remove it'}`,

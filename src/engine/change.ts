@@ -115,21 +115,23 @@ export function plugIn(site: Site, record: AttachmentRecord, moment: Moment): Pr
     : plug(site, record, moment);
 }
 
-/** With nothing leaving, one journal write covers it all, and the claims overlap the links before them. */
+/**
+ * With nothing leaving, one journal write covers it all, and the claims overlap the links before them. The node's
+ * own primary plugin loads while that write is synced.
+ */
 async function addAll(site: Site, records: readonly AttachmentRecord[], moment: Moment): Promise<void> {
   let started = 0;
-  let claims: Promise<void>[] = [];
+  const cleared = site.advance(
+    records.map((one) => [one, 'adding']),
+    'intent',
+  );
+  const claims = records.map((record) => cleared.then(() => claim(site, record, [])));
+  for (const pending of claims) pending.catch(() => {});
   try {
-    await site.advance(
-      records.map((one) => [one, 'adding']),
-      'intent',
-    );
-    claims = records.map((record) => claim(site, record, []));
-    for (const pending of claims) pending.catch(() => {});
     for (const [at, record] of records.entries()) {
-      await claims[at];
+      if (!record.primary || record.spec.network.namespace) await claims[at];
       started++;
-      await plugIn(site, record, moment);
+      await plugIn(site, record, { ...moment, cleared });
     }
   } catch (error) {
     await Promise.allSettled(claims);

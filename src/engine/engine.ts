@@ -100,9 +100,9 @@ export class Engine implements Sandboxes {
   }
 
   /** A host link appeared, changed or went. */
-  hostLinkChanged(name: string, isNew: boolean): void {
+  hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
     for (const [key, site] of this.#sites) {
-      if (site.standing().some(({ link }) => link?.dependsOn.includes(name))) this.checkLinks(key);
+      if (differs && site.standing().some(({ link }) => link?.dependsOn.includes(name))) this.checkLinks(key);
       if (site.retries.linkChanged(name, isNew)) this.wake(key);
     }
   }
@@ -218,7 +218,9 @@ export class Engine implements Sandboxes {
   /** Undefined where there is no such sandbox, or none by the time that its turn comes. */
   async #with<T>(key: string, work: (site: Site) => Promise<T>): Promise<T | undefined> {
     const site = this.#sites.get(key);
-    return site?.lock.run(async () => (this.#sites.get(key) === site ? work(site) : undefined));
+    return site?.lock.run(async () =>
+      this.#sites.get(key) === site ? this.#parts.lull.during(() => work(site)) : undefined,
+    );
   }
 
   async #attach(

@@ -48,3 +48,37 @@ test("a later release's record stops the agent, rather than pass for damage", as
   await expect(new Journal(folder).load()).rejects.toThrow('is in format 2; run the release that wrote it');
   expect(readdirSync(folder)).toContain('later.json');
 });
+
+test('a write that is cut short at any byte leaves the record before it, and the next write is whole', async () => {
+  const folder = copyOfFormat1();
+  const journal = new Journal(folder);
+  const [record] = (await journal.load()).records;
+  const file = join(folder, `${record.key}.json`);
+  await journal.write({ ...record, pausedBy: 'first' }, 'intent');
+  const synced = readFileSync(file).length;
+  await journal.write({ ...record, pausedBy: 'second' }, 'progress');
+  const whole = readFileSync(file);
+  const reopened = async () => (await new Journal(folder).load()).records[0].pausedBy;
+  expect(await reopened()).toBe('second');
+  for (let cut = synced; cut < whole.length - 1; cut += 97) {
+    writeFileSync(
+      file,
+      Buffer.concat([whole.subarray(0, cut), Buffer.alloc(cut % 2 ? whole.length - cut : 0)]),
+    );
+    expect(await reopened()).toBe('first');
+  }
+  const next = new Journal(folder);
+  await next.load();
+  await next.write({ ...record, pausedBy: 'third' }, 'progress');
+  expect(await reopened()).toBe('third');
+});
+
+test("a record's file does not grow with its writes", async () => {
+  const folder = copyOfFormat1();
+  const journal = new Journal(folder);
+  const [record] = (await journal.load()).records;
+  for (let count = 0; count < 100; count++)
+    await journal.write({ ...record, pausedBy: String(count) }, 'progress');
+  expect(readFileSync(join(folder, `${record.key}.json`)).length).toBeLessThan(40_000);
+  expect((await new Journal(folder).load()).records[0].pausedBy).toBe('99');
+});

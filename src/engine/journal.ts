@@ -1,8 +1,9 @@
-import { mkdir, open, readdir, readFile, rename, rm } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Fault, messageOf } from '../model/fault.ts';
 import { SandboxRecord } from '../model/record.ts';
 import { isObject, parseOrFault } from '../model/schema.ts';
+import { append, lastLine, replace, syncFolder } from './journal-file.ts';
 
 export interface DamagedRecord {
   /** Where it is now. */
@@ -10,19 +11,14 @@ export interface DamagedRecord {
   readonly cause: string;
 }
 
-async function sync(path: string, content?: string): Promise<void> {
-  const file = await open(path, content === undefined ? 'r' : 'w', 0o600);
-  try {
-    if (content !== undefined) await file.writeFile(content);
-    await file.sync();
-  } finally {
-    await file.close();
-  }
-}
+/** A file that has grown past this, and past four records, is written afresh. */
+const ROOM_BYTES = 32 * 1024;
 
-/** One file for each sandbox, replaced atomically. Calls for one key must not overlap. */
+/** One file for each sandbox, with a line for each write. Calls for one key must not overlap. */
 export class Journal {
   readonly #folder: string;
+  /** By key, for the files that exist. One that may end in half a line counts as full. */
+  readonly #sizes = new Map<string, number>();
 
   constructor(folder: string) {
     this.#folder = folder;
@@ -48,21 +44,24 @@ export class Journal {
         damaged.push({ file, cause: messageOf(error) });
       }
     }
+    for (const { key } of records) this.#sizes.set(key, Infinity);
     return { records, damaged };
   }
 
   /**
    * An `intent` has reached the disk on return, so an effect that outlives a reboot may follow.
-   * After `progress`, a power cut may bring back the record before it, but never half of one.
+   * After `progress`, a power cut may bring back an earlier record, back to the last intent, but never half of one.
    */
   async write(record: SandboxRecord, kind: 'intent' | 'progress'): Promise<void> {
-    const path = this.#pathOf(record.key);
+    const { key } = record;
+    const [path, line, size] = [this.#pathOf(key), `${JSON.stringify(record)}\n`, this.#sizes.get(key)];
+    const bytes = Buffer.byteLength(line);
+    const fits = size !== undefined && size <= Math.max(ROOM_BYTES, 4 * bytes);
+    this.#sizes.set(key, Infinity);
     try {
-      await sync(`${path}.new`, JSON.stringify(record));
-      await rename(`${path}.new`, path);
-      if (kind === 'intent') await sync(this.#folder);
+      await (fits ? append(path, size, line, kind === 'intent') : replace(path, line, size !== undefined));
+      this.#sizes.set(key, fits ? size + bytes : bytes);
     } catch (error) {
-      await rm(`${path}.new`, { force: true }).catch(() => {});
       const why = `the journal in ${this.#folder} cannot be written (${messageOf(error)})`;
       throw new Fault('JournalFailed', `${why}; make room on that disk, or mend it`, { cause: error });
     }
@@ -71,7 +70,8 @@ export class Journal {
   /** Synced, since a record that came back would be torn down again, perhaps on a device with a new owner. */
   async remove(key: string): Promise<void> {
     await rm(this.#pathOf(key), { force: true });
-    await sync(this.#folder);
+    this.#sizes.delete(key);
+    await syncFolder(this.#folder);
   }
 
   #pathOf(key: string): string {
@@ -79,7 +79,7 @@ export class Journal {
   }
 
   #parse(text: string, path: string): SandboxRecord {
-    const value: unknown = JSON.parse(text);
+    const value = lastLine(text);
     if (isObject(value) && typeof value['version'] === 'number' && value['version'] > 1) {
       throw new Fault(
         'JournalTooNew',

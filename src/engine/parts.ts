@@ -3,6 +3,7 @@ import type { Driver } from '../model/driver.ts';
 import type { Fault } from '../model/fault.ts';
 import type { Interior } from '../model/interior.ts';
 import type { Log } from '../model/log.ts';
+import type { Lull } from '../model/lull.ts';
 import type { Entry } from '../model/plan.ts';
 import type { DeviceFiles, Plugins } from '../model/plugins.ts';
 import type { SandboxRecord } from '../model/record.ts';
@@ -46,6 +47,7 @@ export interface Parts {
   readonly interior: Interior;
   readonly journal: Journal;
   readonly surroundings: Surroundings;
+  readonly lull: Lull;
   readonly bootId: string;
   readonly log: Log;
   readonly signal: AbortSignal;

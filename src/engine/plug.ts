@@ -18,6 +18,8 @@ import type { Site } from './site.ts';
 /** How a link is made: on a running Pod or a starting one. */
 export interface Moment {
   readonly live: boolean;
+  /** Resolves once the intent is synced, where that is still under way. */
+  readonly cleared?: Promise<void>;
 }
 
 export function addressingOf({ driver, job }: Native): Lease {
@@ -172,7 +174,7 @@ export async function plug(site: Site, record: AttachmentRecord, moment: Moment)
       const call = callOf(site, record, plugin, member);
       const native = call.ipam === 'only' ? nativeOf(site, record) : undefined;
       if (!native) {
-        record.result = await execute(site, record, call, had);
+        record.result = await execute(site, record, { ...call, cleared: moment.cleared }, had);
         continue;
       }
       const link = await create(site, record, native);

@@ -3,6 +3,7 @@ import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../model/a
 import { qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault, faultAbout } from '../model/fault.ts';
 import { type Cidr, contains, formatCidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
+import { memoized } from '../model/memo.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
 import type { JsonObject } from '../model/schema.ts';
 import {
@@ -67,8 +68,13 @@ export function claimNamesIn(lease: Lease | undefined): string[] {
   );
 }
 
+const blocksByScope = memoized((_: JsonObject) => new Map<string, ClusterBlock>());
+
 function blockIn(job: AddressJob): ClusterBlock {
-  return parseClusterBlock(job.ipam, defaultScopeOf(pluginOf(job), job.attachment.network));
+  const [blocks, scope] = [blocksByScope(job.ipam), defaultScopeOf(pluginOf(job), job.attachment.network)];
+  const block = blocks.get(scope) ?? parseClusterBlock(job.ipam, scope);
+  blocks.set(scope, block);
+  return block;
 }
 
 /** The ranges that the real Whereabouts may be serving on other nodes. */

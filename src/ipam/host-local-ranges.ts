@@ -12,6 +12,7 @@ import {
   lastOf,
   networkOf,
 } from '../model/ip.ts';
+import { memoized } from '../model/memo.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { badField, CidrField, IpField, optional, parseBlock, RoutesField, sameIp } from './fields.ts';
 import { type Interval, within } from './intervals.ts';
@@ -80,7 +81,7 @@ export function rangeOf(set: RangeSet, ip: Ip): Range | undefined {
   return set.find((range) => range.subnet.family === ip.family && within(range, ip.value));
 }
 
-export function parseHostLocal(ipam: JsonObject): HostLocalConfig {
+export const parseHostLocal = memoized((ipam: JsonObject): HostLocalConfig => {
   const { subnet, ranges = [], routes = [], resolvConf, ...bounds } = parseBlock(Block, ipam);
   const sets = ranges.map((set, index) => {
     if (new Set(set.map((range) => range.subnet.family)).size > 1)
@@ -96,7 +97,7 @@ export function parseHostLocal(ipam: JsonObject): HostLocalConfig {
     if (other) throw badField('ipam.ranges', `${describeSet([range])} overlaps ${describeSet([other])}`);
   }
   return { sets, routes, resolvConf };
-}
+});
 
 /** For each set, the request that falls in it. Throws for a request that no set can give. */
 export function assignRequests(sets: readonly RangeSet[], requests: readonly Ip[]): (Ip | undefined)[] {

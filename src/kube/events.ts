@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import * as z from 'zod';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
+import type { Lull } from '../model/lull.ts';
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import type { KubeClient } from './client.ts';
@@ -47,7 +48,7 @@ export class EventRecorder {
   readonly #queue: WorkQueue;
   readonly #host: string | undefined;
 
-  constructor(kube: KubeClient, options: { log: Log; signal: AbortSignal; host?: string }) {
+  constructor(kube: KubeClient, options: { log: Log; signal: AbortSignal; host?: string; lull?: Lull }) {
     const { log, signal } = options;
     this.#host = options.host;
     this.#queue = new WorkQueue({
@@ -56,6 +57,7 @@ export class EventRecorder {
       firstRetryMs: 1000,
       onError: (name, error) => log.debug({ name, cause: messageOf(error) }, 'an Event will be sent again'),
       work: async (name) => {
+        await options.lull?.reached();
         const event = this.#unsent.get(name);
         try {
           if (event) await kube.create(EVENTS, event);

@@ -2,6 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { Agent, request } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { createSecureContext } from 'node:tls';
 import { backoff } from '../model/backoff.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { Tally } from '../model/metrics.ts';
@@ -56,8 +57,11 @@ export class Transport {
 
   constructor(credentials: Credentials) {
     this.#credentials = credentials;
-    this.#pool = new Agent({ ...credentials.tls, keepAlive: true, maxSockets: 16, maxFreeSockets: 8 });
-    this.#streams = new Agent({ ...credentials.tls });
+    // Given the PEM texts instead, Node parses them for each connection and keys its pool by them.
+    const { ca, cert, key, ...checks } = credentials.tls;
+    const tls = { ...checks, secureContext: createSecureContext({ ca, cert, key }) };
+    this.#pool = new Agent({ ...tls, keepAlive: true, maxSockets: 16 });
+    this.#streams = new Agent(tls);
   }
 
   async json(call: ApiRequest): Promise<unknown> {

@@ -34,6 +34,9 @@ interface Call<Arguments extends unknown[]> {
   async(...values: [...Arguments, (error: unknown, result: number) => void]): void;
 }
 
+/** Ends with null. */
+type Strings = readonly (string | null)[];
+
 interface MessageHeader {
   readonly iov: { readonly base: Buffer; readonly length: number };
   readonly iovCount: number;
@@ -81,6 +84,22 @@ export const libc = {
     'int mount(const char *, const char *, const char *, unsigned long, const void *)',
   ),
   umount2: declare<[string, number]>('int umount2(const char *, int)'),
+  pipe2: declare<[Int32Array, number]>('int pipe2(void *, int)'),
+  waitpid: declare<[number, Int32Array, number]>('int waitpid(int, void *, int)'),
+  spawn: declare<[Int32Array, string, Buffer, Buffer, Strings, Strings]>(
+    'int posix_spawn(void *, const char *, const void *, const void *, const char **, const char **)',
+  ),
+  spawnActionsInit: declare<[Buffer]>('int posix_spawn_file_actions_init(void *)'),
+  spawnActionsAdddup2: declare<[Buffer, number, number]>(
+    'int posix_spawn_file_actions_adddup2(void *, int, int)',
+  ),
+  spawnActionsDestroy: declare<[Buffer]>('int posix_spawn_file_actions_destroy(void *)'),
+  spawnattrInit: declare<[Buffer]>('int posix_spawnattr_init(void *)'),
+  spawnattrSetflags: declare<[Buffer, number]>('int posix_spawnattr_setflags(void *, short)'),
+  spawnattrSetsigdefault: declare<[Buffer, Buffer]>(
+    'int posix_spawnattr_setsigdefault(void *, const void *)',
+  ),
+  spawnattrSetsigmask: declare<[Buffer, Buffer]>('int posix_spawnattr_setsigmask(void *, const void *)'),
   flock: declare<[number, number]>('int flock(int, int)'),
 };
 

@@ -19,8 +19,14 @@ const QUEUE_BYTES = 4 * 1024 * 1024;
 const DATAGRAMS_PER_TURN = 256;
 
 export type LinkEvent =
-  /** A host link appeared, changed, or was deleted or moved away. */
-  | { readonly kind: 'host'; readonly name: string; readonly index: number; readonly deleted: boolean }
+  /** A host link appeared, changed, or was deleted or moved away. `state` is equal while nothing that matters changes. */
+  | {
+      readonly kind: 'host';
+      readonly name: string;
+      readonly index: number;
+      readonly deleted: boolean;
+      readonly state: string;
+    }
   /** A link left the namespace that `namespaceId` gave this number. */
   | { readonly kind: 'peer-deleted'; readonly nsid: number; readonly index: number }
   /** Events were lost, so anything may have changed. */
@@ -79,8 +85,16 @@ function eventsIn(datagram: Buffer, nsid: number | undefined): LinkEvent[] {
     const deleted = type === RTM_DELLINK;
     if (nsid !== undefined)
       return deleted ? [{ kind: 'peer-deleted', nsid, index: payload.readInt32LE(4) }] : [];
-    const { name, index } = decodeLink(payload);
-    return [{ kind: 'host', name, index, deleted }];
+    const { name, index, mac, mtu, up, carrier, master, alias } = decodeLink(payload);
+    return [
+      {
+        kind: 'host',
+        name,
+        index,
+        deleted,
+        state: [deleted, index, mac, mtu, up, carrier, master, alias].join(),
+      },
+    ];
   });
 }
 

@@ -71,11 +71,15 @@ export function parseNetworkConfig(text: string, fallbackName: string): NetworkC
   return readNetworkConfig(parseJson(text, 'InvalidNetwork'), fallbackName);
 }
 
+type TypedBlock = JsonObject & { readonly type: string };
+
+function isTyped(block: unknown): block is TypedBlock {
+  return isObject(block) && typeof block['type'] === 'string' && block['type'] !== '';
+}
+
 /** A plugin's `ipam` block, unless it names no type and so asks for no address. */
-export function ipamOf({ ipam }: PluginConfig): (JsonObject & { readonly type: string }) | undefined {
-  return isObject(ipam) && typeof ipam['type'] === 'string' && ipam['type']
-    ? { ...ipam, type: ipam['type'] }
-    : undefined;
+export function ipamOf({ ipam }: PluginConfig): TypedBlock | undefined {
+  return isTyped(ipam) ? ipam : undefined;
 }
 
 export function declares({ capabilities }: PluginConfig, capability: string): boolean {
@@ -100,7 +104,8 @@ const Stacked = z.union([
 /** The Pod's interfaces that this network is built on, such as a bond's members. */
 export function interfacesUnder(config: NetworkConfig): string[] {
   return config.plugins.flatMap((plugin) => {
-    const stacked = Stacked.safeParse(plugin).data;
+    const stacked =
+      (plugin['linksInContainer'] ?? plugin['linkInContainer']) ? Stacked.safeParse(plugin).data : undefined;
     if (!stacked) return [];
     return 'links' in stacked ? stacked.links.map(({ name }) => name) : [stacked.master];
   });

@@ -9,6 +9,7 @@ import { hasStatus } from '../kube/transport.ts';
 import { type PodRef, qualifiedName } from '../model/attachment.ts';
 import { type Fault, messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
+import type { Lull } from '../model/lull.ts';
 import { READY_CONDITION, STATUS_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { networkStatus, type Readiness, readinessOf, type Remark } from '../model/status.ts';
@@ -21,7 +22,7 @@ export interface ReporterParts {
   readonly engine: Engine;
   readonly kube: KubeClient;
   readonly pods: Informer<Pod>;
-
+  readonly lull: Lull;
   readonly events: EventRecorder;
   readonly remarks: (record: Readonly<SandboxRecord>) => readonly Remark[];
   readonly log: Log;
@@ -63,7 +64,7 @@ export class Reporter {
       signal,
       concurrency: 8,
       longestRetryMs: 5000,
-      work: (key) => this.#write(key),
+      work: (key) => parts.lull.reached().then(() => this.#write(key)),
       onError: (pod, error, failures) => {
         if (failures === 3)
           log.warn({ pod, cause: messageOf(error) }, "cannot write the Pod's status; will retry");

@@ -59,14 +59,19 @@ export function followKernel(
     const watched = !record.deleted && record.attachments.some(({ primary }) => !primary);
     if (watched && !ids.has(record)) ids.set(record, namespaceId(host, record.sandbox.netns));
   });
-  const indexes = new Map<string, number>();
+  const seen = new Map<string, { readonly index: number; readonly state: string }>();
   watchLinks(host, signal, (event) => {
-    if (event.kind === 'overflow') return checkAll();
+    if (event.kind === 'overflow') {
+      seen.clear();
+      return checkAll();
+    }
     if (event.kind === 'host') {
-      const isNew = !event.deleted && indexes.get(event.name) !== event.index;
-      if (event.deleted) indexes.delete(event.name);
-      else indexes.set(event.name, event.index);
-      return engine.hostLinkChanged(event.name, isNew);
+      const last = seen.get(event.name);
+      if (event.deleted) seen.delete(event.name);
+      else seen.set(event.name, event);
+      // A parent sends an event for each macvlan that comes or goes, which must not have every other one checked.
+      const isNew = !event.deleted && last?.index !== event.index;
+      return engine.hostLinkChanged(event.name, { isNew, differs: last?.state !== event.state });
     }
     for (const record of engine.records()) {
       const lost =

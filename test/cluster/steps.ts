@@ -1,6 +1,7 @@
 // What the scenarios about Pods' attachments have in common.
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
+import { lastLine } from '../../src/engine/journal-file.ts';
 
 export const JOURNAL = '/var/lib/patchbay/journal';
 
@@ -38,7 +39,7 @@ export function leasesOf(worker, network) {
 
 export function journalOf(worker) {
   const names = readdirSync(worker.path(JOURNAL)).filter((name) => name.endsWith('.json'));
-  return names.map((name) => JSON.parse(worker.readFile(`${JOURNAL}/${name}`)));
+  return names.map((name) => lastLine(worker.readFile(`${JOURNAL}/${name}`)));
 }
 
 export const hasRecord = (pod) => journalOf(pod.worker).some(({ sandbox }) => sandbox.pod.uid === pod.uid);

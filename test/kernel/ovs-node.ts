@@ -15,6 +15,7 @@ import { TIMING } from '../../src/drivers/ovs/ovsdb/database.ts';
 import { knownSockets } from '../../src/drivers/ovs/site.ts';
 import { Supervisor } from '../../src/drivers/ovs/supervisor.ts';
 import { Engine } from '../../src/engine/engine.ts';
+import { Lull } from '../../src/model/lull.ts';
 import { Journal } from '../../src/engine/journal.ts';
 import { staticSource } from '../../src/ipam/static.ts';
 import { openHost } from '../../src/linux/host.ts';
@@ -109,10 +110,12 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers } = {}) {
       interior: linuxInterior(host),
       journal,
       bootId: 'one',
+      lull: new Lull(),
       surroundings: {
         wanted: async ({ key }) => wanted.get(key),
         pausedBy: () => undefined,
         hasEnded: async () => true,
+        measure: () => {},
         notify: (_, { reason, message }) => notices.push(`${reason}: ${message}`),
       },
     };

@@ -1,5 +1,6 @@
 // The shim and the exec step against a real socket and real processes, with no agent behind them.
 import {
+  existsSync,
   mkdirSync,
   mkdtempSync,
   readdirSync,
@@ -14,6 +15,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { attempt, run } from '../../lab/process.ts';
 import { endLeftoverPlugins, Executor } from '../../src/cni/exec.ts';
+import { launch } from '../../src/linux/spawn.ts';
 import { serveCni } from '../../src/cni/server.ts';
 import { installShim } from '../../src/cni/shim-install.ts';
 import { drainSpool } from '../../src/cni/spool.ts';
@@ -113,12 +115,13 @@ describe('the shim', () => {
 describe('an executed plugin', () => {
   function execute(type, script, options = {}) {
     if (script) writeFileSync(join(folders.bin, type), `#!/bin/sh\n${script}`, { mode: 0o755 });
-    const executor = new Executor({ shim, mark: root, ...options });
+    const executor = new Executor({ launch, shim, mark: root, ...options });
     return executor.run({
       type,
       folders: [join(root, 'none'), folders.bin],
       env: { CNI_COMMAND: 'ADD' },
       config: {},
+      cleared: options.cleared,
     });
   }
   const hang = (file) => `sleep 600 & echo $! > ${join(root, file)}; wait`;
@@ -143,6 +146,20 @@ describe('an executed plugin', () => {
       'killed at the limit of 2 s',
     );
     await expect.poll(() => isAlive(childIn('slow.pid'))).toBe(false);
+  });
+
+  test("inherits no descriptor and none of the agent's ignored signals", async () => {
+    const script = `printf '{"open": "%s", "ignored": "%s"}' "$(ls -m /proc/self/fd)" "$(grep SigIgn /proc/self/status | cut -f2)"`;
+    const { open, ignored } = await execute('curious', script);
+    expect([open, BigInt(`0x${ignored}`) & 0x7fffffffn]).toEqual(['0, 1, 2, 3', 0n]);
+  });
+
+  test('never gets its config if the journal cannot be written', async () => {
+    const cleared = Promise.reject(new Error('the disk is full'));
+    await expect(execute('early', `cat > ${join(root, 'config')}`, { cleared })).rejects.toThrow(
+      'the disk is full',
+    );
+    expect(existsSync(join(root, 'config')) ? childIn('config') : '').toBe('');
   });
 
   test('is ended by the next agent', async () => {
