@@ -35,7 +35,7 @@ const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: 
 const NOT_FOUND = 127;
 const INVALID_CONFIG = 7;
 /** For each type and verb, so that a plugin that hangs holds up only its own networks, and old DELs no new Pod. */
-const MAX_PROCESSES = 8;
+const MAX_PROCESSES = 6;
 const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
 function killGroup(pid: number): void {

@@ -2,6 +2,7 @@ import { type Attachment, qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord, Phase, SandboxRecord } from '../model/record.ts';
+import { pace } from '../model/pace.ts';
 import { Semaphore } from '../model/semaphore.ts';
 import { describeRemark } from '../model/status.ts';
 import type { Notice, Parts } from './parts.ts';
@@ -72,6 +73,7 @@ export class Site {
     effect: () => T | Promise<T>,
   ): Promise<T> {
     const fields = { ...this.logFields(), ...aboutOf(subject), step: name };
+    await pace();
     this.parts.log.debug(fields, 'step begins');
     try {
       const outcome = await effect();
