@@ -28,11 +28,17 @@ export function addressesCapability(context: AgentContext): Capability {
   const store = new ClaimStore(kube);
   let claims: NodeClaims | undefined;
   const inUse = (name: string): boolean => claims?.inUse(name) ?? false;
-  const shared = { node, kube, store, allocator: new Allocator(store, { name: node, offset, inUse }) };
+  const ledger = new WhereaboutsLedger(kube, () => addressSettings(settings).whereaboutsNamespace);
+  const shared = {
+    node,
+    kube,
+    store,
+    ledger,
+    allocator: new Allocator(store, { name: node, offset, inUse }),
+  };
 
   const cluster = new ClusterSource({
     ...shared,
-    ledger: new WhereaboutsLedger(kube, () => addressSettings(settings).whereaboutsNamespace),
     servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',
     onUse: () => claims?.watch(),
   });

@@ -15,6 +15,7 @@ import { type Column, counted, note, type OutputOptions, printData, table } from
 
 interface Options extends ClusterOptions, OutputOptions {
   readonly dryRun?: boolean;
+  readonly force?: boolean;
   readonly timeout: number;
 }
 
@@ -92,17 +93,23 @@ export async function adopt(asked: readonly string[], options: Options): Promise
   const names = asked.length > 0 ? asked : [...all.keys()];
   let plan = planAdoption(await readHoldings(kube), names);
   let awaited: string | undefined;
-  if (!options.dryRun) {
+  const risks = options.force
+    ? []
+    : plan.steps.filter(({ action, pending }) => pending && action === 'problem');
+  if (!options.dryRun && risks.length === 0) {
     await letAgentsOnto(
       kube,
       names.flatMap((name) => all.get(name) ?? []),
     );
-    for (const deadline = Date.now() + options.timeout; ; await sleep(POLL_MS)) {
+    for (const deadline = Date.now() + options.timeout; ;) {
+      const began = Date.now();
       plan = planAdoption(await readHoldings(kube), names);
       const now = await outstanding(kube, names, plan.steps);
       if (now && now !== awaited) note(`Waiting for ${now}`);
       awaited = now;
       if (!awaited || Date.now() > deadline) break;
+      // Each round lists every Pod, so a large cluster is asked less often.
+      await sleep(Math.max(POLL_MS, 4 * (Date.now() - began)));
     }
   }
   if (!printData(plan, options)) {
@@ -112,6 +119,11 @@ export async function adopt(asked: readonly string[], options: Options): Promise
       `${counted(plan.steps.length, 'interface')} on ${counted(names.length, 'node')}${options.dryRun ? ' (dry run)' : ''}. No Pod is restarted.`,
     );
   }
+  if (!options.dryRun && risks.length > 0)
+    throw new Fault(
+      'NotReady',
+      `no node was labelled, because of ${counted(risks.length, 'problem')}; --force goes on anyway`,
+    );
   if (awaited)
     throw new Fault('NotReady', `waited ${options.timeout / 1000} s for ${awaited}; see "patchbay doctor"`);
   if (plan.steps.some(({ action }) => action === 'problem')) process.exitCode = 1;

@@ -1,8 +1,9 @@
 // What the agents will do with the Pods that Multus set up, as far as the API shows it. Pure.
 import type { AddressClaim } from '../ipam/address-claim.ts';
+import { describeClaim } from '../ipam/ownership.ts';
 import { poolsOf } from '../ipam/usage.ts';
 import type { IpPool } from '../ipam/whereabouts-objects.ts';
-import type { Nad, Pod } from '../kube/core.ts';
+import { kubeletUid, type Nad, type Pod } from '../kube/core.ts';
 import { keyOf } from '../kube/resource.ts';
 import type { Network } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
@@ -90,6 +91,19 @@ function verdictOn(pod: Pod, row: AttachmentRow, network: Network | Fault | unde
   return { action: 'adopt', why: network ? undefined : 'its NAD is gone' };
 }
 
+/** Why the Pod would lose the claim's address, as after a node was handed back and its claims were left. */
+function conflictOf({ spec }: AddressClaim, pod: Pod, { wanted }: AttachmentRow): string | undefined {
+  const { holders, keeper } = spec;
+  const keptForIt =
+    keeper !== undefined &&
+    keeper.namespace === pod.metadata.namespace &&
+    (keeper.kind === 'IPAMClaim'
+      ? keeper.name === wanted?.ipamClaim
+      : holders.length === 0 && keeper.member?.startsWith(`${pod.metadata.name} `));
+  if (keptForIt || holders.some(({ podUid }) => podUid === kubeletUid(pod))) return undefined;
+  return `${describeClaim(spec)}, so this Pod would lose it; see "patchbay release ${spec.address}"`;
+}
+
 export function planAdoption(
   { pods, nads, claims, pages }: Holdings,
   nodes: readonly string[],
@@ -109,20 +123,23 @@ export function planAdoption(
   const holders = new Map<string, string[]>();
   for (const { key, held } of rows)
     for (const one of held) holders.set(one, [...(holders.get(one) ?? []), key]);
-  const claimed = new Set(
-    claims.flatMap(({ spec }) => spec.holders.map(({ pod }) => `${spec.scope ?? ''} ${spec.address} ${pod}`)),
-  );
+  const claimed = new Map(claims.map((claim) => [`${claim.spec.scope ?? ''} ${claim.spec.address}`, claim]));
 
   const steps = rows
     .filter(({ row }) => nodes.includes(row.node ?? ''))
     .map(({ pod, row, key, held }): AdoptionStep => {
-      const unclaimed = held.filter((one) => !claimed.has(`${one} ${key}`));
+      const unclaimed = held.filter(
+        (one) => !claimed.get(one)?.spec.holders.some((holder) => holder.pod === key),
+      );
       const twin = unclaimed.flatMap((one) => holders.get(one) ?? []).find((other) => other !== key);
-      const verdict: Verdict = twin
-        ? {
-            action: 'problem',
-            why: `${twin} has the same address; the one that is adopted second gets another`,
-          }
+      const conflict = twin
+        ? `${twin} has the same address; the one that is adopted second gets another`
+        : held
+            .flatMap((one) => claimed.get(one) ?? [])
+            .map((claim) => conflictOf(claim, pod, row))
+            .find(Boolean);
+      const verdict: Verdict = conflict
+        ? { action: 'problem', why: conflict }
         : verdictOn(pod, row, networks.get(row.network));
       const pending = !conditionOf(pod) && (row.wanted !== undefined || unclaimed.length > 0);
       return {

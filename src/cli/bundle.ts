@@ -28,12 +28,14 @@ function stripped<T extends { metadata: Metadata }>(object: T, redactor: Redacto
       ([key, value]) =>
         [
           key,
-          key === NETWORKS_ANNOTATION || key === DEFAULT_NETWORK_ANNOTATION ? redactor.json(value) : value,
+          key === NETWORKS_ANNOTATION || key === DEFAULT_NETWORK_ANNOTATION
+            ? redactor.annotation(value)
+            : value,
         ] as const,
     );
   const spec = 'spec' in object && isObject(object.spec) ? object.spec : undefined;
   const config =
-    typeof spec?.['config'] === 'string' ? { spec: { config: redactor.json(spec['config']) } } : {};
+    typeof spec?.['config'] === 'string' ? { spec: { config: redactor.config(spec['config']) } } : {};
   return {
     ...object,
     metadata: { ...object.metadata, annotations: Object.fromEntries(annotations) },
@@ -79,21 +81,22 @@ export async function writeBundle(
     pods: survey.pods.filter((pod) => conditionOf(pod) ?? attachmentsOf(pod).length > 0),
     events: await listAll(kube, EVENTS, { fieldSelector: 'source=patchbay' }),
   };
-  const json = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`;
-  const files: [string, string][] = [
-    [
-      'doctor.json',
-      json({ version: VERSION, kubernetes: survey.kubernetes, takenAt: new Date(survey.takenAt), checks }),
-    ],
-    ...Object.entries(objects).map(([name, list]): [string, string] => [
-      `${name}.json`,
-      json(list.map((one) => stripped(one, redactor))),
-    ]),
-    ...(await logsOf(kube, survey.ownPods)),
-  ];
+  const contents = {
+    doctor: { version: VERSION, kubernetes: survey.kubernetes, takenAt: new Date(survey.takenAt), checks },
+    ...Object.fromEntries(
+      Object.entries(objects).map(([name, list]) => [name, list.map((one) => stripped(one, redactor))]),
+    ),
+  };
   const scrub = redactor.scrubber();
-  const archive = createTar(
-    files.map(([name, text]) => ({ name: `patchbay-bundle/${name}`, data: scrub(text) })),
-  );
+  const scrubText = (_: string, value: unknown): unknown =>
+    typeof value === 'string' ? scrub(value) : value;
+  const files = [
+    ...Object.entries(contents).map(([name, value]) => [
+      `${name}.json`,
+      `${JSON.stringify(value, scrubText, 2)}\n`,
+    ]),
+    ...(await logsOf(kube, survey.ownPods)).map(([name, text]) => [name, scrub(text)]),
+  ];
+  const archive = createTar(files.map(([name, data]) => ({ name: `patchbay-bundle/${name}`, data })));
   writeFileSync(file, gzipSync(archive), { mode: 0o600 });
 }

@@ -12,6 +12,7 @@ interface Options {
   readonly crds?: boolean;
   readonly values?: readonly string[];
   readonly set?: readonly string[];
+  readonly setString?: readonly string[];
   readonly image?: string;
   readonly mode?: string;
   readonly preset?: string;
@@ -19,6 +20,8 @@ interface Options {
   readonly cniConfDir?: string;
   readonly kubeletDir?: string;
 }
+
+const OWN_NAMESPACE = 'patchbay-system';
 
 function valuesIn(file: string): JsonObject {
   try {
@@ -35,13 +38,16 @@ const LITERALS = new Map<string, unknown>([
 ]);
 
 /** As Helm's `--set`: `\.` is a dot in a key, `{a,b}` a list, and commas separate settings. */
-export function valuesOfSetting(text: string): JsonObject[] {
+export function valuesOfSetting(text: string, { typed = true } = {}): JsonObject[] {
   return text.split(/(?<!\\),(?![^{]*})/).map((setting) => {
     const [, key, written = ''] = /^([^=]+)=(.*)$/s.exec(setting) ?? [];
     if (key === undefined) throw new Fault('InvalidArgument', `--set ${quote(setting)} is not KEY=VALUE`);
+    if (/\[\d+]/.test(key))
+      throw new Fault('InvalidArgument', `--set ${quote(key)} has a list index; give the whole list with -f`);
     const plain = (word: string): string => word.replace(/\\(.)/g, '$1');
-    const scalar = (word: string): unknown =>
+    const literal = (word: string): unknown =>
       LITERALS.has(word) ? LITERALS.get(word) : /^(0|[1-9]\d*)$/.test(word) ? Number(word) : plain(word);
+    const scalar = typed ? literal : plain;
     const value = /^{.*}$/s.test(written)
       ? written.slice(1, -1).split(',').filter(Boolean).map(scalar)
       : scalar(written);
@@ -51,12 +57,13 @@ export function valuesOfSetting(text: string): JsonObject[] {
 }
 
 export function printManifests(chart: string, options: Options): void {
-  const { namespace = 'patchbay-system', image, mode, preset, cniBinDir, cniConfDir, kubeletDir } = options;
+  const { namespace = OWN_NAMESPACE, image, mode, preset, cniBinDir, cniConfDir, kubeletDir } = options;
   const objects = renderChart(chart, namespace, [
-    // Deleting these manifests must not take a namespace of the cluster's own with them.
-    { createNamespace: namespace !== 'default' && !namespace.startsWith('kube-') },
+    // Deleting these manifests must not take a namespace with them that others use.
+    { createNamespace: namespace === OWN_NAMESPACE },
     ...(options.values ?? []).map(valuesIn),
-    ...(options.set ?? []).flatMap(valuesOfSetting),
+    ...(options.set ?? []).flatMap((text) => valuesOfSetting(text)),
+    ...(options.setString ?? []).flatMap((text) => valuesOfSetting(text, { typed: false })),
     { image, mode, preset, paths: { cniBinDir, cniConfDir, kubeletDir } },
   ]);
   const wanted = ({ kind }: JsonObject): boolean => options.crds !== (kind !== 'CustomResourceDefinition');

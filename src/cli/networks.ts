@@ -29,11 +29,13 @@ export interface Recorded {
   readonly allocation: ReturnType<typeof allocationsIn>[number];
 }
 
-/** Whereabouts' entries. A pool's name is its `network_name`, if it has one, and its range. */
-export function recordedIn(pages: readonly IpPool[]): Recorded[] {
+/** Whereabouts' entries. A pool's name is its `network_name`, if it has one, a slice's node, and its range. */
+export function recordedIn(pages: readonly IpPool[], nodes: readonly string[] = []): Recorded[] {
   return pages.flatMap((page) => {
     const range = parseCidr(page.spec.range);
-    const scope = range ? page.metadata.name.slice(0, -poolName('', range).length).replace(/-$/, '') : '';
+    const prefix = range ? page.metadata.name.slice(0, -poolName('', range).length) : '';
+    const slice = nodes.filter((node) => `-${prefix}`.endsWith(`-${node}-`)).map(({ length }) => length + 1);
+    const scope = prefix.slice(0, prefix.length - Math.max(0, ...slice)).replace(/-$/, '');
     return allocationsIn(page).map((allocation) => ({
       address: formatIp(allocation.ip),
       scope,

@@ -11,6 +11,7 @@ const HARMLESS = new Set([
     ' ',
   ),
   ...'address dst gw id minID maxID nameservers domain search'.split(' '),
+  ...'datastore log_level log_file logLevel logFile'.split(' '),
 ]);
 const OPAQUE = new Set(['args', 'cni-args', 'runtimeConfig']);
 /** Replacing a shorter value everywhere would garble the rest. */
@@ -21,18 +22,23 @@ export class Redactor {
   readonly #secrets = new Set<string>();
   readonly #harmless = new Set<string>();
 
-  /** For a NAD's config or a Pod's annotation. */
-  json(text: string): unknown {
-    if (!/[[{"']/.test(text)) return text;
+  /** The short form of a Pod's annotation has only names. */
+  annotation(text: string): unknown {
+    return /[[{"']/.test(text) ? this.config(text) : text;
+  }
+
+  config(text: string): unknown {
+    if (text.trim() === '') return text;
     try {
-      return this.#strip(parseJson(text, 'InvalidNetwork'), true);
+      const value = parseJson(text, 'InvalidNetwork');
+      return this.#strip(value, typeof value === 'object');
     } catch {
       for (const [, , value = ''] of text.matchAll(/:\s*(["'])(.*?)\1/g)) this.#secrets.add(value);
       return `${REDACTED}, since it does not parse`;
     }
   }
 
-  /** Call `json` on every config first. */
+  /** Call it once every config has been seen. */
   scrubber(): (text: string) => string {
     const secrets = [...this.#secrets].filter(
       (value) => value.length >= SHORTEST_SECRET && !this.#harmless.has(value),

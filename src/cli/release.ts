@@ -3,8 +3,6 @@ import { KEEPER_RESOURCES } from '../ipam/keepers.ts';
 import { describeClaim } from '../ipam/ownership.ts';
 import { podIsGone } from '../ipam/pod-gone.ts';
 import { writtenOffAt } from '../ipam/reclaimer.ts';
-import { WhereaboutsLedger } from '../ipam/whereabouts-ledger.ts';
-import { WHEREABOUTS_POOLS } from '../ipam/whereabouts-objects.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { NODES } from '../kube/core.ts';
 import { hasStatus } from '../kube/transport.ts';
@@ -14,17 +12,13 @@ import { quote } from '../model/text.ts';
 import { isReady } from './agents.ts';
 import { type ClusterOptions, connect } from './connect.ts';
 import { listAll } from './lookup.ts';
-import { type Recorded, recordedIn } from './networks.ts';
 import { paint } from './output.ts';
+import { entriesFor, type WhereaboutsEntry } from './whereabouts-entries.ts';
 
 interface Options extends ClusterOptions {
   readonly scope?: string;
   readonly force?: boolean;
   readonly dryRun?: boolean;
-}
-
-function holderOf({ allocation: { id, podref, ifname = '' } }: Recorded): Holder {
-  return { node: '', id, interface: ifname, pod: podref };
 }
 
 /** Why the holder may still be using the address. */
@@ -40,10 +34,12 @@ async function doubtAbout(kube: KubeClient, holder: Holder): Promise<string | un
 async function doubtsAbout(
   kube: KubeClient,
   claim: AddressClaim | undefined,
-  entries: readonly Recorded[],
+  entries: readonly WhereaboutsEntry[],
 ): Promise<string[]> {
   const { holders = [], keeper } = claim?.spec ?? {};
-  const unclaimed = entries.map(holderOf).filter(({ id }) => holders.every((holder) => holder.id !== id));
+  const unclaimed = entries
+    .map(({ holder }) => holder)
+    .filter(({ pod }) => holders.every((holder) => holder.pod !== pod));
   const doubts = await Promise.all([...holders, ...unclaimed].map((holder) => doubtAbout(kube, holder)));
   const kept = keeper && (await kube.get(KEEPER_RESOURCES[keeper.kind], keeper));
   return [
@@ -55,7 +51,7 @@ async function doubtsAbout(
 async function free(
   kube: KubeClient,
   claim: AddressClaim | undefined,
-  entries: readonly Recorded[],
+  entries: readonly WhereaboutsEntry[],
 ): Promise<void> {
   if (claim) {
     const { uid, resourceVersion } = claim.metadata;
@@ -65,16 +61,7 @@ async function free(
         : error;
     });
   }
-  for (const entry of entries) {
-    const subnet = parseCidr(entry.page.spec.range);
-    const ledger = new WhereaboutsLedger(kube, () => entry.page.metadata.namespace);
-    if (subnet)
-      await ledger.withdraw(
-        { scope: entry.scope, subnet, sliced: false },
-        holderOf(entry),
-        (ip) => formatIp(ip) === entry.address,
-      );
-  }
+  for (const { remove } of entries) await remove();
 }
 
 export async function release(text: string, options: Options): Promise<void> {
@@ -82,19 +69,15 @@ export async function release(text: string, options: Options): Promise<void> {
   if (!ip) throw new Fault('InvalidArgument', `${quote(text)} is not an IP address`);
   using cluster = await connect(options);
   const [{ kube }, address] = [cluster, formatIp(ip)];
-  const isIt = (one: { address: string; scope?: string }): boolean =>
-    one.address === address && (one.scope ?? '') === (options.scope ?? one.scope ?? '');
-  const claims = (await listAll(kube, ADDRESS_CLAIMS)).filter(({ spec }) => isIt(spec));
-  const entries = recordedIn(await listAll(kube, WHEREABOUTS_POOLS)).filter(isIt);
+  const inScope = ({ scope = '' }: { scope?: string }): boolean => scope === (options.scope ?? scope);
+  const claims = (await listAll(kube, ADDRESS_CLAIMS)).filter(
+    ({ spec }) => spec.address === address && inScope(spec),
+  );
+  const entries = (await entriesFor(kube, ip)).filter(inScope);
   for (const { spec } of claims)
     console.log(paint(undefined, `${describeClaim(spec)}, for the network ${spec.network}`));
-  for (const { allocation, page } of entries)
-    console.log(
-      paint(
-        undefined,
-        `${address} is held by Pod ${allocation.podref} in Whereabouts' IPPool ${page.metadata.name}`,
-      ),
-    );
+  for (const { holder, where } of entries)
+    console.log(paint(undefined, `${address} is held by Pod ${holder.pod} in Whereabouts' ${where}`));
 
   const scopes = new Set([
     ...claims.map(({ spec }) => spec.scope ?? ''),

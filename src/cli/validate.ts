@@ -159,6 +159,8 @@ export async function validate(more: readonly string[], options: Options): Promi
       unread.push({ file, line: 1, column: 1, severity: 'error', message: messageOf(error) });
     }
   }
+  if (unread.length === 0 && sources.every(({ text }) => text.trim() === ''))
+    throw new Fault('InvalidArgument', 'there is nothing to check: the input is empty');
   const { checked, reports: found } = await validateSources(sources, options.namespace);
   const reports = [...unread, ...found];
   const errors = reports.filter(({ severity }) => severity === 'error').length;

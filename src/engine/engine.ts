@@ -160,8 +160,13 @@ export class Engine implements Sandboxes {
   }
 
   /** Tries the whole teardown once, and returns what is still owed. That is retried until it is done. */
-  async delete(key: string): Promise<readonly Problem[]> {
-    return (await this.#with(key, (site) => this.#tearDown(site))) ?? [];
+  async delete(key: string, pluginFolders?: string[]): Promise<readonly Problem[]> {
+    const owed = await this.#with(key, (site) => {
+      // A sandbox that was adopted has not been told where the runtime keeps its plugins.
+      site.record.sandbox = { pluginFolders, ...site.record.sandbox };
+      return this.#tearDown(site);
+    });
+    return owed ?? [];
   }
 
   /** CNI's CHECK. Throws at the first attachment that is not as it was made. */

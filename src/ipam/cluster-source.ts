@@ -68,7 +68,7 @@ export function claimNamesIn(lease: Lease | undefined): string[] {
   );
 }
 
-const blocksByScope = memoized((_: JsonObject) => new Map<string, ClusterBlock>());
+const blocksByScope = memoized<JsonObject, Map<string, ClusterBlock>>(() => new Map());
 
 function blockIn(job: AddressJob): ClusterBlock {
   const [blocks, scope] = [blocksByScope(job.ipam), defaultScopeOf(pluginOf(job), job.attachment.network)];

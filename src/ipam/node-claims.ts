@@ -12,12 +12,14 @@ import type { ClaimStore } from './claim-store.ts';
 import { claimNamesIn, CLUSTER_SOURCE } from './cluster-source.ts';
 import { holds, withoutHolders } from './ownership.ts';
 import { podIsGone } from './pod-gone.ts';
+import type { WhereaboutsLedger } from './whereabouts-ledger.ts';
 
 export interface NodeClaimsParts {
   readonly node: string;
   readonly kube: KubeClient;
   readonly store: ClaimStore;
   readonly allocator: Allocator;
+  readonly ledger?: WhereaboutsLedger;
   /** The whole journal must be loaded. */
   readonly sandboxes: Sandboxes;
   readonly runtime: Pick<ContainerRuntime, 'readySandboxes'>;
@@ -129,7 +131,7 @@ export class NodeClaims {
   }
 
   async #sweep(name: string): Promise<void> {
-    const { store, allocator, log } = this.#parts;
+    const { store, allocator, ledger, log } = this.#parts;
     const strays = (claim: AddressClaim | undefined): Holder[] =>
       claim?.spec.holders.filter((holder) => this.#isStray(name, holder)) ?? [];
     if (strays(this.#informer?.get({ name })).length === 0) return;
@@ -141,6 +143,7 @@ export class NodeClaims {
         continue;
       }
       const leaves = (holder: Holder): boolean => same(holder, stray) && this.#isStray(name, holder);
+      if (claim && leaves(stray)) await ledger?.forget(claim.spec, stray);
       await allocator.amend(name, (spec) => withoutHolders(spec, leaves), claim);
       log.info({ claim: name, pod: stray.pod }, 'freed an address that the journal does not know');
     }

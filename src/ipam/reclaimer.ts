@@ -13,6 +13,7 @@ import { KEEPER_RESOURCES } from './keepers.ts';
 import { withoutHolders, withoutKeeper } from './ownership.ts';
 import { podIsGone } from './pod-gone.ts';
 import { addressSettings } from './settings.ts';
+import { WhereaboutsLedger } from './whereabouts-ledger.ts';
 
 export interface ReclaimerParts {
   readonly kube: KubeClient;
@@ -46,6 +47,7 @@ export function writtenOffAt(node: Node | undefined, graceSeconds: number | unde
 export class Reclaimer {
   readonly #parts: ReclaimerParts;
   readonly #store: ClaimStore;
+  readonly #ledger: WhereaboutsLedger;
   readonly #claims: Informer<AddressClaim>;
   readonly #keepers = new Map<Keeper['kind'], Informer<KubeObject>>();
   readonly #queue: WorkQueue;
@@ -56,6 +58,7 @@ export class Reclaimer {
     const { kube, nodes, settings, log, signal } = parts;
     this.#parts = parts;
     this.#store = new ClaimStore(kube);
+    this.#ledger = new WhereaboutsLedger(kube, () => addressSettings(settings).whereaboutsNamespace);
     this.#queue = new WorkQueue({
       signal,
       work: (name) => this.#review(name),
@@ -91,6 +94,7 @@ export class Reclaimer {
         waits.push(wait);
         continue;
       }
+      await this.#ledger.forget(claim.spec, holder);
       await this.#store.amend(name, (spec) => withoutHolders(spec, (one) => same(one, holder)), claim);
       this.#reclaimed.add(mark);
       setTimeout(() => this.#reclaimed.delete(mark), TRUCE_MS).unref();

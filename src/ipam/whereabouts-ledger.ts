@@ -3,7 +3,7 @@ import { hasStatus } from '../kube/transport.ts';
 import { Fault } from '../model/fault.ts';
 import { contains, formatCidr, formatIp, type Ip, parseCidr } from '../model/ip.ts';
 import { printable } from '../model/text.ts';
-import type { Holder } from './address-claim.ts';
+import type { ClaimSpec, Holder } from './address-claim.ts';
 import { sameIp } from './fields.ts';
 import type { Pool } from './pool.ts';
 import {
@@ -77,11 +77,25 @@ export class WhereaboutsLedger {
 
   /** Removes the sandbox's entries that `leaves` chooses, and nobody else's. */
   async withdraw(book: Book, holder: Holder, leaves: (ip: Ip, name?: string) => boolean): Promise<void> {
-    for (const page of (await this.#pages(book)) ?? []) {
+    await this.#remove((await this.#pages(book)) ?? [], book.scope, holder, leaves);
+  }
+
+  /** The same for one claim's address, where its range is no longer known. */
+  async forget({ scope = '', address }: Pick<ClaimSpec, 'scope' | 'address'>, holder: Holder): Promise<void> {
+    await this.#remove((await this.#list()) ?? [], scope, holder, (ip) => formatIp(ip) === address);
+  }
+
+  async #remove(
+    pages: readonly IpPool[],
+    scope: string,
+    holder: Holder,
+    leaves: (ip: Ip, name?: string) => boolean,
+  ): Promise<void> {
+    for (const page of pages.filter(({ metadata }) => metadata.name.startsWith(scope))) {
       const own = allocationsIn(page).filter(({ id, ip, ifname }) => id === holder.id && leaves(ip, ifname));
       for (const { ip, key } of own) {
         // The reservation goes first, since only the entry leads back to it.
-        const ref = { namespace: page.metadata.namespace, name: reservationName(book.scope, ip) };
+        const ref = { namespace: page.metadata.namespace, name: reservationName(scope, ip) };
         const reservation = await this.#kube.get(WHEREABOUTS_RESERVATIONS, ref);
         if (reservation && reservation.spec.podref === holder.pod)
           await this.#kube.delete(WHEREABOUTS_RESERVATIONS, ref, { uid: reservation.metadata.uid });
@@ -102,17 +116,18 @@ export class WhereaboutsLedger {
   async #pages({ scope, subnet, sliced }: Book): Promise<IpPool[] | undefined> {
     const name = poolName(scope, subnet);
     // Whereabouts cannot serve a range whose pool would have no valid name.
-    if (Date.now() < this.#absentUntil || !/^[a-z0-9][a-z0-9.-]*$/.test(name)) return undefined;
-    const query = {
-      namespace: this.#namespace(),
-      fieldSelector: sliced ? undefined : `metadata.name=${name}`,
-    };
+    if (!/^[a-z0-9][a-z0-9.-]*$/.test(name)) return undefined;
+    return (await this.#list(sliced ? undefined : `metadata.name=${name}`))?.filter(({ metadata, spec }) => {
+      const range = parseCidr(spec.range);
+      return range && contains(subnet, range) && metadata.name.startsWith(scope);
+    });
+  }
+
+  async #list(fieldSelector?: string): Promise<IpPool[] | undefined> {
+    if (Date.now() < this.#absentUntil) return undefined;
     try {
-      const { items } = await this.#kube.list(WHEREABOUTS_POOLS, query);
-      return items.filter(({ metadata, spec }) => {
-        const range = parseCidr(spec.range);
-        return range && contains(subnet, range) && metadata.name.startsWith(scope);
-      });
+      return (await this.#kube.list(WHEREABOUTS_POOLS, { namespace: this.#namespace(), fieldSelector }))
+        .items;
     } catch (error) {
       if (!hasStatus(error, 404)) throw error;
       this.#absentUntil = Date.now() + ABSENCE_HOLDS_MS;

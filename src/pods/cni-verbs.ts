@@ -145,7 +145,7 @@ export async function deletePod(parts: PodVerbParts, request: CniRequest): Promi
   const { engine, plugins } = parts;
   if (!engine.record(request.containerId)) await parts.inherit(sandboxOf(request), request.ifName);
   const origin = engine.record(request.containerId)?.origin;
-  const owed = await engine.delete(request.containerId);
+  const owed = await engine.delete(request.containerId, request.pluginFolders);
   const own = owed.find(
     (problem) => problem.interface === request.ifName && problem.fault.reason === 'PluginFailed',
   );

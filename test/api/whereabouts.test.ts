@@ -1,10 +1,10 @@
 // Patchbay's nodes beside a stand-in for Whereabouts' that writes its pools the way the real one does.
-import { beforeAll, expect, test } from 'vitest';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
 import { installWhereaboutsCrds } from '../../lab/multus.ts';
 import { ClusterSource } from '../../src/ipam/cluster-source.ts';
 import { WhereaboutsLedger } from '../../src/ipam/whereabouts-ledger.ts';
-import { connect, deleteAllClaims, simulatedNode } from './addresses-rig.ts';
+import { connect, deleteAllClaims, simulatedNode, startController } from './addresses-rig.ts';
 
 const cluster = useCluster();
 const { api } = cluster;
@@ -122,4 +122,33 @@ test("with node slices, each node's pool counts", async () => {
     '10.4.0.2',
   );
   expect(Object.keys(await allocationsOf('w9-10.4.0.0-30'))).toEqual(['1', '2']);
+});
+
+test("a dead node's address is freed in Whereabouts' records too", async () => {
+  const node = await patchbayNode('vanished');
+  await node.claim(job('lost', { range: '10.5.0.0/24' }), []);
+  expect(Object.keys(await allocationsOf('10.5.0.0-24'))).toEqual(['1']);
+  startController(cluster);
+  await expect.poll(() => api.get('AddressClaim', '10.5.0.1')).toBeUndefined();
+  expect(await allocationsOf('10.5.0.0-24')).toEqual({});
+  expect(await reservation('10.5.0.1')).toBeUndefined();
+});
+
+test("release frees a reservation that has no pool, and a slice's entry with its reservation", async () => {
+  await api.create({ kind: 'Node', metadata: { name: 'w8' } });
+  onTestFinished(() => api.delete('Node', 'w8'));
+  await createPool('red-w8-10.6.0.0-30', '10.6.0.0/30', { 1: { id: 'x', podref: 'ns/old' } });
+  for (const last of [1, 9]) {
+    const [address, name] = [`10.6.0.${last}`, `red-10.6.0.${last}`];
+    await api.create(
+      { kind: 'OverlappingRangeIPReservation', metadata: { name }, spec: { podref: 'ns/old' } },
+      'whereabouts',
+    );
+    expect(await cluster.patchbay(['release', address])).toMatchObject({
+      code: 0,
+      stdout: expect.stringContaining('held by Pod ns/old'),
+    });
+    expect(await reservation(name)).toBeUndefined();
+  }
+  expect(await allocationsOf('red-w8-10.6.0.0-30')).toEqual({});
 });

@@ -77,7 +77,11 @@ describe('editing', () => {
     [['set', 'web', 'net2', '--mac', 'zz'], 'is not a unicast MAC address'],
     [['--context', 'other', 'get', 'nodes'], 'the kubeconfig has no context "other"'],
   ])('%j fails with the cause, and edits nothing', async ([args, cause]) => {
-    expect(await cli(...args)).toEqual({ code: 1, stdout: '', stderr: expect.stringContaining(cause) });
+    expect(await cli(...[args].flat())).toEqual({
+      code: 1,
+      stdout: '',
+      stderr: expect.stringContaining(cause),
+    });
     expect(await annotation(web)).toBe('red@net2');
   });
 });
@@ -227,6 +231,10 @@ test('validate reads standard input with no cluster, and its exit code tells err
   expect(await validate({ type: 'macvlan', mtu: 1 })).toMatchObject({
     code: 1,
     stdout: expect.stringMatching(/^-:4:30: error: NetworkAttachmentDefinition a: mtu/),
+  });
+  expect(await cluster.patchbay(['validate', '-f', '-'], { stdin: '\n' })).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('is empty'),
   });
   expect((await validate({ type: 'macvlan', vlan: 1 })).code).toBe(0);
   expect((await validate({ type: 'macvlan', vlan: 1 }, '--strict')).code).toBe(1);

@@ -13,6 +13,9 @@ rules:
   - {apiGroups: [patchbay.dev], resources: [patchbayconfigs, patchbaynodes, systemnetworks], verbs: [get, list, watch]}
   - {apiGroups: [patchbay.dev], resources: [addressclaims, neutronports], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [patchbay.dev], resources: [systemnetworks/status, neutronports/status], verbs: [patch]}
+  # A dead node's entries in Whereabouts' records, during a switch-over.
+  - {apiGroups: [whereabouts.cni.cncf.io], resources: [ippools], verbs: [list, patch]}
+  - {apiGroups: [whereabouts.cni.cncf.io], resources: [overlappingrangeipreservations], verbs: [get, delete]}
   # What keeps an address between Pods.
   - {apiGroups: [k8s.cni.cncf.io], resources: [ipamclaims], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}

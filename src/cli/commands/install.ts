@@ -15,6 +15,11 @@ export function addInstallCommands(program: Command, dist: URL): void {
       "one of the chart's values, as in agent.metricsPort=9741; may be repeated",
       collect,
     )
+    .option(
+      '--set-string <key=value>',
+      'the same, where the value is text even if it looks like true or 1',
+      collect,
+    )
     .option('--image <image>', 'the image to run')
     .addOption(modeOption())
     .addOption(new Option('--preset <name>', "the nodes' paths").choices(['kubeadm', 'k3s', 'rke2', 'crio']))
@@ -30,6 +35,7 @@ export function addInstallCommands(program: Command, dist: URL): void {
     .command('adopt [node...]')
     .description('switch nodes over from Multus, and wait until their Pods are adopted')
     .option('--dry-run', 'only show what will happen; works before Patchbay is installed')
+    .option('--force', 'switch even where the plan shows a problem')
     .addOption(timeoutOption(300))
     .addOption(outputOption('json', 'yaml'))
     .action(async (nodes: string[]) => (await import('../adopt.ts')).adopt(nodes, adopt.optsWithGlobals()));

@@ -1,0 +1,18 @@
+import { expect, test } from 'vitest';
+import { Redactor } from './redaction.ts';
+
+test.for([
+  'password: hunter2',
+  '"hunter2"',
+  '{"type": "x", "token": "hunter2"',
+  '{"args": {"name": "hunter2"}}',
+])('the config %s gives nothing away', (config) => {
+  expect(JSON.stringify(new Redactor().config(config))).not.toContain('hunter2');
+});
+
+test('text loses what a config may keep secret, and keeps what is harmless', () => {
+  const redactor = new Redactor();
+  redactor.config('{"type": "macvlan", "token": "hunter2", "ipam": {"log_level": "debug"}}');
+  expect(redactor.scrubber()('debug: macvlan refused hunter2')).toBe('debug: macvlan refused <redacted>');
+  expect(redactor.annotation('shop/blue@net1')).toBe('shop/blue@net1');
+});
