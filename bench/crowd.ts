@@ -8,6 +8,8 @@ import { upTo } from './statistics.ts';
 
 const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=1', 'MALLOC_ARENA_MAX=1'];
 
+const METRICS = '127.0.0.1:9641';
+
 /** A Node that has an agent and no kubelet. */
 export const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
 
@@ -25,7 +27,21 @@ export async function runBareAgent(
     0o755,
   );
   return (wait = true) =>
-    worker.agent.runAsProcess({ program: 'bench-patchbay', args: ['--node-name', nodeFor(worker)], wait });
+    worker.agent.runAsProcess({
+      program: 'bench-patchbay',
+      args: ['--node-name', nodeFor(worker), '--metrics-address', METRICS],
+      wait,
+    });
+}
+
+/** The bare agent's own count of its requests, watches included, and of the watches that are open. */
+export async function apiTraffic(worker: Worker): Promise<{ requests: number; watches: number }> {
+  const lines = (await worker.exec(['busybox', 'wget', '-qO-', `http://${METRICS}/metrics`])).split('\n');
+  const total = (name: string): number =>
+    lines
+      .filter((line) => line.startsWith(name))
+      .reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+  return { requests: total('patchbay_api_requests_total'), watches: total('patchbay_api_watches') };
 }
 
 export function createPods(

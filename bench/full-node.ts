@@ -5,7 +5,7 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 import { until } from '../lab/process.ts';
-import { addAll, addressCounts, createPods, makeNamespaces, runBareAgent } from './crowd.ts';
+import { addAll, addressCounts, apiTraffic, createPods, makeNamespaces, runBareAgent } from './crowd.ts';
 import { LOOP_PROBE, LOOP_REPORT } from './loop-probe.ts';
 import { cpuSeconds, familyOf, residentMiB, totalMiB } from './processes.ts';
 import { figure, progress, say } from './report.ts';
@@ -62,15 +62,18 @@ async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promi
   return (performance.now() - from) / 1000;
 }
 
-async function idleShare(worker: Worker): Promise<number> {
+async function idle(worker: Worker, target: Target): Promise<void> {
   const agent = agentOf(worker);
   // The first sweep is spread over the agent's second minute.
   for (const second of upTo(IDLE_SECONDS))
     await sleep(1000, progress(`settling: ${second} of ${IDLE_SECONDS} s`));
-  const before = cpuSeconds(agent);
+  const [{ requests }, before] = [await apiTraffic(worker), cpuSeconds(agent)];
   for (const second of upTo(IDLE_SECONDS))
     await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
-  return (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS;
+  figure('Share of a core when idle', (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS, '%', target(1));
+  figure('Resident memory when idle', residentMiB(agent), 'MiB');
+  figure('Requests in that minute', (await apiTraffic(worker)).requests - requests, '');
+  figure('Requests from the restart until then', requests, '');
 }
 
 export async function benchFullNode(cluster: Cluster, node: string, count: number): Promise<void> {
@@ -83,9 +86,14 @@ export async function benchFullNode(cluster: Cluster, node: string, count: numbe
   const pods = await createPods(ns, worker, 'full', count, Object.keys(NETWORKS).join(','));
   await start();
   progress(`starting ${count} sandboxes`);
+  const before = await apiTraffic(worker);
   await burst(worker, pods, target);
+  const isReported = async (pod: Pod) => (await pod.networkStatus()).length === 5;
+  for (const pod of pods) await until(`the status of ${pod.name}`, () => isReported(pod));
+  const after = await apiTraffic(worker);
+  figure('Requests to the API server for each sandbox', (after.requests - before.requests) / count, '');
+  figure('Open watches', after.watches, '');
   const [first] = pods;
   if (first) figure('Serving again after SIGKILL', await restart(worker, first, start), 's', target(2));
-  figure('Share of a core when idle', await idleShare(worker), '%', target(1));
-  figure('Resident memory when idle', residentMiB(agentOf(worker)), 'MiB');
+  await idle(worker, target);
 }

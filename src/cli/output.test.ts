@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
 import { table, usesColour } from './output.ts';
-import { Redactor } from './redaction.ts';
 import { drawSvg } from './topology-svg.ts';
 import { drawTree } from './topology-tree.ts';
 
@@ -38,23 +37,4 @@ test('colour is for terminals, unless NO_COLOR is set', () => {
   expect(usesColour({ isTTY: true }, {})).toBe(true);
   expect(usesColour({ isTTY: true }, { NO_COLOR: '1', FORCE_COLOR: '1' })).toBe(false);
   expect(usesColour({}, {})).toBe(false);
-});
-
-test('a bundle keeps what Patchbay reads of a config, and loses the rest wherever it is quoted', () => {
-  const redactor = new Redactor();
-  const config = {
-    type: 'macvlan',
-    master: 'eth1',
-    auth: { name: 'hunter"2' },
-    ipam: { type: 'x', pin: 1234 },
-  };
-  expect(redactor.json(JSON.stringify(config))).toEqual({
-    ...config,
-    auth: { name: '<redacted>' },
-    ipam: { type: 'x', pin: '<redacted>' },
-  });
-  expect(redactor.json('{"password": "broken-one",,')).not.toContain('broken-one');
-  expect(redactor.scrubber()('eth1 hunter\\"2 broken-one https://me:pw@host/')).toBe(
-    'eth1 <redacted> <redacted> https://<redacted>@host/',
-  );
 });

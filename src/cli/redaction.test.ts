@@ -16,3 +16,22 @@ test('text loses what a config may keep secret, and keeps what is harmless', () 
   expect(redactor.scrubber()('debug: macvlan refused hunter2')).toBe('debug: macvlan refused <redacted>');
   expect(redactor.annotation('shop/blue@net1')).toBe('shop/blue@net1');
 });
+
+test('a bundle keeps what Patchbay reads of a config, and loses the rest wherever it is quoted', () => {
+  const redactor = new Redactor();
+  const config = {
+    type: 'macvlan',
+    master: 'eth1',
+    auth: { name: 'hunter"2' },
+    ipam: { type: 'x', pin: 1234 },
+  };
+  expect(redactor.config(JSON.stringify(config))).toEqual({
+    ...config,
+    auth: { name: '<redacted>' },
+    ipam: { type: 'x', pin: '<redacted>' },
+  });
+  expect(redactor.config('{"password": "broken-one",,')).not.toContain('broken-one');
+  expect(redactor.scrubber()('eth1 hunter\\"2 broken-one https://me:pw@host/')).toBe(
+    'eth1 <redacted> <redacted> https://<redacted>@host/',
+  );
+});
