@@ -60,11 +60,6 @@ async function script(worker: Worker, lines: readonly string[]): Promise<string>
   return worker.exec(['bash', '/run/crowd.sh']);
 }
 
-const atOnce = (command: 'ADD' | 'DEL', pods: readonly Pod[]): string[] => [
-  ...pods.map((pod) => `{ out=$(${callLine(command, pod.name, pod, SHIM)}) || echo "$out"; } &`),
-  'wait',
-];
-
 export async function makeNamespaces(worker: Worker, pods: readonly Pod[]): Promise<void> {
   await script(
     worker,
@@ -72,9 +67,20 @@ export async function makeNamespaces(worker: Worker, pods: readonly Pod[]): Prom
   );
 }
 
-/** Calls ADD for all at once, and gives the errors. */
-export async function addAll(worker: Worker, pods: readonly Pod[]): Promise<string[]> {
-  return (await script(worker, atOnce('ADD', pods))).split('\n').filter(Boolean);
+export async function deleteNamespaces(worker: Worker, pods: readonly Pod[]): Promise<void> {
+  await script(
+    worker,
+    pods.map(({ name }) => `ip netns del ${name}`),
+  );
+}
+
+/** Calls ADD for all at once, and gives the errors. `afterReboot` first has each Pod's former sandbox deleted, as a kubelet does. */
+export async function addAll(worker: Worker, pods: readonly Pod[], afterReboot = false): Promise<string[]> {
+  const add = (pod: Pod): string => callLine('ADD', pod.name, pod, SHIM);
+  const again = (pod: Pod): string =>
+    `${callLine('DEL', pod.name, pod, SHIM).replace(/CNI_NETNS=\S+/, '')} && ${add(pod).replace('CNI_CONTAINERID=', '$&next-')}`;
+  const calls = pods.map((pod) => `{ out=$(${afterReboot ? again(pod) : add(pod)}) || echo "$out"; } &`);
+  return (await script(worker, [...calls, 'wait'])).split('\n').filter(Boolean);
 }
 
 export async function addressCounts(worker: Worker, pods: readonly Pod[]): Promise<number[]> {

@@ -5,7 +5,15 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 import { until } from '../lab/process.ts';
-import { addAll, addressCounts, apiTraffic, createPods, makeNamespaces, runBareAgent } from './crowd.ts';
+import {
+  addAll,
+  addressCounts,
+  apiTraffic,
+  createPods,
+  deleteNamespaces,
+  makeNamespaces,
+  runBareAgent,
+} from './crowd.ts';
 import { LOOP_PROBE, LOOP_REPORT } from './loop-probe.ts';
 import { cpuSeconds, familyOf, residentMiB, totalMiB } from './processes.ts';
 import { figure, progress, say } from './report.ts';
@@ -30,7 +38,12 @@ const PRIMARY = named('wide', { type: 'ptp', ipam: hostLocal('198.18.80.0/20') }
 
 type Target = (most: number) => number | undefined;
 
-async function burst(worker: Worker, pods: readonly Pod[], target: Target): Promise<void> {
+async function burst(
+  worker: Worker,
+  pods: readonly Pod[],
+  target: Target,
+  afterReboot = false,
+): Promise<void> {
   await makeNamespaces(worker, pods);
   const agent = agentOf(worker);
   let peak = 0;
@@ -38,7 +51,7 @@ async function burst(worker: Worker, pods: readonly Pod[], target: Target): Prom
   worker.remove(LOOP_REPORT);
   process.kill(agent, 'SIGUSR2');
   const start = performance.now();
-  const errors = await addAll(worker, pods).finally(() => clearInterval(sampler));
+  const errors = await addAll(worker, pods, afterReboot).finally(() => clearInterval(sampler));
   const seconds = (performance.now() - start) / 1000;
   process.kill(agent, 'SIGUSR2');
   const turns = await until("the event loop's report", () =>
@@ -96,4 +109,9 @@ export async function benchFullNode(cluster: Cluster, node: string, count: numbe
   const [first] = pods;
   if (first) figure('Serving again after SIGKILL', await restart(worker, first, start), 's', target(2));
   await idle(worker, target);
+  say('Again, with the former sandboxes to delete');
+  await worker.agent.stop();
+  await deleteNamespaces(worker, pods);
+  await start();
+  await burst(worker, pods, target, true);
 }

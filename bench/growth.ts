@@ -10,24 +10,28 @@ import { fill, simulateNodes } from './simulated-nodes.ts';
 import { median, quantile, upTo } from './statistics.ts';
 
 const ROUNDS = 30;
+/** Several to an ADD, so that their cost stands out from the primary plugin's. */
+const NETWORKS = 8;
 const MOST = 1.5;
 const RANGE = '198.19.0.0/18';
 
 /**
  * The sizes cannot take turns, so each has a floor of its own, taken between its samples: the reference macvlan
- * plugin, whose cost depends on none of them.
+ * plugin, whose cost depends on none of them. The ADD of a Pod that asks for nothing is taken off.
  */
-async function cost(worker: Worker, pod: Pod, label: string): Promise<number> {
+async function cost(worker: Worker, pod: Pod, plain: Pod, label: string): Promise<number> {
   const direct = [{ config: macvlan('floor', hostLocal('198.18.9.0/24')), ifName: 'net1' }];
-  const [work, floor]: [number[], number[]] = [[], []];
+  const [work, bare, floor]: [number[], number[], number[]] = [[], [], []];
   for (const round of upTo(ROUNDS)) {
     progress(`${label}: round ${round} of ${ROUNDS}`);
-    work.push(await timeAdds(worker, pod, [SHIM], 2));
+    work.push(await timeAdds(worker, pod, [SHIM], 1 + NETWORKS));
+    bare.push(await timeAdds(worker, plain, [SHIM], 1));
     floor.push(await timeAdds(worker, pod, direct, 1));
   }
-  const [middle, tail, base] = [median(work), quantile(work, 0.95), median(floor)].map((ms) => ms.toFixed(1));
-  say(`      ${label}: median ${middle} ms, p95 ${tail} ms; floor: median ${base} ms`);
-  return median(work) / median(floor);
+  const each = (median(work) - median(bare)) / NETWORKS;
+  const [one, tail, base] = [each, quantile(work, 0.95), median(floor)].map((ms) => ms.toFixed(1));
+  say(`      ${label}: median ${one} ms an attachment, p95 ${tail} ms an ADD; floor: median ${base} ms`);
+  return each / median(floor);
 }
 
 async function addNads(ns: Namespace, from: number, to: number): Promise<void> {
@@ -40,8 +44,18 @@ export async function benchGrowth(cluster: Cluster, node: string): Promise<void>
   await ns.nad('pool', macvlan('pool', { type: 'whereabouts', range: RANGE }));
   const start = await runBareAgent(cluster, worker, node);
   await start();
-  const [pod, ...crowd] = await createPods(ns, worker, 'growth', 101, 'pool');
-  if (!pod) return;
+  const crowd = await createPods(ns, worker, 'growth', 100, 'pool');
+  const [pod] = await createPods(
+    ns,
+    worker,
+    'probe',
+    1,
+    upTo(NETWORKS)
+      .map(() => 'pool')
+      .join(','),
+  );
+  const [plain] = await createPods(ns, worker, 'plain', 1, '');
+  if (!pod || !plain) return;
   using others = await simulateNodes(cluster, 100, RANGE);
   progress('filling the node, the NADs and the pool');
   await startAll(worker, crowd.slice(0, 10), 2);
@@ -52,13 +66,13 @@ export async function benchGrowth(cluster: Cluster, node: string): Promise<void>
     '100 to 1,000 NADs': () => addNads(ns, 100, 1000),
     '1,000 to 10,000 claims in the pool': () => fill(others, 8910, 'even'),
   };
-  await cost(worker, pod, 'warm-up');
-  let before = await cost(worker, pod, 'usual sizes');
+  await cost(worker, pod, plain, 'warm-up');
+  let before = await cost(worker, pod, plain, 'usual sizes');
   for (const [name, grow] of Object.entries(steps)) {
     progress(name);
     await grow();
-    const after = await cost(worker, pod, 'then');
-    figure(`Cost of an ADD, from ${name}`, after / before, '×', MOST);
+    const after = await cost(worker, pod, plain, 'then');
+    figure(`Cost of an attachment, from ${name}`, after / before, '×', MOST);
     before = after;
   }
 }

@@ -18,17 +18,8 @@ export interface SimulatedNodes extends Disposable {
   requests(): number;
 }
 
-class CountingClient extends KubeClient {
-  requests = 0;
-
-  override get: KubeClient['get'] = (...call) => (this.requests++, super.get(...call));
-  override list: KubeClient['list'] = (...call) => (this.requests++, super.list(...call));
-  override create: KubeClient['create'] = (...call) => (this.requests++, super.create(...call));
-  override patch: KubeClient['patch'] = (...call) => (this.requests++, super.patch(...call));
-}
-
 export async function simulateNodes(cluster: Cluster, count: number, range: string): Promise<SimulatedNodes> {
-  const kube = new CountingClient(await loadCredentials(cluster.kubeconfig));
+  const kube = new KubeClient(await loadCredentials(cluster.kubeconfig));
   const [pool] = parseClusterBlock({ type: 'whereabouts', range }, '').pools;
   const allocators = upTo(count).map(
     (at) =>
@@ -43,7 +34,7 @@ export async function simulateNodes(cluster: Cluster, count: number, range: stri
       const holder = { node: `sim-${node}`, id: `sandbox-${serial++}`, interface: 'net1' };
       return (await allocator.allocate(pool, { holder, network: 'bench/pool' })).value;
     },
-    requests: () => kube.requests,
+    requests: () => kube.traffic.requests.samples().reduce((sum, { value }) => sum + value, 0),
     [Symbol.dispose]: () => kube.close(),
   };
 }

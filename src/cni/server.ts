@@ -4,7 +4,7 @@ import { connect, createServer, type Socket } from 'node:net';
 import { dirname, join } from 'node:path';
 import { Fault } from '../model/fault.ts';
 import { MAX_MESSAGE_BYTES } from '../model/limits.ts';
-import { pace } from '../model/pace.ts';
+import { paced } from '../model/pace.ts';
 import { type CniRequest, decodeRequest, encodeFailure, encodeSuccess } from './protocol.ts';
 
 /** Resolves with what the plugin prints. */
@@ -16,8 +16,7 @@ async function answer(frame: Buffer | undefined, handle: CniHandler): Promise<st
   let request: CniRequest | undefined;
   try {
     if (!frame) throw new Fault('LimitExceeded', 'the request is over the limit of 1 MiB');
-    await pace();
-    request = decodeRequest(frame);
+    request = await paced(() => decodeRequest(frame));
     return encodeSuccess(await handle(request));
   } catch (error) {
     return encodeFailure(error, request?.cniVersion);

@@ -115,6 +115,7 @@ function createInSandbox(owner: Namespace, sandbox: Namespace, link: NewLink, ta
 
 class StackedDriver<Config extends StackedConfig> implements Driver {
   readonly name: string;
+  readonly needsOnlyParentState = true;
   readonly #host: Host;
   readonly #kind: StackedKind<Config>;
 

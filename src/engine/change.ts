@@ -129,7 +129,9 @@ async function addAll(site: Site, records: readonly AttachmentRecord[], moment: 
   for (const pending of claims) pending.catch(() => {});
   try {
     for (const [at, record] of records.entries()) {
-      if (!record.primary || record.spec.network.namespace) await claims[at];
+      const startsEarly =
+        record.primary && !record.spec.network.namespace && !record.source && !record.driver;
+      if (!startsEarly) await claims[at];
       started++;
       await plugIn(site, record, { ...moment, cleared });
     }

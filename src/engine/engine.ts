@@ -1,7 +1,7 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
-import type { Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { type Inherited, recordInherited } from './adopt.ts';
@@ -101,8 +101,11 @@ export class Engine implements Sandboxes {
 
   /** A host link appeared, changed or went. */
   hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
+    const detailed = this.#parts.drivers.filter((one) => !one.needsOnlyParentState).map((one) => one.name);
+    const isConcerned = ({ link, driver }: AttachmentRecord): boolean | undefined =>
+      (differs || detailed.includes(driver?.name ?? '')) && link?.dependsOn.includes(name);
     for (const [key, site] of this.#sites) {
-      if (differs && site.standing().some(({ link }) => link?.dependsOn.includes(name))) this.checkLinks(key);
+      if (site.standing().some(isConcerned)) this.checkLinks(key);
       if (site.retries.linkChanged(name, isNew)) this.wake(key);
     }
   }

@@ -31,7 +31,6 @@ test('a journal in format 1 opens whole, and is written back as it was', async (
 });
 
 test.each([
-  ['empty', ''],
   ['cut short', '{"version":1,"key":"bad'],
   ['of the wrong shape', '{"version":1,"key":"bad"}'],
   ["another sandbox's", readFileSync(join(FORMAT_1, '8d20e6b4c1f7.json'), 'utf8')],
@@ -40,6 +39,13 @@ test.each([
   writeFileSync(join(folder, 'bad.json'), text);
   const { records, damaged } = await new Journal(folder).load();
   expect([records.length, damaged.map(({ file }) => readFileSync(file, 'utf8'))]).toEqual([2, [text]]);
+});
+
+test.each(['', '\0\0\0'])('a first write that a power cut left as %j is no damage', async (text) => {
+  const folder = copyOfFormat1();
+  writeFileSync(join(folder, 'new.json'), text);
+  const { records, damaged } = await new Journal(folder).load();
+  expect([records.length, damaged]).toEqual([2, []]);
 });
 
 test("a later release's record stops the agent, rather than pass for damage", async () => {

@@ -34,7 +34,10 @@ export class Journal {
       if (name.endsWith('.new')) await rm(path, { force: true });
       if (!name.endsWith('.json')) continue;
       try {
-        records.push(this.#parse(await readFile(path, 'utf8'), path));
+        const text = await readFile(path, 'utf8');
+        // What a power cut leaves of a first write, which nothing has acted on.
+        if (text.replaceAll('\0', '') === '') await rm(path);
+        else records.push(this.#parse(text, path));
       } catch (error) {
         if (error instanceof Fault && error.reason === 'JournalTooNew') throw error;
         const file = await rename(path, `${path}.damaged`).then(

@@ -2,7 +2,7 @@ import { type Attachment, qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord, Phase, SandboxRecord } from '../model/record.ts';
-import { pace } from '../model/pace.ts';
+import { paced } from '../model/pace.ts';
 import { Semaphore } from '../model/semaphore.ts';
 import { describeRemark } from '../model/status.ts';
 import type { Notice, Parts } from './parts.ts';
@@ -73,10 +73,9 @@ export class Site {
     effect: () => T | Promise<T>,
   ): Promise<T> {
     const fields = { ...this.logFields(), ...aboutOf(subject), step: name };
-    await pace();
     this.parts.log.debug(fields, 'step begins');
     try {
-      const outcome = await effect();
+      const outcome = await paced(effect);
       this.parts.log.debug(fields, 'step done');
       return outcome;
     } catch (error) {

@@ -64,21 +64,26 @@ export function claimName(scope: string, ip: Ip): string {
   return scope ? `${tag(scope, /^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$/)}.${address}` : address;
 }
 
-/** The 64 addresses around this one, whose claims one cheap list finds. */
-export function blockOf(value: bigint): Interval {
-  return { first: value & ~63n, last: value | 63n };
+/** Claims are labelled in blocks of this many addresses. */
+const BLOCK = 64n;
+
+/** The 256 addresses around this one, whose claims one list finds. */
+export function windowOf(value: bigint): Interval {
+  return { first: value & ~255n, last: value | 255n };
 }
 
 function blockId(scope: string, { family, value }: Ip): string {
-  return digest(claimName(scope, { family, value: blockOf(value).first }));
+  return digest(claimName(scope, { family, value: value - (value % BLOCK) }));
 }
 
 function keeperId({ kind, namespace, name, member }: Keeper): string {
   return digest(JSON.stringify([kind, namespace, name, member]));
 }
 
-export function blockSelector(scope: string, ip: Ip): string {
-  return `${BLOCK_LABEL}=${blockId(scope, ip)}`;
+export function windowSelector(scope: string, { family, value }: Ip): string {
+  const { first } = windowOf(value);
+  const blocks = [0n, 1n, 2n, 3n].map((at) => blockId(scope, { family, value: first + at * BLOCK }));
+  return `${BLOCK_LABEL} in (${blocks.join(',')})`;
 }
 
 export function keeperSelector(keeper: Keeper): string {

@@ -1,9 +1,18 @@
 import { Fault } from '../model/fault.ts';
 import { type Ip, parseIp } from '../model/ip.ts';
 import { quote } from '../model/text.ts';
-import { type AddressClaim, blockOf, blockSelector, claimName, type Holder } from './address-claim.ts';
+import { type AddressClaim, claimName, type Holder, windowOf, windowSelector } from './address-claim.ts';
 import type { ClaimStore, Decision } from './claim-store.ts';
-import { type Intervals, memberAt, nextFrom, single, sizeOf, subtract, union } from './intervals.ts';
+import {
+  type Intervals,
+  memberAt,
+  nextFrom,
+  roomiest,
+  single,
+  sizeOf,
+  subtract,
+  union,
+} from './intervals.ts';
 import {
   type Claimant,
   describeClaim,
@@ -32,12 +41,12 @@ interface Knowledge {
 
 /** One call's progress through a pool. */
 interface Search {
-  /** Blocks that were listed during this call, by their first address. */
+  /** Windows that were listed during this call, by their first address. */
   readonly surveyed: Set<bigint>;
   /** Addresses that a create failed for. A claim that was made by hand has no label for a list to find. */
   readonly refused: bigint[];
-  /** Set once all older knowledge has been dropped, so that finding nothing means the pool is full. */
-  thorough: boolean;
+  /** The claims' version when all older knowledge was dropped. From then on, finding nothing means a full pool. */
+  thoroughFrom?: string;
 }
 
 export interface AllocatingNode {
@@ -48,13 +57,13 @@ export interface AllocatingNode {
 }
 
 const NAMED_HOLDERS = 3n;
-/** Finding a pool full takes a list for each block. For a large pool, that answer is reused for a while. */
-const FULL_FOR_MS = { perBlock: 100, least: 2000, most: 60_000 };
+/** Finding a pool full takes a list for each window. For a large pool, that answer is reused for a while. */
+const FULL_FOR_MS = { perWindow: 400, least: 2000, most: 60_000 };
 
 /**
  * One node's allocator. It takes the lowest address from the node's offset that it does not know to be taken,
- * at the cost of one create. After a collision it moves to a random free place,
- * and after a second one it lists the block there first.
+ * at the cost of one create. After a collision it lists the window around a random place, and goes on from the
+ * middle of the longest gap there, which leaves room for whoever is filling that gap from below.
  */
 export class Allocator {
   readonly #store: ClaimStore;
@@ -78,7 +87,7 @@ export class Allocator {
   async allocate(pool: Pool, claimant: Claimant, avoided: readonly bigint[] = []): Promise<Ip> {
     const { scope, subnet } = pool;
     const known = this.#knowledgeOf(scope, subnet);
-    const search: Search = { surveyed: new Set(), refused: [], thorough: false };
+    const search: Search = { surveyed: new Set(), refused: [] };
     const used = [...avoided];
     if ((known.fullUntil.get(pool.name) ?? 0) > Date.now()) throw await this.#full(pool);
     for (;;) {
@@ -88,23 +97,26 @@ export class Allocator {
       const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
       const value = nextFrom(free, origin);
       if (value === undefined) {
-        if (search.thorough) {
-          const rest = Math.min(FULL_FOR_MS.most, search.surveyed.size * FULL_FOR_MS.perBlock);
+        if (search.thoroughFrom) {
+          const rest = Math.min(FULL_FOR_MS.most, search.surveyed.size * FULL_FOR_MS.perWindow);
           if (rest >= FULL_FOR_MS.least) known.fullUntil.set(pool.name, Date.now() + rest);
           throw await this.#full(pool);
         }
-        search.thorough = true;
-        known.taken = subtract(known.taken, subtract(pool.dynamic, union([...search.surveyed].map(blockOf))));
+        search.thoroughFrom = await this.#store.version();
+        search.surveyed.clear();
+        known.taken = subtract(known.taken, pool.dynamic);
         continue;
       }
       const ip = { family: subnet.family, value };
-      const wary = search.thorough || search.refused.length > 1;
+      const wary = search.thoroughFrom !== undefined || search.refused.length > 0;
       if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
-      else if (wary && !search.surveyed.has(blockOf(value).first)) await this.#survey(scope, ip, search);
-      else if (await this.#attempt(scope, ip, claimant)) return ip;
+      else if (wary && !search.surveyed.has(windowOf(value).first)) {
+        await this.#survey(scope, ip, search);
+        known.origins.set(pool.name, roomiest(subtract(open, known.taken), windowOf(value)) ?? value);
+      } else if (await this.#attempt(scope, ip, claimant)) return ip;
       else {
-        // Misses in a row suggest that others are filling this block right now.
-        if (search.refused.push(value) % 4 === 0) search.surveyed.delete(blockOf(value).first);
+        // Misses in a row suggest that others are filling this window right now.
+        if (search.refused.push(value) % 4 === 0) search.surveyed.delete(windowOf(value).first);
         known.origins.set(pool.name, memberAt(free, Math.random()) ?? value);
       }
     }
@@ -152,11 +164,11 @@ export class Allocator {
   }
 
   async #survey(scope: string, ip: Ip, search: Search): Promise<void> {
-    const claims = await this.#store.list(blockSelector(scope, ip));
+    const claims = await this.#store.list(windowSelector(scope, ip), search.thoroughFrom ?? '0');
     const known = this.#knowledgeOf(scope, ip);
     const found = claims.flatMap(({ spec }) => parseIp(spec.address) ?? []).map(({ value }) => single(value));
-    known.taken = union([...subtract(known.taken, [blockOf(ip.value)]), ...found]);
-    search.surveyed.add(blockOf(ip.value).first);
+    known.taken = union([...subtract(known.taken, [windowOf(ip.value)]), ...found]);
+    search.surveyed.add(windowOf(ip.value).first);
   }
 
   async #full({ scope, subnet, name, dynamic }: Pool): Promise<Fault> {

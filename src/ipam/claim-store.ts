@@ -27,9 +27,15 @@ export class ClaimStore {
     return this.#kube.get(ADDRESS_CLAIMS, { name });
   }
 
-  async list(labelSelector: string): Promise<AddressClaim[]> {
+  /** The version that the claims are at now. A list by name is the cheapest read that tells it. */
+  async version(): Promise<string> {
+    return (await this.#kube.list(ADDRESS_CLAIMS, { fieldSelector: 'metadata.name=none' })).resourceVersion;
+  }
+
+  /** With `notOlderThan`, the API server answers from its cache, and need not read every claim from etcd. */
+  async list(labelSelector: string, notOlderThan?: string): Promise<AddressClaim[]> {
     try {
-      return (await this.#kube.list(ADDRESS_CLAIMS, { labelSelector })).items;
+      return (await this.#kube.list(ADDRESS_CLAIMS, { labelSelector }, notOlderThan)).items;
     } catch (error) {
       if (hasStatus(error, 404)) return [];
       throw error;

@@ -66,3 +66,10 @@ export function nextFrom(set: Intervals, from: bigint): bigint | undefined {
   if (!ahead) return set[0]?.first;
   return ahead.first > from ? ahead.first : from;
 }
+
+/** The middle of the set's longest run inside the bounds. */
+export function roomiest(set: Intervals, bounds: Interval): bigint | undefined {
+  const inside = subtract([bounds], subtract([bounds], set));
+  const [run] = inside.toSorted((a, b) => Number(sizeOf([b]) - sizeOf([a])));
+  return run && (run.first + run.last + 1n) / 2n;
+}

@@ -63,6 +63,8 @@ export interface Driver {
    * Otherwise such a config runs the real plugin as a whole.
    */
   readonly standalone?: boolean;
+  /** True where a check is worth it only once a host link's MAC, MTU, carrier or the like has changed. */
+  readonly needsOnlyParentState?: boolean;
 
   /** False leaves the config to the real plugin. Never throws. */
   accepts(plugin: PluginConfig): boolean;

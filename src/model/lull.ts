@@ -20,7 +20,8 @@ export class Lull {
 
   /** Work that goes on for longer than half a second holds nothing up. */
   async reached(): Promise<void> {
-    while (!this.#isQuiet() && performance.now() - this.#began < LONGEST_WAIT_MS)
+    const since = this.#began;
+    while (!this.#isQuiet() && performance.now() - since < LONGEST_WAIT_MS)
       await new Promise((resolve) => setTimeout(resolve, QUIET_MS));
   }
 

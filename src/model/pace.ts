@@ -5,10 +5,12 @@ const SHARE_MS = 5;
 /** When this turn of the event loop first came by. */
 let began: number | undefined;
 
-/** Waits for a later turn of the event loop once this one has had its share, so that a burst delays no timer or probe. */
-export async function pace(): Promise<void> {
+/** Does the work in a later turn of the event loop once this one has had its share, so that a burst delays no timer or probe. */
+export async function paced<T>(work: () => T | Promise<T>): Promise<T> {
   while (began !== undefined && performance.now() - began > SHARE_MS) await nextTurn();
-  if (began !== undefined) return;
-  began = performance.now();
-  setImmediate(() => (began = undefined));
+  if (began === undefined) {
+    began = performance.now();
+    setImmediate(() => (began = undefined));
+  }
+  return work();
 }

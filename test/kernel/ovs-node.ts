@@ -122,7 +122,11 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers } = {}) {
     engine = new Engine(parts, (await journal.load()).records);
     supervisor.start(engine);
     supervisor.visit(knownSockets(site));
-    watchLinks(host, running.signal, (event) => event.kind === 'host' && engine.hostLinkChanged(event.name));
+    watchLinks(
+      host,
+      running.signal,
+      (event) => event.kind === 'host' && engine.hostLinkChanged(event.name, { isNew: true, differs: true }),
+    );
     await engine.start();
   }
 
