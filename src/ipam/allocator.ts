@@ -7,7 +7,7 @@ import {
   type Intervals,
   memberAt,
   nextFrom,
-  roomiest,
+  roomyMember,
   single,
   sizeOf,
   subtract,
@@ -62,8 +62,8 @@ const FULL_FOR_MS = { perWindow: 400, least: 2000, most: 60_000 };
 
 /**
  * One node's allocator. It takes the lowest address from the node's offset that it does not know to be taken,
- * at the cost of one create. After a collision it lists the window around a random place, and goes on from the
- * middle of the longest gap there, which leaves room for whoever is filling that gap from below.
+ * at the cost of one create. After a collision it lists the window around a random place, and goes on near the
+ * middle of a long gap there, which leaves room for whoever is filling that gap from below.
  */
 export class Allocator {
   readonly #store: ClaimStore;
@@ -109,15 +109,18 @@ export class Allocator {
       }
       const ip = { family: subnet.family, value };
       const wary = search.thoroughFrom !== undefined || search.refused.length > 0;
+      const window = windowOf(value);
+      const nearby = (): bigint | undefined => roomyMember(subtract(open, known.taken), window);
       if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
-      else if (wary && !search.surveyed.has(windowOf(value).first)) {
+      else if (wary && !search.surveyed.has(window.first)) {
         await this.#survey(scope, ip, search);
-        known.origins.set(pool.name, roomiest(subtract(open, known.taken), windowOf(value)) ?? value);
+        known.origins.set(pool.name, nearby() ?? memberAt(free, Math.random()) ?? value);
       } else if (await this.#attempt(scope, ip, claimant)) return ip;
       else {
         // Misses in a row suggest that others are filling this window right now.
-        if (search.refused.push(value) % 4 === 0) search.surveyed.delete(windowOf(value).first);
-        known.origins.set(pool.name, memberAt(free, Math.random()) ?? value);
+        if (search.refused.push(value) % 4 === 0) search.surveyed.delete(window.first);
+        const next = search.surveyed.has(window.first) ? nearby() : undefined;
+        known.origins.set(pool.name, next ?? memberAt(free, Math.random()) ?? value);
       }
     }
   }

@@ -67,9 +67,11 @@ export function nextFrom(set: Intervals, from: bigint): bigint | undefined {
   return ahead.first > from ? ahead.first : from;
 }
 
-/** The middle of the set's longest run inside the bounds. */
-export function roomiest(set: Intervals, bounds: Interval): bigint | undefined {
-  const inside = subtract([bounds], subtract([bounds], set));
-  const [run] = inside.toSorted((a, b) => Number(sizeOf([b]) - sizeOf([a])));
-  return run && (run.first + run.last + 1n) / 2n;
+/** A member inside the bounds with room on both sides: long runs are much the likelier, and so is their middle half. */
+export function roomyMember(set: Intervals, bounds: Interval): bigint | undefined {
+  const runs = subtract([bounds], subtract([bounds], set));
+  const weightOf = (run: Interval): number => Number(sizeOf([run])) ** 2;
+  let lot = Math.random() * runs.reduce((sum, run) => sum + weightOf(run), 0);
+  const chosen = runs.find((run) => (lot -= weightOf(run)) < 0);
+  return chosen && memberAt([chosen], 0.25 + Math.random() / 2);
 }
