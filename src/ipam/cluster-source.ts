@@ -164,14 +164,7 @@ export class ClusterSource implements AddressSource {
   async release(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
     const { allocator, store, node } = this.#parts;
     const { holder } = this.#claimantOf(job);
-    const block = blockIn(job);
-    const leaves = (ip: Ip, name?: string): boolean => {
-      const claim = claimsIn(block)(ip);
-      return (
-        !keep.has(claim) && (lease ? lease.ips.some((one) => one.claim === claim) : name === holder.interface)
-      );
-    };
-    for (const book of booksOf(job, block)) await this.#parts.ledger?.withdraw(book, holder, leaves);
+    await this.#withdraw(job, lease, keep);
     if (lease) {
       for (const name of claimNamesIn(lease))
         if (!keep.has(PREFIX + name)) await allocator.release(name, holder);
@@ -184,6 +177,24 @@ export class ClusterSource implements AddressSource {
       if (keep.has(PREFIX + name) || !claim.spec.holders.some(isOwn)) continue;
       await allocator.amend(name, (spec) => withoutHolders(spec, isOwn), claim);
     }
+  }
+
+  async #withdraw(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
+    const { holder } = this.#claimantOf(job);
+    let block: ClusterBlock;
+    try {
+      block = blockIn(job);
+    } catch {
+      // Nothing was entered for a block that does not parse, and its teardown must finish all the same.
+      return;
+    }
+    const leaves = (ip: Ip, name?: string): boolean => {
+      const claim = claimsIn(block)(ip);
+      return (
+        !keep.has(claim) && (lease ? lease.ips.some((one) => one.claim === claim) : name === holder.interface)
+      );
+    };
+    for (const book of booksOf(job, block)) await this.#parts.ledger?.withdraw(book, holder, leaves);
   }
 
   #claimantOf({ attachment }: AddressJob): Claimant {
