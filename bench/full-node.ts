@@ -99,7 +99,7 @@ export async function benchFullNode(cluster: Cluster, node: string, count: numbe
   const pods = await createPods(ns, worker, 'full', count, Object.keys(NETWORKS).join(','));
   await start();
   progress(`starting ${count} sandboxes`);
-  const before = await apiTraffic(worker);
+  const before = await until('the metrics', () => apiTraffic(worker));
   await burst(worker, pods, target);
   const isReported = async (pod: Pod) => (await pod.networkStatus()).length === 5;
   for (const pod of pods) await until(`the status of ${pod.name}`, () => isReported(pod));
