@@ -1,14 +1,26 @@
 // What /proc says about a process of this machine.
+import { readlinkSync } from 'node:fs';
 import { readIfThere } from '../lab/cluster/daemon.ts';
 
 export function residentMiB(pid: number): number {
   return Number(/^VmRSS:\s*(\d+)/m.exec(readIfThere(`/proc/${pid}/status`))?.[1] ?? 0) / 1024;
 }
 
-/** The process and its descendants. Children of its other threads are left out. */
+function programOf(pid: number): string | undefined {
+  try {
+    return readlinkSync(`/proc/${pid}/exe`);
+  } catch {
+    return undefined;
+  }
+}
+
+/**
+ * The process and its descendants. Children of its other threads are left out, and so is one that `posix_spawn`
+ * has not yet given a program: it shows its parent's memory as its own.
+ */
 export function familyOf(pid: number): number[] {
-  const children = readIfThere(`/proc/${pid}/task/${pid}/children`).split(' ').filter(Boolean);
-  return [pid, ...children.flatMap((child) => familyOf(Number(child)))];
+  const children = readIfThere(`/proc/${pid}/task/${pid}/children`).split(' ').filter(Boolean).map(Number);
+  return [pid, ...children.filter((child) => programOf(child) !== programOf(pid)).flatMap(familyOf)];
 }
 
 export const totalMiB = (pids: readonly number[]): number =>

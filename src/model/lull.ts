@@ -1,5 +1,5 @@
 const QUIET_MS = 15;
-const LONGEST_WAIT_MS = 500;
+const LONGEST_WAIT_MS = 1000;
 
 /** Lets what only reports wait for a pause in the work, so that a burst of Pods gets its interfaces first. */
 export class Lull {
@@ -18,7 +18,7 @@ export class Lull {
     }
   }
 
-  /** Work that goes on for longer than half a second holds nothing up. */
+  /** Work that goes on for longer than a second holds nothing up. */
   async reached(): Promise<void> {
     const since = this.#began;
     while (!this.#isQuiet() && performance.now() - since < LONGEST_WAIT_MS)
