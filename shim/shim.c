@@ -16,6 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
@@ -153,6 +154,8 @@ static int exec_plugin(const char *mount_namespace, char **plugin) {
     int fd = open(mount_namespace, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || setns(fd, CLONE_NEWNS)) return fail(ERR_IO, "cannot enter the host's mount namespace", strerror(errno));
   }
+  // The agent's own descriptors close on exec, but not those that it inherited. Linux before 5.9 keeps them.
+  syscall(SYS_close_range, 3, ~0U, 0);
   // Each argument is a place where the plugin may be, in the order of CNI_PATH.
   for (; *plugin; plugin++) {
     execv(*plugin, (char *[]){*plugin, NULL});
