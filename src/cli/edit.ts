@@ -109,7 +109,9 @@ async function outcomeOf(
   edit: Edit,
   timeout: number,
 ): Promise<AttachmentRow | undefined> {
-  const [started, known] = [Date.now(), rowOf(before, edit)?.message];
+  // A failure from before the edit stays on the Pod until the agent has seen the edit.
+  const known = attachmentsOf(before).find((row) => row.interface === edit.interface)?.message;
+  const started = Date.now();
   const statusOf = (pod: Pod): string | undefined => pod.metadata.annotations?.[STATUS_ANNOTATION];
   for (; ; await sleep(POLL_MS)) {
     const pod = await cluster.kube.get(PODS, before.metadata);

@@ -129,9 +129,8 @@ async function addAll(site: Site, records: readonly AttachmentRecord[], moment: 
   for (const pending of claims) pending.catch(() => {});
   try {
     for (const [at, record] of records.entries()) {
-      const startsEarly =
-        record.primary && !record.spec.network.namespace && !record.source && !record.driver;
-      if (!startsEarly) await claims[at];
+      // A primary network from a file has neither source nor driver, and its plugin waits for `cleared` itself.
+      if (!record.primary || record.spec.network.namespace) await claims[at];
       started++;
       await plugIn(site, record, { ...moment, cleared });
     }

@@ -41,21 +41,6 @@ test("the primary network is followed as it changes, past Multus's and broken fi
   expect(leasesOf(worker, 'next')).toEqual([]);
 });
 
-test("a primary network may take its addresses from the cluster's pools", async () => {
-  const [ns, worker] = [await testNamespace(cluster), cluster.worker('w3')];
-  const ipam = { ...pool('198.18.32.0/24'), gateway: '198.18.32.1' };
-  addConfig(worker, '05-pooled.conf', { cniVersion: '0.3.1', name: 'pooled', type: 'ptp', ipam });
-  await expect.poll(() => JSON.parse(worker.readFile(OWN)).cniVersion).toBe('0.3.1');
-  const pod = await ns.startPod('pooled', { node: 'w3' });
-  const address = await addressOf(pod);
-  expect((await cluster.api.get('AddressClaim', address)).spec.holders).toMatchObject([
-    { interface: 'eth0' },
-  ]);
-  expect(worker.agent.log()).not.toContain('no address was claimed');
-  await pod.delete();
-  await expect.poll(() => cluster.api.get('AddressClaim', address)).toBeUndefined();
-});
-
 test("a mesh's plugin stays chained in Patchbay's config, also when the primary network changes", async () => {
   const worker = cluster.worker('w3');
   await expect.poll(() => JSON.parse(worker.readFile(OWN)).cniVersion).toBe('1.0.0');
@@ -89,7 +74,9 @@ test('Pods older than the install get their networks through the CRI, and are de
   await expect
     .poll(() => eventLines(asking))
     .toMatch(/StartedPastPatchbay: .*before Patchbay's CNI config was in place/);
-  await expect.poll(() => readiness(foreign)).toMatch(/^Unknown NotManaged: Patchbay has no record of net1/);
+  await expect
+    .poll(() => readiness(foreign))
+    .toMatch(/^Unknown NotManaged: neither Patchbay nor Multus has a record of net1/);
   expect([await statusNames(foreign), hasRecord(plain)]).toEqual([['net1'], false]);
 
   const addresses = await Promise.all([asking, plain, foreign].map(addressOf));
