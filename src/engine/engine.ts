@@ -61,8 +61,8 @@ export class Engine implements Sandboxes {
     await Promise.allSettled(passes);
   }
 
-  *records(): Iterable<Readonly<SandboxRecord>> {
-    for (const site of this.#sites.values()) yield site.record;
+  records(): Iterable<Readonly<SandboxRecord>> {
+    return [...this.#sites.values()].map(({ record }) => record);
   }
 
   record(key: string): Readonly<SandboxRecord> | undefined {
@@ -103,9 +103,10 @@ export class Engine implements Sandboxes {
   hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
     const detailed = this.#parts.drivers.filter((one) => !one.needsOnlyParentState).map((one) => one.name);
     const isConcerned = ({ link, driver }: AttachmentRecord): boolean | undefined =>
-      (differs || detailed.includes(driver?.name ?? '')) && link?.dependsOn.includes(name);
-    for (const [key, site] of this.#sites) {
-      if (site.standing().some(isConcerned)) this.checkLinks(key);
+      link?.dependsOn.includes(name) && (differs || detailed.includes(driver?.name ?? ''));
+    for (const site of this.#sites.values()) {
+      const { key, attachments } = site.record;
+      if (attachments.some((one) => isConcerned(one) && site.standing().includes(one))) this.checkLinks(key);
       if (site.retries.linkChanged(name, isNew)) this.wake(key);
     }
   }
@@ -226,9 +227,11 @@ export class Engine implements Sandboxes {
   /** Undefined where there is no such sandbox, or none by the time that its turn comes. */
   async #with<T>(key: string, work: (site: Site) => Promise<T>): Promise<T | undefined> {
     const site = this.#sites.get(key);
-    return site?.lock.run(async () =>
-      this.#sites.get(key) === site ? this.#parts.lull.during(() => work(site)) : undefined,
-    );
+    return site?.lock.run(async () => {
+      if (this.#sites.get(key) !== site) return undefined;
+      site.busySince = performance.now();
+      return this.#parts.lull.during(() => work(site));
+    });
   }
 
   async #attach(

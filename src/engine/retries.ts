@@ -58,6 +58,7 @@ export class Retries {
   /** Ends the backoff of what waits for this link. Returns whether a pass should follow. */
   linkChanged(name: string, isNew: boolean): boolean {
     this.#changedMeanwhile?.add(name);
+    if (this.#retries.size === 0) return false;
     const waiting = [...this.#retries.values()]
       .filter(({ disruptive, failed }) => !disruptive || Date.now() - failed > ECHO_MS)
       .filter(({ problem, mayAwait }) => problem.fault.awaitsLink === name || (isNew && mayAwait?.(name)));

@@ -33,6 +33,8 @@ export class Site {
   readonly record: SandboxRecord;
   readonly parts: Parts;
   readonly lock = new Semaphore(1);
+  /** When the work that holds `lock` began. */
+  busySince = 0;
   readonly retries = new Retries();
   /** What the next pass looks at, besides the difference between the wanted and the journal. */
   readonly doubts = new Set<'links' | 'addresses'>();
@@ -75,7 +77,7 @@ export class Site {
     const fields = { ...this.logFields(), ...aboutOf(subject), step: name };
     this.parts.log.debug(fields, 'step begins');
     try {
-      const outcome = await paced(effect);
+      const outcome = await paced(effect, this.busySince);
       this.parts.log.debug(fields, 'step done');
       return outcome;
     } catch (error) {

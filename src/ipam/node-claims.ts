@@ -1,8 +1,10 @@
 import type { KubeClient } from '../kube/client.ts';
 import type { ContainerRuntime } from '../kube/cri.ts';
 import { Informer } from '../kube/informer.ts';
+import type { Lease } from '../model/address-source.ts';
 import { asFault, messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
+import { memoized } from '../model/memo.ts';
 import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../model/record.ts';
 import { same } from '../model/same.ts';
 import { WorkQueue } from '../model/work-queue.ts';
@@ -34,8 +36,14 @@ const STRAY_RECHECK_MS = 5000;
 const FIRST_LOOK = ' first look';
 const AUDIT = ' audit';
 
+const namesIn = memoized<Lease, string[]>(claimNamesIn);
+
 function served({ attachments }: Readonly<SandboxRecord>): AttachmentRecord[] {
   return attachments.filter(({ source }) => source?.name === CLUSTER_SOURCE);
+}
+
+function uses({ phase, lease }: AttachmentRecord, name: string): boolean {
+  return lease !== undefined && phase !== 'releasing' && namesIn(lease).includes(name);
 }
 
 /** An attachment with no lease yet may be claiming anything. */
@@ -47,8 +55,8 @@ function mayHold({ lease }: AttachmentRecord, name: string): boolean {
 export class NodeClaims {
   readonly #parts: NodeClaimsParts;
   readonly #queue: WorkQueue;
-  /** Claims that only an unfinished call explains, to be looked at when it has ended. */
-  readonly #unsettled = new Set<string>();
+  /** By sandbox: claims that only an unfinished call explains, to be looked at when it has ended. */
+  readonly #unsettled = new Map<string, Set<string>>();
   #informer: Informer<AddressClaim> | undefined;
 
   constructor(parts: NodeClaimsParts) {
@@ -60,9 +68,9 @@ export class NodeClaims {
       work: (key) => this.#work(key),
       onError: (claim, error) => log.debug({ claim, cause: messageOf(error) }, 'will check the claim again'),
     });
-    sandboxes.onSettled(() => {
-      for (const name of this.#unsettled) this.#queue.add(name);
-      this.#unsettled.clear();
+    sandboxes.onSettled((_, { sandbox }) => {
+      for (const name of this.#unsettled.get(sandbox.id) ?? []) this.#queue.add(name);
+      this.#unsettled.delete(sandbox.id);
     });
     if ([...sandboxes.records()].some((record) => served(record).length > 0)) this.watch();
     else this.#queue.add(FIRST_LOOK);
@@ -70,8 +78,9 @@ export class NodeClaims {
 
   /** Whether an interface on this node has the address, whatever has become of its claim. */
   inUse(name: string): boolean {
-    const records = [...this.#parts.sandboxes.records()].flatMap(served);
-    return records.some(({ phase, lease }) => phase !== 'releasing' && claimNamesIn(lease).includes(name));
+    const hasIt = (one: AttachmentRecord): boolean => uses(one, name);
+    for (const { attachments } of this.#parts.sandboxes.records()) if (attachments.some(hasIt)) return true;
+    return false;
   }
 
   /** Starts the watch, which a node with no claim does without. */
@@ -123,10 +132,9 @@ export class NodeClaims {
     const own = [...this.#parts.sandboxes.records()]
       .filter(({ sandbox }) => sandbox.id === holder.id)
       .flatMap(served);
-    if (own.some(({ lease, phase }) => phase !== 'releasing' && claimNamesIn(lease).includes(name)))
-      return false;
+    if (own.some((one) => uses(one, name))) return false;
     if (!own.some((one) => mayHold(one, name))) return true;
-    this.#unsettled.add(name);
+    this.#unsettled.set(holder.id, (this.#unsettled.get(holder.id) ?? new Set<string>()).add(name));
     return false;
   }
 

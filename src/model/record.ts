@@ -96,5 +96,5 @@ export interface Sandboxes {
   /** Has the Pod's status written again, as after a change of a capability's remarks. */
   report(key: string): void;
   /** Called after each pass over a sandbox, also the one that ends its record. */
-  onSettled(listener: (key: string) => void): void;
+  onSettled(listener: (key: string, record: Readonly<SandboxRecord>) => void): void;
 }

@@ -23,7 +23,9 @@ export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: M
     published = JSON.stringify(listed);
     publisher.publish('owedTeardowns', listed.length > 0 ? listed : undefined);
   };
-  engine.onSettled(publish);
+  engine.onSettled((key) => {
+    if (published !== '[]' || engine.outcome(key)?.owed.length) publish();
+  });
   publish();
   metrics.register({
     name: 'patchbay_owed_teardowns',

@@ -254,7 +254,8 @@ describe('an agent', () => {
     };
     const runtime = { readySandboxes: async () => running.map((id) => ({ id })) };
     new NodeClaims({ ...w1.parts, sandboxes, runtime, log: silentLog, signal: testSignal() });
-    return { lost, settle: () => listeners.forEach((listener) => listener()) };
+    const settle = (entry) => listeners.forEach((listener) => listener(recordOf(entry).key, recordOf(entry)));
+    return { lost, settle };
   }
 
   test('makes claims again that went while it was down or while it watched, and learns of one that was taken', async () => {
@@ -290,7 +291,7 @@ describe('an agent', () => {
     const { settle } = watchWith([entry]);
     await expect.poll(claimed).toEqual({ '192.0.2.1': ['web'] });
     entry.lease = { ips: [] };
-    settle();
+    settle(entry);
     await expect.poll(claimed).toEqual({});
   });
 });

@@ -59,9 +59,8 @@ export class NodePorts {
       if (object) this.#changed(keyOf(object.metadata));
     });
     this.#objects.onListed(() => this.#holders().forEach(({ key }) => this.#changed(key)));
-    sandboxes.onSettled((sandboxKey) => {
-      for (const record of sandboxes.records())
-        if (record.key === sandboxKey) for (const { key } of holdersIn(record)) this.#queue.add(key);
+    sandboxes.onSettled((_, record) => {
+      for (const { key } of holdersIn(record)) this.#queue.add(key);
     });
   }
 
