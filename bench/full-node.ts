@@ -5,6 +5,7 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 import { until } from '../lab/process.ts';
+import { SWEEP_MS } from '../src/pods/triggers.ts';
 import {
   addAll,
   addressCounts,
@@ -23,7 +24,7 @@ import { upTo } from './statistics.ts';
 
 const USUAL = 110;
 /** One whole round of the agent's sweep. */
-const IDLE_SECONDS = 60;
+const IDLE_SECONDS = SWEEP_MS / 1000;
 const Turns = z.object({ turn: z.number(), own: z.number() });
 
 const pool = (range: string) => ({ type: 'whereabouts', range });
@@ -77,7 +78,7 @@ async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promi
 
 async function idle(worker: Worker, target: Target): Promise<void> {
   const agent = agentOf(worker);
-  // The first sweep is spread over the agent's second minute.
+  // The first sweep begins after one round's time.
   for (const second of upTo(IDLE_SECONDS))
     await sleep(1000, progress(`settling: ${second} of ${IDLE_SECONDS} s`));
   const [{ requests }, before] = [await apiTraffic(worker), cpuSeconds(agent)];
@@ -85,7 +86,7 @@ async function idle(worker: Worker, target: Target): Promise<void> {
     await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
   figure('Share of a core when idle', (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS, '%', target(1));
   figure('Resident memory when idle', residentMiB(agent), 'MiB');
-  figure('Requests in that minute', (await apiTraffic(worker)).requests - requests, '');
+  figure(`Requests in those ${IDLE_SECONDS} s`, (await apiTraffic(worker)).requests - requests, '');
   figure('Requests from the restart until then', requests, '');
 }
 

@@ -10,7 +10,8 @@ import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts'
 import type { SandboxRecord } from '../model/record.ts';
 import { sandboxesOf } from './reporter.ts';
 
-const SWEEP_MS = 60_000;
+/** The sweep is most of an idle agent's work: about half a second of CPU on a full node. */
+export const SWEEP_MS = 120_000;
 
 function differs(before: Metadata | undefined, after: Metadata | undefined, annotation: string): boolean {
   return before?.annotations?.[annotation] !== after?.annotations?.[annotation];
