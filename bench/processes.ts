@@ -1,5 +1,7 @@
-// What /proc says about a process of this machine.
+// What /proc says about this machine and its processes.
 import { readlinkSync } from 'node:fs';
+import { cpus } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { readIfThere } from '../lab/cluster/daemon.ts';
 
 export function residentMiB(pid: number): number {
@@ -30,4 +32,12 @@ export const totalMiB = (pids: readonly number[]): number =>
 export function cpuSeconds(pid: number): number {
   const fields = readIfThere(`/proc/${pid}/stat`).split(') ')[1]?.split(' ') ?? [];
   return (Number(fields[11]) + Number(fields[12])) / 100;
+}
+
+/** How many cores are at work, on average over the next two seconds. */
+export async function busyCores(): Promise<number> {
+  const idle = (): number => Number(readIfThere('/proc/stat').split(/\s+/)[4]) / 100;
+  const before = idle();
+  await sleep(2000);
+  return cpus().length - (idle() - before) / 2;
 }
