@@ -61,11 +61,13 @@ interface Grant {
 const PREFIX = 'addressclaim/';
 const MAX_ROUNDS = 5;
 
+const namesByLease = memoized(({ ips }: Lease) =>
+  ips.flatMap(({ claim }) => (claim?.startsWith(PREFIX) ? claim.slice(PREFIX.length) : [])),
+);
+
 /** The names of the AddressClaims behind a lease. */
-export function claimNamesIn(lease: Lease | undefined): string[] {
-  return (lease?.ips ?? []).flatMap(({ claim }) =>
-    claim?.startsWith(PREFIX) ? claim.slice(PREFIX.length) : [],
-  );
+export function claimNamesIn(lease: Lease | undefined): readonly string[] {
+  return lease ? namesByLease(lease) : [];
 }
 
 const blocksByScope = memoized<JsonObject, Map<string, ClusterBlock>>(() => new Map());

@@ -1,10 +1,8 @@
 import type { KubeClient } from '../kube/client.ts';
 import type { ContainerRuntime } from '../kube/cri.ts';
 import { Informer } from '../kube/informer.ts';
-import type { Lease } from '../model/address-source.ts';
 import { asFault, messageOf } from '../model/fault.ts';
 import type { Log } from '../model/log.ts';
-import { memoized } from '../model/memo.ts';
 import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../model/record.ts';
 import { same } from '../model/same.ts';
 import { WorkQueue } from '../model/work-queue.ts';
@@ -36,14 +34,12 @@ const STRAY_RECHECK_MS = 5000;
 const FIRST_LOOK = ' first look';
 const AUDIT = ' audit';
 
-const namesIn = memoized<Lease, string[]>(claimNamesIn);
-
 function served({ attachments }: Readonly<SandboxRecord>): AttachmentRecord[] {
   return attachments.filter(({ source }) => source?.name === CLUSTER_SOURCE);
 }
 
 function uses({ phase, lease }: AttachmentRecord, name: string): boolean {
-  return lease !== undefined && phase !== 'releasing' && namesIn(lease).includes(name);
+  return phase !== 'releasing' && claimNamesIn(lease).includes(name);
 }
 
 /** An attachment with no lease yet may be claiming anything. */
