@@ -15,6 +15,8 @@ function suite(name: string, patience: number) {
       fileParallelism: false,
       testTimeout: 6 * patience,
       hookTimeout: 6 * patience,
+      // The summary of a run has each failure's message, and not its diff.
+      chaiConfig: { truncateThreshold: 1000 },
       expect: { poll: { timeout: patience, interval: 50 } },
     },
   };

@@ -1,10 +1,10 @@
 // Usage: test.ts, for every check and suite; test.ts SUITE [VITEST ARGS], for one suite.
 import { spawnSync } from 'node:child_process';
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import * as z from 'zod';
 import { repository, scratchFolder } from '../lab/build.ts';
 import { isRoot } from '../lab/process.ts';
+import { readReport } from './test-report.ts';
 
 const CHECKS = {
   format: ['oxfmt', '--check'],
@@ -21,10 +21,9 @@ interface Tally {
   readonly failed: number;
   readonly skipped: number;
   readonly note?: string;
+  readonly failures?: readonly string[];
 }
 const NONE: Tally = { passed: 0, failed: 0, skipped: 0 };
-
-const Report = z.object({ numTotalTests: z.int(), numPassedTests: z.int(), numFailedTests: z.int() });
 
 function succeeds([tool = '', ...args]: string[]): boolean {
   const program = join(repository, 'node_modules/.bin', tool);
@@ -52,15 +51,14 @@ function runSuite(suite: string, args: string[], required: boolean): Tally {
   const file = join(scratch.path, 'report.json');
   const reporters = ['--reporter=default', '--reporter=json', `--outputFile.json=${file}`];
   const ok = succeeds(['vitest', 'run', '--project', suite, ...reporters, ...args]);
-  const report = existsSync(file) ? Report.parse(JSON.parse(readFileSync(file, 'utf8'))) : undefined;
-  const { numTotalTests: total = 0, numPassedTests: passed = 0, numFailedTests: failed = 0 } = report ?? {};
-  const skipped = total - passed - failed;
-  if (!ok && failed === 0) return { passed, failed: 1, skipped, note: 'failed outside its tests' };
+  const report = readReport(file);
+  const { failed, skipped } = report;
+  if (!ok && failed === 0) return { ...report, failed: 1, note: 'failed outside its tests' };
   // A filter on the command line skips tests on purpose.
   if (inCi && skipped > 0 && args.length === 0) {
-    return { passed, failed: failed + skipped, skipped: 0, note: `${skipped} skipped, which fails in CI` };
+    return { ...report, failed: failed + skipped, skipped: 0, note: `${skipped} skipped, which fails in CI` };
   }
-  return { passed, failed, skipped };
+  return report;
 }
 
 const counts = ({ passed, failed, skipped }: Tally) =>
@@ -86,6 +84,8 @@ const results = stepsFor(process.argv.slice(2)).map(([name, step]) => {
   return { name, ...step(), seconds: (performance.now() - start) / 1000 };
 });
 
+// Said again at the end, which is all that some readers of a long log get to see.
+for (const failure of results.flatMap(({ failures = [] }) => failures)) console.log(`\nFAILED ${failure}`);
 console.log();
 for (const result of results) {
   const { name, seconds, passed, failed, note } = result;
