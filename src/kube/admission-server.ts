@@ -35,6 +35,11 @@ interface Options {
 /** Two objects of the API server's largest size. */
 const MAX_REQUEST_BYTES = 7 * 1024 * 1024;
 const REFRESH_MS = 30_000;
+/**
+ * The API server keeps an idle connection for 90 s, and must be the one to close it: a review that crosses
+ * our closing is not sent again, and its object is admitted unseen.
+ */
+const TIMEOUTS = { keepAliveTimeout: 120_000, requestTimeout: 10_000, headersTimeout: 10_000 };
 
 async function readBody(request: IncomingMessage): Promise<unknown> {
   let body = '';
@@ -56,7 +61,7 @@ export class AdmissionServer {
   constructor(options: Options) {
     const { log, signal } = options;
     this.#options = options;
-    this.#server = createServer({ requestTimeout: 10_000, headersTimeout: 10_000 }, (request, response) => {
+    this.#server = createServer(TIMEOUTS, (request, response) => {
       this.#respond(request, response).catch(() => response.writeHead(400).end());
     });
     const queue: WorkQueue = new WorkQueue({
