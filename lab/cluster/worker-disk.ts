@@ -117,7 +117,12 @@ export async function createDisk(worker: string, handle: LabHandle, contents: Di
   const node = realpathSync(process.execPath);
   const programs = { ...handle.programs, node, ...contents.programs };
   const homes = [...Object.values(handle.programs).map(dirname), dirname(node), join(node, '../../lib')];
-  const shared = outermost(['/usr', ...homes.filter(existsSync), ...contents.shared]);
+  // Some programs in /usr are links through /etc/alternatives, and a test may install one after the workers' start.
+  const shared = outermost([
+    '/usr',
+    ...['/etc/alternatives', ...homes].filter(existsSync),
+    ...contents.shared,
+  ]);
 
   for (const [path, content] of Object.entries(filesOf(worker, shared))) {
     mkdirSync(dirname(join(root, path)), { recursive: true });
@@ -141,7 +146,7 @@ export async function createDisk(worker: string, handle: LabHandle, contents: Di
   symlinkSync('../run', join(root, 'var/run'));
   for (const [name, path] of Object.entries(programs)) symlinkSync(path, join(root, 'lab/bin', name));
 
-  const settings = ['alternatives', 'ld.so.cache', 'protocols', 'iproute2'].map((name) => `/etc/${name}`);
+  const settings = ['ld.so.cache', 'protocols', 'iproute2'].map((name) => `/etc/${name}`);
   await run(['cp', '-a', ...settings.filter(existsSync), join(root, 'etc')]);
   await copyImageStore(contents.imageStore, join(root, 'var/lib/containerd'));
   await run(['cp', '-rL', contents.cniPlugins, join(root, 'opt/cni/bin')]);
