@@ -1,5 +1,6 @@
 import type { TestProject } from 'vitest/node';
 import type { LabHandle } from './cluster/layout.ts';
+import { stallPatchbay } from './cluster/stalls.ts';
 import { type LabOptions, startLab } from './cluster/start.ts';
 
 declare module 'vitest' {
@@ -12,5 +13,11 @@ declare module 'vitest' {
 export const labSetup = (options: LabOptions) => async (project: TestProject) => {
   const lab = await startLab(options);
   project.provide('lab', lab.cluster.handle);
-  return () => lab.stop();
+  const [stallMs, end] = [Number(process.env['PATCHBAY_LAB_STALL_MS']), new AbortController()];
+  const stalling = stallMs > 0 && stallPatchbay(lab.cluster, stallMs, end.signal);
+  return async () => {
+    end.abort();
+    await stalling;
+    await lab.stop();
+  };
 };
