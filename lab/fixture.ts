@@ -16,7 +16,10 @@ async function deleteBridges(worker: Worker): Promise<void> {
 /** Call at the top of a file. After it, its faults are undone and the bridges that its networks made are deleted. */
 export function useCluster(): Cluster {
   const cluster = new Cluster(inject('lab'));
-  afterAll(() => cluster.restore().then(() => Promise.all(cluster.workers.map(deleteBridges))));
+  afterAll(async () => {
+    await cluster.restore();
+    await Promise.all([cluster.controllersReady(), ...cluster.workers.map(deleteBridges)]);
+  });
   return cluster;
 }
 

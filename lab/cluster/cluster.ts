@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import type { V1CustomResourceDefinition, V1DaemonSet, V1Node } from '@kubernetes/client-node';
+import type { V1CustomResourceDefinition, V1DaemonSet, V1Node, V1Pod } from '@kubernetes/client-node';
 import { commandIn } from '../build.ts';
 import { attempt, type Outcome, outputOf, type RunOptions, until } from '../process.ts';
 import { ControlPlane } from './control-plane.ts';
@@ -80,6 +80,19 @@ export class Cluster extends ControlPlane {
     };
     await Promise.all(this.workers.map(({ agent }) => agent.ready(signal)));
     await until("the agents' DaemonSet to be ready", ready, { interval: 100, signal });
+  }
+
+  /** Admission lets through what a dead replica is asked, and a Pod stays Ready for a while after a power cut. */
+  async controllersReady(): Promise<void> {
+    const labelSelector = 'app.kubernetes.io/name=patchbay-controller';
+    const serves = async ({ metadata, spec, status }: V1Pod) =>
+      !metadata?.deletionTimestamp &&
+      status?.conditions?.some(holds('Ready')) &&
+      (await this.worker(spec?.nodeName ?? '').exec(['ss', '-Hltn', 'sport = 9643']));
+    await until('the controllers to serve', async () => {
+      const pods = await this.api.list<V1Pod>('Pod', { labelSelector });
+      return (await Promise.all(pods.map(serves))).every(Boolean);
+    });
   }
 
   /** Undoes a test's faults: the API server serves, every worker has power, and each agent is its Pod's. */

@@ -1,6 +1,7 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
 import { installIpamClaims } from '../api/addresses-rig.ts';
+import { useSettings } from './steps.ts';
 
 const cluster = useCluster();
 const macvlan = (range) => ({ type: 'macvlan', master: 'sec0', ipam: { type: 'whereabouts', range } });
@@ -69,14 +70,7 @@ test('a Pod is told who has the last address, and gets it by itself, also throug
 
 test('a setting hands whereabouts blocks to the real plugin', async () => {
   const ns = await testNamespace(cluster);
-  const serve = (whereabouts) =>
-    cluster.api.apply({
-      kind: 'PatchbayConfig',
-      metadata: { name: 'default' },
-      spec: { addresses: { whereabouts } },
-    });
-  await serve('Plugin');
-  onTestFinished(() => cluster.api.delete('PatchbayConfig', 'default'));
+  await useSettings(cluster, { addresses: { whereabouts: 'Plugin' } });
   const worker = cluster.worker('w1');
   const answer = JSON.stringify({ cniVersion: '1.0.0', ips: [{ address: '192.0.2.222/24' }] });
   worker.writeFile(
@@ -145,7 +139,7 @@ test("a migration's target shares the VM's address, and does not announce it", a
     metadata: { name: 'vm' },
     spec: { network: 'blue', interface: 'net1' },
   });
-  await ns.nad('blue', macvlan('192.0.2.0/24'));
+  await ns.nad('blue', macvlan('192.0.2.1-192.0.2.199/24'));
   const vm = { name: 'blue', 'ipam-claim-reference': 'vm' };
   const [source, target] = await Promise.all([
     ns.startPod('source', { networks: [vm] }),

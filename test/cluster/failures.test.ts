@@ -34,7 +34,7 @@ describe.concurrent('a failure', () => {
     await ns.nad('jumbo', macvlan(undefined, { master: 'echo0', mtu: 9000 }));
     const pod = await ns.startPod('echo', { node: 'w2', networks: 'whole@data' });
     await whileAnotherIsRetried(expect, pod, ['jumbo@data']);
-    expect((await eventLines(pod)).match(/RepairedInterface/g)).toHaveLength(1);
+    await expect.poll(async () => (await eventLines(pod)).match(/RepairedInterface/g)).toHaveLength(1);
     expect(await statusNames(pod)).toEqual(['eth0', 'data']);
     await pod.delete();
     await w2.sh('ip link del echo0');

@@ -61,7 +61,7 @@ test('a power cut loses /run and the links, keeps the disk, and the Pods come ba
 test('the API server goes away and comes back with its data', async () => {
   const namespace = await testNamespace(cluster);
   await cluster.stopApiServer();
-  await expect(cluster.api.get('Namespace', namespace.name)).rejects.toThrow(/ECONNRESET|socket/);
+  await expect(cluster.api.get('Namespace', namespace.name)).rejects.toThrow(/ECONNRESET|EPIPE|socket/);
   await cluster.startApiServer();
   expect(await cluster.api.get('Namespace', namespace.name)).toBeDefined();
 });

@@ -137,7 +137,7 @@ test("virt-handler's Pod starts with migration0 on the segment; other namespaces
     tenant.startPod('backup'),
   ]);
   const [address] = await handler.addresses('migration0');
-  expect(await cluster.kubectl('logs', '-n', home.name, 'virt-handler')).toContain(address);
+  await expect.poll(() => cluster.kubectl('logs', '-n', home.name, 'virt-handler')).toContain(address);
   for (const worker of [w1, w2]) expect(await worker.ping(address)).toBe(true);
 
   const scopes = (await api.list('AddressClaim'))

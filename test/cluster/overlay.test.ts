@@ -150,7 +150,8 @@ test('a running Pod changes its address and MAC in place, gets a deleted link ba
   const { ifindex } = await c.link('net1');
   const wanted = { name: 'private', ips: ['10.200.0.251'], mac: '02:00:00:00:00:51' };
   await c.setNetworks([wanted]);
-  await expect.poll(() => c.addresses('net1')).toEqual(['10.200.0.251/24']);
+  await expect.poll(async () => (await c.networkStatus())[1]).toMatchObject({ ips: wanted.ips });
+  expect(await c.addresses('net1')).toEqual(['10.200.0.251/24']);
   expect(await c.link('net1')).toMatchObject({ ifindex, address: wanted.mac });
   await c.sh('ip link delete net1');
   await expect.poll(() => c.addresses('net1')).toEqual(['10.200.0.251/24']);
