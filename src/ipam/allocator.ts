@@ -2,7 +2,7 @@ import { Fault } from '../model/fault.ts';
 import { type Ip, parseIp } from '../model/ip.ts';
 import { quote } from '../model/text.ts';
 import { type AddressClaim, claimName, type Holder, windowOf, windowSelector } from './address-claim.ts';
-import type { ClaimStore, Decision } from './claim-store.ts';
+import type { ClaimStore, Decision, Lister } from './claim-store.ts';
 import {
   type Intervals,
   memberAt,
@@ -45,8 +45,8 @@ interface Search {
   readonly surveyed: Set<bigint>;
   /** Addresses that a create failed for. A claim that was made by hand has no label for a list to find. */
   readonly refused: bigint[];
-  /** The claims' version when all older knowledge was dropped. From then on, finding nothing means a full pool. */
-  thoroughFrom?: string;
+  /** Set once all older knowledge was dropped. From then on, finding nothing means a full pool. */
+  listAfresh?: Lister;
 }
 
 export interface AllocatingNode {
@@ -97,18 +97,18 @@ export class Allocator {
       const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
       const value = nextFrom(free, origin);
       if (value === undefined) {
-        if (search.thoroughFrom) {
+        if (search.listAfresh) {
           const rest = Math.min(FULL_FOR_MS.most, search.surveyed.size * FULL_FOR_MS.perWindow);
           if (rest >= FULL_FOR_MS.least) known.fullUntil.set(pool.name, Date.now() + rest);
           throw await this.#full(pool);
         }
-        search.thoroughFrom = await this.#store.version();
+        search.listAfresh = this.#store.freshLists();
         search.surveyed.clear();
         known.taken = subtract(known.taken, pool.dynamic);
         continue;
       }
       const ip = { family: subnet.family, value };
-      const wary = search.thoroughFrom !== undefined || search.refused.length > 0;
+      const wary = search.listAfresh !== undefined || search.refused.length > 0;
       const window = windowOf(value);
       const nearby = (): bigint | undefined => roomyMember(subtract(open, known.taken), window);
       if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
@@ -167,7 +167,8 @@ export class Allocator {
   }
 
   async #survey(scope: string, ip: Ip, search: Search): Promise<void> {
-    const claims = await this.#store.list(windowSelector(scope, ip), search.thoroughFrom ?? '0');
+    const selector = windowSelector(scope, ip);
+    const claims = await (search.listAfresh?.(selector) ?? this.#store.list(selector, '0'));
     const known = this.#knowledgeOf(scope, ip);
     const found = claims.flatMap(({ spec }) => parseIp(spec.address) ?? []).map(({ value }) => single(value));
     known.taken = union([...subtract(known.taken, [windowOf(ip.value)]), ...found]);

@@ -7,6 +7,8 @@ import { ADDRESS_CLAIMS, type AddressClaim, type ClaimSpec, labelsOf } from './a
 /** Gives the claim as it should be. Undefined, in or out, is no claim. It may be called several times. */
 export type Decision = (spec: ClaimSpec | undefined) => ClaimSpec | undefined;
 
+export type Lister = (labelSelector: string) => Promise<AddressClaim[]>;
+
 const MAX_CONFLICTS = 20;
 
 /** The write may have happened, or may yet. */
@@ -27,11 +29,6 @@ export class ClaimStore {
     return this.#kube.get(ADDRESS_CLAIMS, { name });
   }
 
-  /** The version that the claims are at now. A list by name is the cheapest read that tells it. */
-  async version(): Promise<string> {
-    return (await this.#kube.list(ADDRESS_CLAIMS, { fieldSelector: 'metadata.name=none' })).resourceVersion;
-  }
-
   /** With `notOlderThan`, the API server answers from its cache, and need not read every claim from etcd. */
   async list(labelSelector: string, notOlderThan?: string): Promise<AddressClaim[]> {
     try {
@@ -40,6 +37,26 @@ export class ClaimStore {
       if (hasStatus(error, 404)) return [];
       throw error;
     }
+  }
+
+  /**
+   * Lists that miss no claim which is older than the first of them. The later ones come from the API server's cache,
+   * unless that cannot catch up: with an older etcd it learns the present version only when a claim is written.
+   */
+  freshLists(): Lister {
+    let version: string | undefined;
+    let cacheLags = false;
+    return async (labelSelector) => {
+      try {
+        if (version && !cacheLags) return await this.list(labelSelector, version);
+      } catch (error) {
+        if (!hasStatus(error, 504)) throw error;
+        cacheLags = true;
+      }
+      const listing = await this.#kube.list(ADDRESS_CLAIMS, { labelSelector });
+      version = listing.resourceVersion;
+      return listing.items;
+    };
   }
 
   /** The claim as made or, after a lost reply, as found. Undefined where the name was taken. */

@@ -60,6 +60,19 @@ describe('a pool', () => {
     expect(calls).toEqual([...times(112, () => 'create'), ...times(112, () => 'delete')]);
   });
 
+  test.for(['192.0.2.1-192.0.2.4/24', '198.18.0.254-198.18.1.1/16'])(
+    'of %s is found full, and then free, though other objects were written since its last claim',
+    async (range) => {
+      const jobs = times(5, (at) => addressJob(pool(range), { pod: `p${at}` }));
+      const leases = await Promise.all(jobs.slice(0, 4).map((job) => w1.claim(job, [])));
+      await cluster.createNamespace();
+      await expect(w2.claim(jobs[4], [])).rejects.toThrow('is full (4 of 4');
+      await w1.release(jobs[3], leases[3], NOTHING);
+      await cluster.createNamespace();
+      expect((await w2.claim(jobs[4], [])).ips).toEqual(leases[3].ips);
+    },
+  );
+
   test('in the upper half of a /64 gives each of its 17 addresses, and takes each back', async () => {
     const ipam = pool('2001:db8::0/64', {
       range_start: '2001:db8:0:0:caa5::0',
