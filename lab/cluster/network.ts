@@ -23,11 +23,13 @@ const ipBatch = (host: string, lines: string[]) =>
 const podRoutes = (workers: readonly string[]) =>
   workers.map((worker) => `route add ${podRangeOf(worker)} via ${addressOf(worker)}`);
 
+const hex = (number: number) => number.toString(16).padStart(2, '0');
+
 /** A host's MACs are the same after a power cut, as a real card's are. */
 async function plugIn(host: string, number: number, segments: string[]): Promise<void> {
   await run(['ip', 'netns', 'add', netnsOf(host)]);
   const cables = segments.flatMap((segment, index) => {
-    const mac = `02:77:00:00:0${index}:${number.toString(16).padStart(2, '0')}`;
+    const mac = `02:77:00:00:0${index}:${hex(number)}`;
     return [
       `link add ${segment}-${host} type veth peer name ${segment}0 address ${mac} netns ${netnsOf(host)}`,
       `link set ${segment}-${host} master ${segment} up`,
@@ -51,6 +53,9 @@ export async function connectWorker(worker: string, workers: readonly string[]):
   await plugIn(worker, numberOf(worker), SEGMENTS);
   await ipBatch(worker, [
     `address add ${addressOf(worker)}/24 dev lan0`,
+    // The bridge plugin fixes its gateway's MAC only if its first run is not interrupted. Otherwise that MAC
+    // follows the ports, and a Pod that starts cuts the others off until their ARP entries expire.
+    `link add cni0 address 02:77:00:00:ff:${hex(numberOf(worker))} type bridge`,
     `route add ${SERVICE_RANGE} dev lan0`,
     ...podRoutes(workers.filter((other) => other !== worker)),
   ]);

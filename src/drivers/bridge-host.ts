@@ -75,8 +75,9 @@ export function ensureGateways(host: Host, bridge: KernelLink, config: BridgeCon
       }
       removeAddress(host, bridge.index, other);
     }
-    addAddress(host, bridge.index, address);
     // A bridge whose MAC was never set takes its lowest port's, so the gateway's would change as Pods come and go.
+    // This comes first, since after a crash the address says that all is done.
     setLink(host, bridge.index, { mac: getLink(host, bridge.index).mac });
+    addAddress(host, bridge.index, address);
   }
 }

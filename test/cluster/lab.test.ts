@@ -45,6 +45,7 @@ test('a power cut loses /run and the links, keeps the disk, and the Pods come ba
   const namespace = await testNamespace(cluster);
   const pod = await namespace.startPod('survivor', { node: 'w3' });
   const { id } = pod.sandbox();
+  const gateway = (await worker.link('cni0')).address;
   await worker.sh('touch /run/mark /var/lib/mark; ip link add extra0 type bridge');
 
   await worker.powerCut();
@@ -56,6 +57,7 @@ test('a power cut loses /run and the links, keeps the disk, and the Pods come ba
   expect(await worker.link('extra0')).toBeUndefined();
   await expect.poll(() => pod.linkNames(), { timeout: 60_000 }).toEqual(['eth0']);
   expect(pod.sandbox().id).not.toBe(id);
+  expect((await worker.link('cni0')).address).toBe(gateway);
 });
 
 test('the API server goes away and comes back with its data', async () => {

@@ -87,12 +87,14 @@ export async function expectNoLoss(pod, address, work) {
     await ping.printed('bytes from');
     await work();
     const until = replies().length + 10;
-    await ping.printed(new RegExp(`icmp_seq=${until} `));
+    await expect.poll(() => replies().length, { message: `replies from ${address}` }).toBeGreaterThan(until);
   } finally {
     await ping.stop('SIGINT');
   }
-  const seen = replies();
-  expect(seen.at(-1) - seen[0] + 1).toBe(seen.length);
+  const gaps = replies().flatMap((number, at, all) =>
+    at > 0 && number !== all[at - 1] + 1 ? `${all[at - 1]} to ${number}` : [],
+  );
+  expect(gaps).toEqual([]);
   expect(ping.stderr).toBe('');
 }
 
