@@ -1,6 +1,7 @@
 // What the scenarios about Pods' attachments have in common.
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
+import { until } from '../../lab/process.ts';
 import { lastLine } from '../../src/engine/journal-file.ts';
 
 export const JOURNAL = '/var/lib/patchbay/journal';
@@ -86,8 +87,8 @@ export async function expectNoLoss(pod, address, work) {
   try {
     await ping.printed('bytes from');
     await work();
-    const until = replies().length + 10;
-    await expect.poll(() => replies().length, { message: `replies from ${address}` }).toBeGreaterThan(until);
+    const enough = replies().length + 10;
+    await until(`replies from ${address}`, () => replies().length >= enough);
   } finally {
     await ping.stop('SIGINT');
   }
