@@ -96,6 +96,13 @@ describe('bridge', () => {
     expect(pod.reaches('192.0.2.1')).toBe(true);
   });
 
+  test('a gateway keeps its MAC when a port with a lower one joins', async () => {
+    const { node } = await attached(bridgeDriver, { ...BRIDGE, isGateway: true });
+    const { address } = node.link('br0');
+    node.ip('link add lowest address 00:00:00:00:00:02 master br0 type veth');
+    expect(node.link('br0').address).toBe(address);
+  });
+
   test("an operator's bridge is waited for", async () => {
     const { node, host, interior } = testNode();
     const driver = bridgeDriver(host);
