@@ -45,8 +45,8 @@ interface Search {
   readonly surveyed: Set<bigint>;
   /** Addresses that a create failed for. A claim that was made by hand has no label for a list to find. */
   readonly refused: bigint[];
-  /** Set once all older knowledge was dropped. From then on, finding nothing means a full pool. */
-  listAfresh?: Lister;
+  /** Set once hints no longer count: only what these lists show is taken, and finding nothing means a full pool. */
+  afresh?: { readonly list: Lister; taken: Intervals };
 }
 
 export interface AllocatingNode {
@@ -93,24 +93,25 @@ export class Allocator {
     for (;;) {
       const busy = union([...known.trying, ...search.refused, ...used].map(single));
       const open = subtract(pool.dynamic, busy);
-      const free = subtract(open, known.taken);
+      const free = subtract(open, (search.afresh ?? known).taken);
       const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
       const value = nextFrom(free, origin);
       if (value === undefined) {
-        if (search.listAfresh) {
+        if (search.afresh) {
           const rest = Math.min(FULL_FOR_MS.most, search.surveyed.size * FULL_FOR_MS.perWindow);
           if (rest >= FULL_FOR_MS.least) known.fullUntil.set(pool.name, Date.now() + rest);
           throw await this.#full(pool);
         }
-        search.listAfresh = this.#store.freshLists();
+        search.afresh = { list: this.#store.freshLists(), taken: [] };
         search.surveyed.clear();
         known.taken = subtract(known.taken, pool.dynamic);
         continue;
       }
       const ip = { family: subnet.family, value };
-      const wary = search.listAfresh !== undefined || search.refused.length > 0;
+      const wary = search.afresh !== undefined || search.refused.length > 0;
       const window = windowOf(value);
-      const nearby = (): bigint | undefined => roomyMember(subtract(open, known.taken), window);
+      const nearby = (): bigint | undefined =>
+        roomyMember(subtract(open, (search.afresh ?? known).taken), window);
       if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
       else if (wary && !search.surveyed.has(window.first)) {
         await this.#survey(scope, ip, search);
@@ -168,10 +169,11 @@ export class Allocator {
 
   async #survey(scope: string, ip: Ip, search: Search): Promise<void> {
     const selector = windowSelector(scope, ip);
-    const claims = await (search.listAfresh?.(selector) ?? this.#store.list(selector, '0'));
+    const claims = await (search.afresh?.list(selector) ?? this.#store.list(selector, '0'));
     const known = this.#knowledgeOf(scope, ip);
     const found = claims.flatMap(({ spec }) => parseIp(spec.address) ?? []).map(({ value }) => single(value));
-    known.taken = union([...subtract(known.taken, [windowOf(ip.value)]), ...found]);
+    for (const view of search.afresh ? [known, search.afresh] : [known])
+      view.taken = union([...subtract(view.taken, [windowOf(ip.value)]), ...found]);
     search.surveyed.add(windowOf(ip.value).first);
   }
 

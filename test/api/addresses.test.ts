@@ -73,6 +73,20 @@ describe('a pool', () => {
     },
   );
 
+  test('is not found full because of late news of a claim that is gone', async () => {
+    const jobs = times(3, (at) => addressJob(pool('198.18.0.255-198.18.1.0/16'), { pod: `p${at}` }));
+    const late = [];
+    const tell = () => late.splice(0).forEach((claim) => node.parts.allocator.observe(undefined, claim));
+    const list = (...args) => kube.list(...args).finally(tell);
+    const node = simulatedNode(altered(kube, { list }), 'n', 0);
+    await node.claim(jobs[0], []);
+    await node.claim(jobs[1], []);
+    const gone = await cluster.api.get('AddressClaim', '198.18.1.0');
+    await cluster.api.delete('AddressClaim', '198.18.1.0');
+    late.push(gone);
+    expect(addressesIn(await node.claim(jobs[2], []))).toEqual(['198.18.1.0/16']);
+  });
+
   test('in the upper half of a /64 gives each of its 17 addresses, and takes each back', async () => {
     const ipam = pool('2001:db8::0/64', {
       range_start: '2001:db8:0:0:caa5::0',
