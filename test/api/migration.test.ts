@@ -101,6 +101,7 @@ describe('with KubeVirt', () => {
   });
 
   test("a NAD on the same segment and pool is kept in KubeVirt's namespace, and goes with the setting", async () => {
+    await expect.poll(nad).toBeUndefined();
     await configure(BOUND);
     await expect.poll(nad).toBeDefined();
     const { config: text } = (await nad()).spec;

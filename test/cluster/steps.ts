@@ -92,9 +92,11 @@ export async function expectNoLoss(pod, address, work) {
   } finally {
     await ping.stop('SIGINT');
   }
-  const gaps = replies().flatMap((number, at, all) =>
-    at > 0 && number !== all[at - 1] + 1 ? `${all[at - 1]} to ${number}` : [],
-  );
+  const gaps = replies()
+    .toSorted((a, b) => a - b)
+    .flatMap((number, at, all) =>
+      at > 0 && number !== all[at - 1] + 1 ? `${all[at - 1]} to ${number}` : [],
+    );
   expect(gaps).toEqual([]);
   expect(ping.stderr).toBe('');
 }

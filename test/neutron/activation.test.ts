@@ -54,7 +54,7 @@ async function expectDownWithoutProfileThenActive(kind) {
 
   cloud.gateway.reset();
   await pod.expectReason('Active');
-  expect((await pod.port()).status).toBe('ACTIVE');
+  await expect.poll(async () => (await pod.port()).status).toBe('ACTIVE');
   return pod;
 }
 

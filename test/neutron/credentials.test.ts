@@ -123,8 +123,9 @@ describe('outages', () => {
     const { portId } = await pod.status();
     expect((await late()).status).toBe(201);
     await expect.poll(() => cloud.ports(provider), { interval: 300 }).toMatchObject([{ id: portId }]);
-    const events = await pod.events();
-    expect(events.map(({ message }) => message).join()).toContain('no reply in 4 s');
+    await expect
+      .poll(async () => (await pod.events()).map(({ message }) => message).join())
+      .toContain('no reply in 4 s');
   });
 });
 

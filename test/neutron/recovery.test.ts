@@ -58,7 +58,7 @@ describe('a killed controller', () => {
     const pod = await attachOne();
     await pod.plug(0);
     await pod.expectReason('Active');
-    expect(await ports()).toMatchObject([{ id: (await pod.status()).portId, status: 'ACTIVE' }]);
+    await expect.poll(ports).toMatchObject([{ id: (await pod.status()).portId, status: 'ACTIVE' }]);
     phase = 'remove';
     await pod.remove();
     await restart;
@@ -152,11 +152,11 @@ describe("a port deleted behind Patchbay's back", () => {
       .poll(pod.events)
       .toMatchObject([{ reason: 'PortDeleted', message: expect.stringContaining(before.id) }]);
     await pod.expectReason('Active');
+    await expect.poll(ports).toMatchObject([{ status: 'ACTIVE' }]);
     const [after, ...more] = await ports();
     expect(after).toMatchObject({
       mac_address: before.mac_address,
       fixed_ips: expect.arrayContaining(before.fixed_ips),
-      status: 'ACTIVE',
     });
     expect([more, Object.keys(await cloud.pciAnnotations())]).toEqual([[], [after.id]]);
   });
