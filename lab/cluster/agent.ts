@@ -1,9 +1,9 @@
 import { readdirSync } from 'node:fs';
 import { connect } from 'node:net';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { until } from '../process.ts';
 import type { Api } from './api.ts';
-import { Daemon, readIfThere, signalIfThere, startTimeOf } from './daemon.ts';
+import { Daemon, nodeProcesses, readIfThere, signalIfThere, startTimeOf } from './daemon.ts';
 import { AGENT_GATE } from './images.ts';
 import { keptPodLogs } from './logs.ts';
 import type { Worker } from './worker.ts';
@@ -29,11 +29,6 @@ function accepts(path: string): Promise<boolean> {
   });
 }
 
-function isAgent(pid: number): boolean {
-  const [program = '', ...args] = readIfThere(`/proc/${pid}/cmdline`).split('\0');
-  return basename(program) === 'node' && args.includes('agent');
-}
-
 /** The Patchbay agent of one worker, whether its Pod's or a plain process. */
 export class Agent {
   readonly #worker: Worker;
@@ -48,8 +43,7 @@ export class Agent {
 
   /** Its id on this machine, good for `process.kill` and /proc. */
   get pid(): number | undefined {
-    const pids = readdirSync('/proc').map(Number).filter(Boolean);
-    return pids.find((pid) => this.#worker.runs(pid) && isAgent(pid));
+    return nodeProcesses('agent').find((pid) => this.#worker.runs(pid));
   }
 
   /** Waits until its socket takes connections. */

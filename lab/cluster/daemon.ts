@@ -1,5 +1,14 @@
 import { spawn } from 'node:child_process';
-import { appendFileSync, closeSync, mkdirSync, openSync, readFileSync, writeFileSync } from 'node:fs';
+import {
+  appendFileSync,
+  closeSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  writeFileSync,
+} from 'node:fs';
+import { basename } from 'node:path';
 import { type Command, systemPath, until } from '../process.ts';
 import { state } from './layout.ts';
 
@@ -22,6 +31,15 @@ export function startTimeOf(pid: number): string | undefined {
 
 export function childOf(pid: number | undefined): number | undefined {
   return Number(readIfThere(`/proc/${pid}/task/${pid}/children`).split(' ')[0]) || undefined;
+}
+
+/** The machine's Node.js processes that have one of these arguments, whoever started them. */
+export function nodeProcesses(...commands: string[]): number[] {
+  const fits = (pid: number): boolean => {
+    const [program = '', ...args] = readIfThere(`/proc/${pid}/cmdline`).split('\0');
+    return basename(program) === 'node' && commands.some((command) => args.includes(command));
+  };
+  return readdirSync('/proc').map(Number).filter(Boolean).filter(fits);
 }
 
 export function signalIfThere(pid: number | undefined, signal: NodeJS.Signals): void {

@@ -1,9 +1,7 @@
 // Slows Patchbay down against its tests, so that a test which does not wait for what it asserts fails on any machine.
-import { readdirSync } from 'node:fs';
-import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cluster } from './cluster.ts';
-import { readIfThere, signalIfThere } from './daemon.ts';
+import { nodeProcesses, readIfThere, signalIfThere } from './daemon.ts';
 
 const RUN_MS = 8;
 const SEARCH_MS = 1000;
@@ -18,11 +16,7 @@ function parentOf(pid: number): number {
 function processesOf({ workers }: Cluster): number[] {
   const roots = new Set(workers.map(({ pid }) => pid));
   const isOwn = (pid: number): boolean => pid > 0 && (roots.has(pid) || isOwn(parentOf(pid)));
-  const isPatchbay = (pid: number): boolean => {
-    const [program = '', ...args] = readIfThere(`/proc/${pid}/cmdline`).split('\0');
-    return basename(program) === 'node' && (args.includes('agent') || args.includes('controller'));
-  };
-  return readdirSync('/proc').map(Number).filter(Boolean).filter(isPatchbay).filter(isOwn);
+  return nodeProcesses('agent', 'controller').filter(isOwn);
 }
 
 async function stall(pid: number, longestMs: number, goesOn: () => boolean): Promise<void> {
