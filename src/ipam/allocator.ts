@@ -93,7 +93,8 @@ export class Allocator {
     for (;;) {
       const busy = union([...known.trying, ...search.refused, ...used].map(single));
       const open = subtract(pool.dynamic, busy);
-      const free = subtract(open, (search.afresh ?? known).taken);
+      const untaken = (): Intervals => subtract(open, (search.afresh ?? known).taken);
+      const free = untaken();
       const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
       const value = nextFrom(free, origin);
       if (value === undefined) {
@@ -110,8 +111,7 @@ export class Allocator {
       const ip = { family: subnet.family, value };
       const wary = search.afresh !== undefined || search.refused.length > 0;
       const window = windowOf(value);
-      const nearby = (): bigint | undefined =>
-        roomyMember(subtract(open, (search.afresh ?? known).taken), window);
+      const nearby = (): bigint | undefined => roomyMember(untaken(), window);
       if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
       else if (wary && !search.surveyed.has(window.first)) {
         await this.#survey(scope, ip, search);
