@@ -4,6 +4,7 @@ import { basename, join } from 'node:path';
 import * as z from 'zod';
 import type { Host } from '../linux/host.ts';
 import { findLink, type KernelLink, listLinks, missingLink } from '../linux/links.ts';
+import { USERSPACE_DRIVERS } from '../linux/pci.ts';
 import type { LinkRequest } from '../model/driver.ts';
 import { Fault } from '../model/fault.ts';
 import { parseHardwareAddress } from '../model/mac.ts';
@@ -11,7 +12,6 @@ import { quote } from '../model/text.ts';
 import { COMMON_KEYS, configReader, LinkName } from './native-config.ts';
 
 const HARDWARE_KINDS = new Set([undefined, 'ipoib', 'can', 'dsa']);
-const USERSPACE_DRIVERS = new Set(['vfio-pci', 'uio_pci_generic', 'igb_uio']);
 
 function hardwareAddress(text: string): string | undefined {
   return parseHardwareAddress(text, 6) ?? parseHardwareAddress(text, 20);
@@ -86,7 +86,9 @@ export function findDevice(host: Host, sysfs: string, selector: Selector): Kerne
 export function isUserspaceDevice(sysfs: string, selector: Selector): boolean {
   const folder = selector.by === 'bus' ? folderOf(sysfs, selector) : undefined;
   const driver = folder && join(folder, 'driver');
-  return driver !== undefined && existsSync(driver) && USERSPACE_DRIVERS.has(basename(realpathSync(driver)));
+  return (
+    driver !== undefined && existsSync(driver) && USERSPACE_DRIVERS.includes(basename(realpathSync(driver)))
+  );
 }
 
 /** The sysfs folder of the hardware behind a host link. */
