@@ -37,7 +37,8 @@ function publishInventory(context: AgentContext, cards: Cards, sandboxes: Sandbo
   watchLinks(host, signal, (event) => {
     if (event.kind === 'overflow' || (event.kind === 'host' && !event.name.startsWith('veth'))) soon();
   });
-  sandboxes.onSettled(() => {
+  sandboxes.onSettled((_, record) => {
+    if (owners.size === 0 && ownersOf([record]).size === 0) return;
     if (!isDeepStrictEqual(owners, ownersOf(sandboxes.records()))) soon();
   });
   settings.onChange(soon);

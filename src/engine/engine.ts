@@ -11,6 +11,7 @@ import { noticesOf, type Outcome, refreshPass, runningPass, teardownPass } from 
 import { verify } from './repair.ts';
 import { settle } from './settle.ts';
 import { describeProblem, Site } from './site.ts';
+import { Sites } from './sites.ts';
 import { steeredResult } from './steering.ts';
 
 export interface Opening {
@@ -22,7 +23,7 @@ export interface Opening {
 /** Keeps every sandbox on the node as it is wanted. Work on one sandbox is serial; sandboxes run in parallel. */
 export class Engine implements Sandboxes {
   readonly #parts: Parts;
-  readonly #sites = new Map<string, Site>();
+  readonly #sites = new Sites();
   readonly #outcomes = new WeakMap<Site, Outcome>();
   readonly #listeners: ((key: string, record: Readonly<SandboxRecord>) => void)[] = [];
   readonly #queue: WorkQueue;
@@ -50,19 +51,29 @@ export class Engine implements Sandboxes {
   /** Replays the journal. Resolves when each sandbox that owed something has had one try. */
   async start(): Promise<void> {
     this.#started = true;
-    const owing = [...this.#sites.values()].filter(
-      (site) =>
-        site.record.deleted ||
-        site.netns() === undefined ||
-        site.record.attachments.some(({ phase }) => phase !== 'attached'),
-    );
+    const owing = this.#sites
+      .all()
+      .filter(
+        (site) =>
+          site.record.deleted ||
+          site.netns() === undefined ||
+          site.record.attachments.some(({ phase }) => phase !== 'attached'),
+      );
     const passes = owing.map(({ record }) => this.#with(record.key, (site) => this.#pass(site)));
-    for (const key of this.#sites.keys()) this.#queue.add(key);
+    for (const { key } of this.records()) this.#queue.add(key);
     await Promise.allSettled(passes);
   }
 
   records(): Iterable<Readonly<SandboxRecord>> {
-    return [...this.#sites.values()].map(({ record }) => record);
+    return this.#sites.all().map(({ record }) => record);
+  }
+
+  recordsOf(sandboxId: string): Readonly<SandboxRecord>[] {
+    return this.#sites.ofSandbox(sandboxId).map(({ record }) => record);
+  }
+
+  recordsOfPod(uid: string): Readonly<SandboxRecord>[] {
+    return this.#sites.ofPod(uid).map(({ record }) => record);
   }
 
   record(key: string): Readonly<SandboxRecord> | undefined {
@@ -81,7 +92,7 @@ export class Engine implements Sandboxes {
   /** What is wanted may have changed. With `hasten`, failed work is tried again without waiting. */
   wake(key: string, { hasten = false } = {}): void {
     if (hasten) this.#sites.get(key)?.retries.hasten();
-    if (this.#started && this.#sites.has(key)) this.#queue.add(key);
+    if (this.#started && this.#sites.get(key)) this.#queue.add(key);
   }
 
   checkLinks(key: string): void {
@@ -104,7 +115,7 @@ export class Engine implements Sandboxes {
     const detailed = this.#parts.drivers.filter((one) => !one.needsOnlyParentState).map((one) => one.name);
     const isConcerned = ({ link, driver }: AttachmentRecord): boolean | undefined =>
       link?.dependsOn.includes(name) && (differs || detailed.includes(driver?.name ?? ''));
-    for (const site of this.#sites.values()) {
+    for (const site of this.#sites.all()) {
       const { key, attachments } = site.record;
       if (attachments.some((one) => isConcerned(one) && site.standing().includes(one))) this.checkLinks(key);
       if (site.retries.linkChanged(name, isNew)) this.wake(key);
@@ -140,12 +151,11 @@ export class Engine implements Sandboxes {
 
   /** Takes on a sandbox that was set up without Patchbay, or with it as a delegate. Its namespace may be gone. */
   async adopt(opening: Opening, attachments: readonly Inherited[]): Promise<void> {
-    if (this.#sites.has(opening.key)) return;
+    if (this.#sites.get(opening.key)) return;
     const { bootId, interior, journal } = this.#parts;
     const netnsIdentity = interior.identify(opening.sandbox.netns);
-    const delegated = [...this.records()].filter(
-      ({ origin, deleted, sandbox }) =>
-        origin === 'delegate' && !deleted && sandbox.id === opening.sandbox.id,
+    const delegated = this.recordsOf(opening.sandbox.id).filter(
+      ({ origin, deleted }) => origin === 'delegate' && !deleted,
     );
     const site = this.#register({ version: 1, ...opening, bootId, netnsIdentity, attachments: [] });
     await site.lock.run(async () => {
@@ -196,13 +206,13 @@ export class Engine implements Sandboxes {
 
   /** Runs `work` while no known sandbox changes. */
   exclusively(work: () => Promise<void>): Promise<void> {
-    const locks = [...this.#sites.values()].map(({ lock }) => lock);
+    const locks = this.#sites.all().map(({ lock }) => lock);
     return locks.reduceRight((inner, lock) => () => lock.run(inner), work)();
   }
 
   #register(record: SandboxRecord): Site {
     const site = new Site(record, this.#parts, () => this.records());
-    this.#sites.set(record.key, site);
+    this.#sites.add(site);
     return site;
   }
 

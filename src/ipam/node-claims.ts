@@ -101,9 +101,10 @@ export class NodeClaims {
 
   #noticeLoss(before: AddressClaim, after: AddressClaim | undefined): void {
     const { node, sandboxes } = this.#parts;
-    for (const record of sandboxes.records()) {
-      const holder = { node, id: record.sandbox.id };
-      if (!holds(before.spec, holder) || holds(after?.spec, holder)) continue;
+    const dropped = before.spec.holders.filter(
+      (holder) => holder.node === node && !holds(after?.spec, holder),
+    );
+    for (const record of dropped.flatMap(({ id }) => sandboxes.recordsOf(id))) {
       const wanted = served(record).filter(({ phase }) => phase !== 'releasing');
       if (wanted.some((one) => mayHold(one, before.metadata.name))) sandboxes.checkAddresses(record.key);
     }
@@ -125,9 +126,7 @@ export class NodeClaims {
   /** Holders with no Pod are not the journal's: whoever claimed for them releases them. */
   #isStray(name: string, holder: Holder): boolean {
     if (holder.node !== this.#parts.node || holder.pod === undefined) return false;
-    const own = [...this.#parts.sandboxes.records()]
-      .filter(({ sandbox }) => sandbox.id === holder.id)
-      .flatMap(served);
+    const own = this.#parts.sandboxes.recordsOf(holder.id).flatMap(served);
     if (own.some((one) => uses(one, name))) return false;
     if (!own.some((one) => mayHold(one, name))) return true;
     this.#unsettled.set(holder.id, (this.#unsettled.get(holder.id) ?? new Set<string>()).add(name));

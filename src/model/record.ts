@@ -89,6 +89,8 @@ export type SandboxRecord = z.infer<typeof SandboxRecord>;
 /** The node's attachments, as a capability sees them. The records are live: read them, never keep or change them. */
 export interface Sandboxes {
   records(): Iterable<Readonly<SandboxRecord>>;
+  /** As a delegate, Patchbay keeps a record for each of a sandbox's attachments. */
+  recordsOf(sandboxId: string): Readonly<SandboxRecord>[];
   /** Has the sandbox's links checked, and repaired where they need it. */
   checkLinks(key: string): void;
   /** Has `restore` called for each of the sandbox's leases. An address that another owner holds is dropped. */

@@ -44,10 +44,9 @@ const HOST_NETWORK: Readiness = {
 
 /** The sandboxes of this very Pod that are not being torn down. */
 export function sandboxesOf(engine: Engine, pod: Pod): Readonly<SandboxRecord>[] {
-  const uid = kubeletUid(pod);
-  return [...engine.records()].filter(
-    ({ origin, deleted, sandbox }) => origin !== 'delegate' && !deleted && sandbox.pod.uid === uid,
-  );
+  return engine
+    .recordsOfPod(kubeletUid(pod))
+    .filter(({ origin, deleted }) => origin !== 'delegate' && !deleted);
 }
 
 /** Keeps each Pod's `network-status` and condition true. Writes are coalesced, retried, and guarded by the UID. */

@@ -243,6 +243,7 @@ describe('an agent', () => {
     };
     const sandboxes = {
       records: () => entries.map(recordOf),
+      recordsOf: (id) => entries.map(recordOf).filter(({ key }) => key === id),
       onSettled: (listener) => listeners.push(listener),
       checkAddresses(key) {
         const { job, lease } = entries.find((entry) => recordOf(entry).key === key);
