@@ -82,6 +82,7 @@ export async function recordInherited(
   }
   site.record.steering = netns === undefined ? undefined : await steeringOf(site, netns, records);
   site.record.attachments.push(...records);
+  site.reindex();
   site.doubts.add('addresses');
   // Some releases of Multus leave a `default-route` unheeded, and the status must not claim one that is not there.
   await steer(site, records).catch((error: unknown) =>

@@ -74,8 +74,9 @@ function staysOnLink(arrival: Arrival): arrival is Arrival & { before: Attachmen
 
 async function claim(site: Site, record: AttachmentRecord, held: readonly LeasedAddress[]): Promise<void> {
   const addresses = sourceOf(site, record);
-  if (addresses)
-    record.lease = await site.step('claim', record, () => addresses.source.claim(addresses.job, held));
+  if (!addresses) return;
+  const lease = await site.step('claim', record, () => addresses.source.claim(addresses.job, held));
+  site.update(record, { lease });
 }
 
 function requestsOf({ spec: { selection } }: AttachmentRecord): string[] {
@@ -94,7 +95,7 @@ async function claimInTurn(
   for (const arrival of arrivals) {
     const { record, before } = arrival;
     if (staysOnLink(arrival) && (executesIpam(record) || onlyRouteDiffers(arrival.before, record))) {
-      record.lease = arrival.before.lease;
+      site.update(record, { lease: arrival.before.lease });
       continue;
     }
     const others = arrivals.map((other) => other.record).filter((other) => other !== record);

@@ -1,17 +1,18 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
-import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { type Inherited, recordInherited } from './adopt.ts';
 import { applyChange } from './change.ts';
+import { LinkNews } from './link-news.ts';
 import type { Parts } from './parts.ts';
 import { noticesOf, type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
 import { verify } from './repair.ts';
 import { settle } from './settle.ts';
-import { describeProblem, Site } from './site.ts';
-import { Sites } from './sites.ts';
+import { describeProblem, type Neighbourhood, Site } from './site.ts';
+import { Sites, termsOf } from './sites.ts';
 import { steeredResult } from './steering.ts';
 
 export interface Opening {
@@ -23,7 +24,12 @@ export interface Opening {
 /** Keeps every sandbox on the node as it is wanted. Work on one sandbox is serial; sandboxes run in parallel. */
 export class Engine implements Sandboxes {
   readonly #parts: Parts;
-  readonly #sites = new Sites();
+  readonly #sites: Sites;
+  readonly #neighbourhood: Neighbourhood = {
+    records: () => this.records(),
+    news: new LinkNews(),
+    reindex: (site) => this.#sites.reindex(site),
+  };
   readonly #outcomes = new WeakMap<Site, Outcome>();
   readonly #listeners: ((key: string, record: Readonly<SandboxRecord>) => void)[] = [];
   readonly #queue: WorkQueue;
@@ -31,6 +37,8 @@ export class Engine implements Sandboxes {
 
   constructor(parts: Parts, records: readonly SandboxRecord[]) {
     this.#parts = parts;
+    const detailed = parts.drivers.filter((one) => !one.needsOnlyParentState).map((one) => one.name);
+    this.#sites = new Sites((site) => termsOf(site, detailed));
     for (const record of records) {
       // An ADD that never committed was never answered, so the runtime has given that sandbox up.
       const answered = record.attachments.some(
@@ -69,11 +77,15 @@ export class Engine implements Sandboxes {
   }
 
   recordsOf(sandboxId: string): Readonly<SandboxRecord>[] {
-    return this.#sites.ofSandbox(sandboxId).map(({ record }) => record);
+    return this.#sites.find(`sandbox ${sandboxId}`).map(({ record }) => record);
   }
 
   recordsOfPod(uid: string): Readonly<SandboxRecord>[] {
-    return this.#sites.ofPod(uid).map(({ record }) => record);
+    return this.#sites.find(`pod ${uid}`).map(({ record }) => record);
+  }
+
+  recordsClaiming(claim: string): Readonly<SandboxRecord>[] {
+    return this.#sites.find(`claim ${claim}`).map(({ record }) => record);
   }
 
   record(key: string): Readonly<SandboxRecord> | undefined {
@@ -112,14 +124,12 @@ export class Engine implements Sandboxes {
 
   /** A host link appeared, changed or went. */
   hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
-    const detailed = this.#parts.drivers.filter((one) => !one.needsOnlyParentState).map((one) => one.name);
-    const isConcerned = ({ link, driver }: AttachmentRecord): boolean | undefined =>
-      link?.dependsOn.includes(name) && (differs || detailed.includes(driver?.name ?? ''));
-    for (const site of this.#sites.all()) {
-      const { key, attachments } = site.record;
-      if (attachments.some((one) => isConcerned(one) && site.standing().includes(one))) this.checkLinks(key);
-      if (site.retries.linkChanged(name, isNew)) this.wake(key);
-    }
+    this.#neighbourhood.news.add(name);
+    for (const site of this.#sites.find(differs ? `link ${name}` : `detail ${name}`))
+      if (site.standing().some(({ link }) => link?.dependsOn.includes(name)))
+        this.checkLinks(site.record.key);
+    for (const { record, retries } of this.#sites.find('retrying'))
+      if (retries.linkChanged(name, isNew)) this.wake(record.key);
   }
 
   /**
@@ -211,7 +221,7 @@ export class Engine implements Sandboxes {
   }
 
   #register(record: SandboxRecord): Site {
-    const site = new Site(record, this.#parts, () => this.records());
+    const site = new Site(record, this.#parts, this.#neighbourhood);
     this.#sites.add(site);
     return site;
   }
@@ -297,6 +307,7 @@ export class Engine implements Sandboxes {
     this.#warnOfNews(site, outcome);
     this.#outcomes.set(site, outcome);
     const wait = site.retries.endPass();
+    this.#sites.reindex(site);
     if (record.deleted && record.attachments.length === 0) {
       await this.#parts.journal.remove(record.key);
       this.#sites.delete(record.key);

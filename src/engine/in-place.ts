@@ -8,7 +8,8 @@ export async function changeInPlace(site: Site, from: AttachmentRecord, to: Atta
   const [before, after, link] = [nativeOf(site, from), nativeOf(site, to), to.link];
   if (!before || !after || !link || (from !== to && onlyRouteDiffers(from, to))) return;
   const updated = await site.step('update', to, () => after.driver.update(before.job, after.job, link));
-  to.link = { ...updated, deviceInfo: mergeDeviceInfo(to.spec.device?.info, updated.deviceInfo) };
+  const deviceInfo = mergeDeviceInfo(to.spec.device?.info, updated.deviceInfo);
+  site.update(to, { link: { ...updated, deviceInfo } });
   const { index } = updated;
   const change = { before: addressingOf(before), after: addressingOf(after), live: true };
   if (index !== undefined && from !== to) {

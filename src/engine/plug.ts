@@ -114,7 +114,7 @@ async function create(site: Site, record: AttachmentRecord, made: Native): Promi
   const link = await site.step('create', record, () =>
     driver.create({ ...job, mac: job.mac ?? record.former?.mac }, record.former),
   );
-  record.link = link;
+  site.update(record, { link });
   return link;
 }
 
@@ -151,7 +151,7 @@ async function observe(site: Site, record: AttachmentRecord): Promise<void> {
   }
   const written = executed && !record.primary ? await deviceFiles.read(attachment) : undefined;
   const deviceInfo = mergeDeviceInfo(written ?? spec.device?.info, made?.deviceInfo);
-  record.link = { ...link, deviceInfo };
+  site.update(record, { link: { ...link, deviceInfo } });
   if (deviceInfo && made) await deviceFiles.write(attachment, deviceInfo);
 }
 
@@ -180,7 +180,8 @@ export async function plug(site: Site, record: AttachmentRecord, moment: Moment)
       const link = await create(site, record, native);
       if (executesIpam(record)) {
         const { ips, routes, dns } = await execute(site, record, { ...call, prevResult: undefined }, had);
-        record.lease = { ips: ips.map(({ address, gateway }) => ({ address, gateway })), routes, dns };
+        const lease = { ips: ips.map(({ address, gateway }) => ({ address, gateway })), routes, dns };
+        site.update(record, { lease });
       }
       record.result = await configure(site, record, link, moment);
       announce(site, record);

@@ -80,11 +80,10 @@ export async function restoreClaims(site: Site, record: AttachmentRecord): Promi
       site.parts.interior.configure(site.record.sandbox.netns, index, change),
     );
   }
-  record.lease = after;
+  site.update(record, { lease: after });
   record.result &&= { ...record.result, ips: kept(record.result.ips), routes: [] };
-  record.link &&= record.driver
-    ? record.link
-    : { ...record.link, details: { ...record.link.details, addresses: [] } };
+  if (record.link && !record.driver)
+    site.update(record, { link: { ...record.link, details: { ...record.link.details, addresses: [] } } });
   record.shortOfAddresses = true;
   await site.trySave();
   const message = `${record.spec.interface} gave up ${lost.map(withoutPrefix).join(', ')}, which another owner has claimed`;

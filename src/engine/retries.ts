@@ -1,5 +1,6 @@
 import { backoff } from '../model/backoff.ts';
 import type { Problem } from '../model/plan.ts';
+import type { LinkNews } from './link-news.ts';
 
 export interface Failure {
   readonly problem: Problem;
@@ -22,23 +23,34 @@ const ECHO_MS = 2000;
 export class Retries {
   readonly #retries = new Map<string, Retry>();
   readonly #seen = new Set<string>();
-  /** Links that changed during an attempt, which may have looked just too early. */
-  #changedMeanwhile: Set<string> | undefined;
+  readonly #news: LinkNews;
+  readonly #onFailure: () => void;
+
+  constructor(news: LinkNews, onFailure: () => void) {
+    this.#news = news;
+    this.#onFailure = onFailure;
+  }
+
+  get pending(): boolean {
+    return this.#retries.size > 0;
+  }
 
   /** Runs the work unless it is still backing off, and returns its latest problem. */
   async attempt(key: string, work: () => Promise<Failure | undefined>): Promise<Problem | undefined> {
     this.#seen.add(key);
     const last = this.#retries.get(key);
     if (last && last.due > Date.now()) return last.problem;
-    const changed = (this.#changedMeanwhile = new Set<string>());
-    const failure = await work().finally(() => (this.#changedMeanwhile = undefined));
+    // The attempt may look for a link just too early.
+    const changedMeanwhile = this.#news.follow();
+    const failure = await work();
     this.#retries.delete(key);
     if (!failure) return undefined;
     const count = (last?.count ?? 0) + 1;
     const wait = failure.disruptive ? backoff(count, 30_000, 600_000) : backoff(count, 250, 10_000);
     const { awaitsLink } = failure.problem.fault;
-    const missed = !failure.disruptive && awaitsLink !== undefined && changed.has(awaitsLink);
+    const missed = !failure.disruptive && awaitsLink !== undefined && changedMeanwhile(awaitsLink);
     this.#retries.set(key, { ...failure, count, failed: Date.now(), due: missed ? 0 : Date.now() + wait });
+    this.#onFailure();
     return failure.problem;
   }
 
@@ -57,8 +69,6 @@ export class Retries {
 
   /** Ends the backoff of what waits for this link. Returns whether a pass should follow. */
   linkChanged(name: string, isNew: boolean): boolean {
-    this.#changedMeanwhile?.add(name);
-    if (this.#retries.size === 0) return false;
     const waiting = [...this.#retries.values()]
       .filter(({ disruptive, failed }) => !disruptive || Date.now() - failed > ECHO_MS)
       .filter(({ problem, mayAwait }) => problem.fault.awaitsLink === name || (isNew && mayAwait?.(name)));

@@ -1,10 +1,11 @@
 import { type Attachment, qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
-import type { AttachmentRecord, Phase, SandboxRecord } from '../model/record.ts';
+import type { AttachmentRecord, IndexedFields, Phase, SandboxRecord } from '../model/record.ts';
 import { paced } from '../model/pace.ts';
 import { Semaphore } from '../model/semaphore.ts';
 import { describeRemark } from '../model/status.ts';
+import type { LinkNews } from './link-news.ts';
 import type { Notice, Parts } from './parts.ts';
 import { Retries } from './retries.ts';
 
@@ -28,6 +29,13 @@ export function describeProblem({ fault, ...subject }: Problem): string {
   return describeRemark({ ...subject, reason: fault.reason, message: fault.message, ready: false });
 }
 
+/** What the sandboxes of one engine share. */
+export interface Neighbourhood {
+  readonly records: () => Iterable<Readonly<SandboxRecord>>;
+  readonly news: LinkNews;
+  readonly reindex: (site: Site) => void;
+}
+
 /** One sandbox in memory. All work on it holds `lock`. */
 export class Site {
   readonly record: SandboxRecord;
@@ -35,17 +43,18 @@ export class Site {
   readonly lock = new Semaphore(1);
   /** When the work that holds `lock` began. */
   busySince = 0;
-  readonly retries = new Retries();
+  readonly retries: Retries;
   /** What the next pass looks at, besides the difference between the wanted and the journal. */
   readonly doubts = new Set<'links' | 'addresses'>();
   /** Attachments whose link the last check did not find, and whose repair could not even begin. */
   readonly absent = new WeakSet<AttachmentRecord>();
-  readonly #neighbours: () => Iterable<Readonly<SandboxRecord>>;
+  readonly #neighbours: Neighbourhood;
 
-  constructor(record: SandboxRecord, parts: Parts, neighbours: () => Iterable<Readonly<SandboxRecord>>) {
+  constructor(record: SandboxRecord, parts: Parts, neighbours: Neighbourhood) {
     this.record = record;
     this.parts = parts;
     this.#neighbours = neighbours;
+    this.retries = new Retries(neighbours.news, () => this.reindex());
   }
 
   /** The namespace's path, or undefined if that no longer leads to the namespace that the record is about. */
@@ -68,6 +77,15 @@ export class Site {
     return this.inPhase('attached', 'unplugging', 'unplugged').filter(({ primary }) => !primary);
   }
 
+  reindex(): void {
+    this.#neighbours.reindex(this);
+  }
+
+  update(record: AttachmentRecord, fields: IndexedFields): void {
+    Object.assign(record, fields);
+    this.reindex();
+  }
+
   /** Runs one effect for an attachment, and names that attachment in any failure. */
   async step<T>(
     name: string,
@@ -86,6 +104,7 @@ export class Site {
   }
 
   async save(kind: 'intent' | 'progress'): Promise<void> {
+    this.reindex();
     await this.parts.journal.write(this.record, kind);
     this.parts.log.debug({ ...this.logFields(), step: `journal ${kind}` }, 'step done');
   }
@@ -114,7 +133,7 @@ export class Site {
 
   /** Returns the holder, or undefined once the device is this attachment's. */
   reserve(taker: AttachmentRecord, device: string): string | undefined {
-    for (const other of this.#neighbours()) {
+    for (const other of this.#neighbours.records()) {
       const yields = ({ phase }: AttachmentRecord): boolean =>
         other === this.record && (phase === 'unplugged' || phase === 'releasing');
       const holder = other.attachments.find(

@@ -1,60 +1,71 @@
 import type { Site } from './site.ts';
 
-/** Groups are replaced, never changed, so that a caller may keep one across a removal. */
-class Groups {
-  readonly #groups = new Map<string, readonly Site[]>();
+/** What a sandbox can be looked up by. `link` is any host link that it depends on, and `detail` one whose every event matters. */
+export type Term = `${'sandbox' | 'pod' | 'claim' | 'link' | 'detail'} ${string}` | 'retrying';
 
-  get(name: string): readonly Site[] {
-    return this.#groups.get(name) ?? [];
-  }
-
-  add(name: string, site: Site): void {
-    this.#groups.set(name, [...this.get(name), site]);
-  }
-
-  delete(name: string, site: Site): void {
-    const rest = this.get(name).filter((one) => one !== site);
-    if (rest.length > 0) this.#groups.set(name, rest);
-    else this.#groups.delete(name);
-  }
-}
-
-/** The node's sandboxes. What follows each pass looks one up here, as a scan would make a sweep quadratic. */
+/** The node's sandboxes, indexed: a scan for each pass, claim or link event would make a burst quadratic. */
 export class Sites {
-  readonly #byKey = new Map<string, Site>();
-  readonly #bySandbox = new Groups();
-  readonly #byPod = new Groups();
+  readonly #byKey = new Map<string, { readonly site: Site; terms: readonly Term[] }>();
+  readonly #byTerm = new Map<Term, Set<Site>>();
+  readonly #termsOf: (site: Site) => readonly Term[];
+
+  constructor(termsOf: (site: Site) => readonly Term[]) {
+    this.#termsOf = termsOf;
+  }
 
   all(): Site[] {
-    return [...this.#byKey.values()];
+    return [...this.#byKey.values()].map(({ site }) => site);
   }
 
   get(key: string): Site | undefined {
-    return this.#byKey.get(key);
+    return this.#byKey.get(key)?.site;
   }
 
-  ofSandbox(id: string): readonly Site[] {
-    return this.#bySandbox.get(id);
-  }
-
-  ofPod(uid: string): readonly Site[] {
-    return this.#byPod.get(uid);
+  /** Those that had the term when they were last indexed. */
+  find(term: Term): Site[] {
+    return [...(this.#byTerm.get(term) ?? [])];
   }
 
   add(site: Site): void {
-    const { key, sandbox } = site.record;
-    this.delete(key);
-    this.#byKey.set(key, site);
-    this.#bySandbox.add(sandbox.id, site);
-    this.#byPod.add(sandbox.pod.uid, site);
+    this.delete(site.record.key);
+    this.#byKey.set(site.record.key, { site, terms: [] });
+    this.reindex(site);
+  }
+
+  /** Does nothing for a site that has been deleted. */
+  reindex(site: Site): void {
+    const entry = this.#byKey.get(site.record.key);
+    if (entry?.site !== site) return;
+    const terms = this.#termsOf(site);
+    for (const term of entry.terms) if (!terms.includes(term)) this.#drop(term, site);
+    for (const term of terms) this.#byTerm.set(term, (this.#byTerm.get(term) ?? new Set<Site>()).add(site));
+    entry.terms = terms;
   }
 
   delete(key: string): void {
-    const site = this.#byKey.get(key);
-    if (!site) return;
-    const { sandbox } = site.record;
+    const entry = this.#byKey.get(key);
+    if (!entry) return;
     this.#byKey.delete(key);
-    this.#bySandbox.delete(sandbox.id, site);
-    this.#byPod.delete(sandbox.pod.uid, site);
+    for (const term of entry.terms) this.#drop(term, entry.site);
   }
+
+  #drop(term: Term, site: Site): void {
+    const group = this.#byTerm.get(term);
+    group?.delete(site);
+    if (group?.size === 0) this.#byTerm.delete(term);
+  }
+}
+
+/** `detailed` names the drivers that need more of a host link than its state. */
+export function termsOf({ record, retries }: Site, detailed: readonly string[]): Term[] {
+  const terms: Term[] = [`sandbox ${record.sandbox.id}`, `pod ${record.sandbox.pod.uid}`];
+  if (retries.pending) terms.push('retrying');
+  for (const { link, lease, driver } of record.attachments) {
+    for (const { claim } of lease?.ips ?? []) if (claim) terms.push(`claim ${claim}`);
+    for (const name of link?.dependsOn ?? []) {
+      terms.push(`link ${name}`);
+      if (driver && detailed.includes(driver.name)) terms.push(`detail ${name}`);
+    }
+  }
+  return terms;
 }

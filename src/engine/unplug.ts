@@ -84,7 +84,7 @@ export async function unplug(site: Site, record: AttachmentRecord): Promise<void
   if (!record.primary) await site.parts.deviceFiles.remove(site.attachmentOf(record));
   record.former = record.failedAt === undefined ? (record.link ?? record.former) : record.former;
   record.formerState = record.state ?? record.formerState;
-  record.link = undefined;
+  site.update(record, { link: undefined });
   record.state = undefined;
   record.failedAt = undefined;
   record.undoFailures = undefined;

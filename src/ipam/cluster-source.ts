@@ -65,6 +65,11 @@ const namesByLease = memoized(({ ips }: Lease) =>
   ips.flatMap(({ claim }) => (claim?.startsWith(PREFIX) ? claim.slice(PREFIX.length) : [])),
 );
 
+/** What a lease calls the AddressClaim of this name. */
+export function claimReference(name: string): string {
+  return PREFIX + name;
+}
+
 /** The names of the AddressClaims behind a lease. */
 export function claimNamesIn(lease: Lease | undefined): readonly string[] {
   return lease ? namesByLease(lease) : [];
@@ -88,7 +93,7 @@ function booksOf({ ipam, attachment }: AddressJob, { pools }: ClusterBlock): Boo
 }
 
 function claimsIn({ scope }: ClusterBlock): (ip: Ip) => string {
-  return (ip) => PREFIX + claimName(scope, ip);
+  return (ip) => claimReference(claimName(scope, ip));
 }
 
 export function validateClusterBlock(job: AddressJob): readonly string[] {
@@ -169,14 +174,14 @@ export class ClusterSource implements AddressSource {
     await this.#withdraw(job, lease, keep);
     if (lease) {
       for (const name of claimNamesIn(lease))
-        if (!keep.has(PREFIX + name)) await allocator.release(name, holder);
+        if (!keep.has(claimReference(name))) await allocator.release(name, holder);
       return;
     }
     const isOwn = (one: Holder): boolean =>
       one.node === node && one.id === holder.id && one.interface === holder.interface;
     for (const claim of await store.list(nodeSelector(node))) {
       const { name } = claim.metadata;
-      if (keep.has(PREFIX + name) || !claim.spec.holders.some(isOwn)) continue;
+      if (keep.has(claimReference(name)) || !claim.spec.holders.some(isOwn)) continue;
       await allocator.amend(name, (spec) => withoutHolders(spec, isOwn), claim);
     }
   }

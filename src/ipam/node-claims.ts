@@ -9,7 +9,7 @@ import { WorkQueue } from '../model/work-queue.ts';
 import { ADDRESS_CLAIMS, type AddressClaim, type Holder, nodeSelector } from './address-claim.ts';
 import type { Allocator } from './allocator.ts';
 import type { ClaimStore } from './claim-store.ts';
-import { claimNamesIn, CLUSTER_SOURCE } from './cluster-source.ts';
+import { claimNamesIn, claimReference, CLUSTER_SOURCE } from './cluster-source.ts';
 import { holds, withoutHolders } from './ownership.ts';
 import { podIsGone } from './pod-gone.ts';
 import type { WhereaboutsLedger } from './whereabouts-ledger.ts';
@@ -74,9 +74,8 @@ export class NodeClaims {
 
   /** Whether an interface on this node has the address, whatever has become of its claim. */
   inUse(name: string): boolean {
-    const hasIt = (one: AttachmentRecord): boolean => uses(one, name);
-    for (const { attachments } of this.#parts.sandboxes.records()) if (attachments.some(hasIt)) return true;
-    return false;
+    const records = this.#parts.sandboxes.recordsClaiming(claimReference(name));
+    return records.some(({ attachments }) => attachments.some((one) => uses(one, name)));
   }
 
   /** Starts the watch, which a node with no claim does without. */

@@ -53,7 +53,10 @@ export const AttachmentRecord = z.object({
   /** How often DEL has failed for a member whose ADD is not known to have succeeded. */
   undoFailures: z.int().optional(),
 });
-export type AttachmentRecord = z.infer<typeof AttachmentRecord>;
+type Fields = z.infer<typeof AttachmentRecord>;
+/** The engine indexes sandboxes by these, so they are set through `Site.update`. */
+export type IndexedFields = Readonly<Pick<Fields, 'link' | 'lease'>>;
+export type AttachmentRecord = Omit<Fields, keyof IndexedFields> & IndexedFields;
 
 export const SandboxRecord = z.object({
   version: z.literal(1),
@@ -91,6 +94,8 @@ export interface Sandboxes {
   records(): Iterable<Readonly<SandboxRecord>>;
   /** As a delegate, Patchbay keeps a record for each of a sandbox's attachments. */
   recordsOf(sandboxId: string): Readonly<SandboxRecord>[];
+  /** Those with a lease that names this claim, in any phase. */
+  recordsClaiming(claim: string): Readonly<SandboxRecord>[];
   /** Has the sandbox's links checked, and repaired where they need it. */
   checkLinks(key: string): void;
   /** Has `restore` called for each of the sandbox's leases. An address that another owner holds is dropped. */

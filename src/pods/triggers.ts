@@ -56,9 +56,17 @@ export function followKernel(
     for (const { key } of engine.records()) engine.checkLinks(key);
   };
   const ids = new WeakMap<Readonly<SandboxRecord>, number | undefined>();
-  engine.onSettled((_, record) => {
-    const watched = !record.deleted && record.attachments.some(({ primary }) => !primary);
-    if (watched && !ids.has(record)) ids.set(record, namespaceId(host, record.sandbox.netns));
+  /** The kernel reuses a number, which is when the keys of its former sandboxes go. */
+  const keysById = new Map<number, readonly string[]>();
+  const recordsIn = (id: number): Readonly<SandboxRecord>[] =>
+    (keysById.get(id) ?? [])
+      .flatMap((key) => engine.record(key) ?? [])
+      .filter((record) => ids.get(record) === id && !record.deleted);
+  engine.onSettled((key, record) => {
+    if (ids.has(record) || record.deleted || record.attachments.every(({ primary }) => primary)) return;
+    const id = namespaceId(host, record.sandbox.netns);
+    if (id !== undefined) keysById.set(id, [...recordsIn(id).map((other) => other.key), key]);
+    ids.set(record, id);
   });
   const seen = new Map<string, { readonly index: number; readonly state: string }>();
   watchLinks(host, signal, (event) => {
@@ -74,11 +82,8 @@ export function followKernel(
       const isNew = !event.deleted && last?.index !== event.index;
       return engine.hostLinkChanged(event.name, { isNew, differs: last?.state !== event.state });
     }
-    for (const record of engine.records()) {
-      const lost =
-        ids.get(record) === event.nsid && record.attachments.some(({ link }) => link?.index === event.index);
-      if (lost && !record.deleted) engine.checkLinks(record.key);
-    }
+    for (const { key, attachments } of recordsIn(event.nsid))
+      if (attachments.some(({ link }) => link?.index === event.index)) engine.checkLinks(key);
   });
   nodes.onChange((before, after) => {
     if (differs(before?.metadata, after?.metadata, PAUSE_REPAIR_ANNOTATION)) checkAll();

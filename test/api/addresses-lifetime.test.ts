@@ -244,6 +244,8 @@ describe('an agent', () => {
     const sandboxes = {
       records: () => entries.map(recordOf),
       recordsOf: (id) => entries.map(recordOf).filter(({ key }) => key === id),
+      recordsClaiming: (claim) =>
+        entries.filter(({ lease }) => lease?.ips.some((ip) => ip.claim === claim)).map(recordOf),
       onSettled: (listener) => listeners.push(listener),
       checkAddresses(key) {
         const { job, lease } = entries.find((entry) => recordOf(entry).key === key);
@@ -254,9 +256,9 @@ describe('an agent', () => {
       },
     };
     const runtime = { readySandboxes: async () => running.map((id) => ({ id })) };
-    new NodeClaims({ ...w1.parts, sandboxes, runtime, log: silentLog, signal: testSignal() });
+    const claims = new NodeClaims({ ...w1.parts, sandboxes, runtime, log: silentLog, signal: testSignal() });
     const settle = (entry) => listeners.forEach((listener) => listener(recordOf(entry).key, recordOf(entry)));
-    return { lost, settle };
+    return { lost, settle, claims, sandboxes };
   }
 
   test('makes claims again that went while it was down or while it watched, and learns of one that was taken', async () => {
@@ -268,6 +270,16 @@ describe('an agent', () => {
     await expect.poll(claimed).toEqual({ '192.0.2.1': ['web'], '192.0.2.2': ['rival'] });
     await api.delete('AddressClaim', '192.0.2.1');
     await expect.poll(claimed).toEqual({ '192.0.2.1': ['web'], '192.0.2.2': ['rival'] });
+  });
+
+  test('passes over an address that one of its Pods has, before the lost claim is made again', async () => {
+    const entries = [await podWithAddress(w1, 'web', 1)];
+    const { claims, sandboxes } = watchWith(entries);
+    sandboxes.checkAddresses = () => {};
+    await deleteAllClaims(cluster);
+    const restarted = simulatedNode(w1.parts.kube, 'w1', 0, (name) => claims.inUse(name));
+    const lease = await restarted.claim(addressJob(ipam, { namespace: ns.name, pod: 'db' }), []);
+    expect(addressesIn(lease)).toEqual(['192.0.2.2/24']);
   });
 
   test('frees a claim that its journal lacks, but only once the Pod and its sandbox are gone', async () => {

@@ -22,9 +22,14 @@ export async function connect(cluster) {
   return kube;
 }
 
-export function simulatedNode(kube, node, offset = offsetOfName(node)) {
+export function simulatedNode(kube, node, offset = offsetOfName(node), inUse?) {
   const store = new ClaimStore(kube);
-  const parts = { node, kube, store, allocator: new Allocator(store, { name: node, offset: () => offset }) };
+  const parts = {
+    node,
+    kube,
+    store,
+    allocator: new Allocator(store, { name: node, offset: () => offset, inUse }),
+  };
   return Object.assign(new ClusterSource({ ...parts, servesWhereabouts: () => true }), { parts });
 }
 
