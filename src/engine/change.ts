@@ -173,11 +173,11 @@ async function replace(site: Site, arrivals: readonly Arrival[], transaction: Tr
       const { link, state, devices, result } = arrival.before;
       Object.assign(record, {
         phase: 'changing',
-        link,
         state,
         devices,
         result,
       } satisfies Partial<AttachmentRecord>);
+      site.update(record, { link });
       await site.save('intent');
       await changeInPlace(site, arrival.before, record);
     } else {

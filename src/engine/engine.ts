@@ -1,12 +1,12 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
-import type { Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { type Inherited, recordInherited } from './adopt.ts';
 import { applyChange } from './change.ts';
-import { LinkNews } from './link-news.ts';
+import { LinkChanges } from './link-changes.ts';
 import type { Parts } from './parts.ts';
 import { noticesOf, type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
 import { verify } from './repair.ts';
@@ -27,7 +27,7 @@ export class Engine implements Sandboxes {
   readonly #sites: Sites;
   readonly #neighbourhood: Neighbourhood = {
     records: () => this.records(),
-    news: new LinkNews(),
+    linkChanges: new LinkChanges(),
     reindex: (site) => this.#sites.reindex(site),
   };
   readonly #outcomes = new WeakMap<Site, Outcome>();
@@ -37,8 +37,7 @@ export class Engine implements Sandboxes {
 
   constructor(parts: Parts, records: readonly SandboxRecord[]) {
     this.#parts = parts;
-    const detailed = parts.drivers.filter((one) => !one.needsOnlyParentState).map((one) => one.name);
-    this.#sites = new Sites((site) => termsOf(site, detailed));
+    this.#sites = new Sites((site) => termsOf(site, (one) => this.#needsAnyEvent(one)));
     for (const record of records) {
       // An ADD that never committed was never answered, so the runtime has given that sandbox up.
       const answered = record.attachments.some(
@@ -124,10 +123,11 @@ export class Engine implements Sandboxes {
 
   /** A host link appeared, changed or went. */
   hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
-    this.#neighbourhood.news.add(name);
-    for (const site of this.#sites.find(differs ? `link ${name}` : `detail ${name}`))
-      if (site.standing().some(({ link }) => link?.dependsOn.includes(name)))
-        this.checkLinks(site.record.key);
+    this.#neighbourhood.linkChanges.add(name);
+    const isConcerned = (one: AttachmentRecord): boolean | undefined =>
+      one.link?.dependsOn.includes(name) && (differs || this.#needsAnyEvent(one));
+    for (const site of this.#sites.find(differs ? `link ${name}` : `any-event ${name}`))
+      if (site.standing().some(isConcerned)) this.checkLinks(site.record.key);
     for (const { record, retries } of this.#sites.find('retrying'))
       if (retries.linkChanged(name, isNew)) this.wake(record.key);
   }
@@ -218,6 +218,10 @@ export class Engine implements Sandboxes {
   exclusively(work: () => Promise<void>): Promise<void> {
     const locks = this.#sites.all().map(({ lock }) => lock);
     return locks.reduceRight((inner, lock) => () => lock.run(inner), work)();
+  }
+
+  #needsAnyEvent({ driver }: AttachmentRecord): boolean {
+    return this.#parts.drivers.some((one) => one.name === driver?.name && !one.needsOnlyParentState);
   }
 
   #register(record: SandboxRecord): Site {

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Fault } from '../model/fault.ts';
-import { LinkNews } from './link-news.ts';
+import { LinkChanges } from './link-changes.ts';
 import { Retries } from './retries.ts';
 
 test.for([
@@ -9,15 +9,15 @@ test.for([
 ])('work that lacks a link %s', async ([, before, during, expected]) => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const news = new LinkNews();
-  const retries = new Retries(news, () => {});
+  const linkChanges = new LinkChanges();
+  const retries = new Retries(linkChanges, () => {});
   let tries = 0;
   const work = async () => {
     tries++;
-    for (const name of during) news.add(name);
+    for (const name of during) linkChanges.add(name);
     return { problem: { fault: new Fault('LinkNotFound', 'no eth1', { awaitsLink: 'eth1' }) } };
   };
-  for (const name of before) news.add(name);
+  for (const name of before) linkChanges.add(name);
   await retries.attempt('add', work);
   await retries.attempt('add', work);
   expect(tries).toBe(expected);

@@ -1,6 +1,6 @@
 import { backoff } from '../model/backoff.ts';
 import type { Problem } from '../model/plan.ts';
-import type { LinkNews } from './link-news.ts';
+import type { LinkChanges } from './link-changes.ts';
 
 export interface Failure {
   readonly problem: Problem;
@@ -23,11 +23,11 @@ const ECHO_MS = 2000;
 export class Retries {
   readonly #retries = new Map<string, Retry>();
   readonly #seen = new Set<string>();
-  readonly #news: LinkNews;
+  readonly #linkChanges: LinkChanges;
   readonly #onFailure: () => void;
 
-  constructor(news: LinkNews, onFailure: () => void) {
-    this.#news = news;
+  constructor(linkChanges: LinkChanges, onFailure: () => void) {
+    this.#linkChanges = linkChanges;
     this.#onFailure = onFailure;
   }
 
@@ -40,8 +40,8 @@ export class Retries {
     this.#seen.add(key);
     const last = this.#retries.get(key);
     if (last && last.due > Date.now()) return last.problem;
-    // The attempt may look for a link just too early.
-    const changedMeanwhile = this.#news.follow();
+    // A link that changes during the attempt may come just after the attempt looked for it.
+    const changedMeanwhile = this.#linkChanges.follow();
     const failure = await work();
     this.#retries.delete(key);
     if (!failure) return undefined;

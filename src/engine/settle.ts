@@ -60,6 +60,7 @@ async function release(site: Site, record: AttachmentRecord): Promise<void> {
   if (addresses)
     await site.step('release', record, () => addresses.source.release(addresses.job, record.lease, keep));
   site.record.attachments = site.record.attachments.filter((one) => one !== record);
+  site.reindex();
 }
 
 /** Returns what is still owed, and why. One attachment's failure does not stop the others. */

@@ -5,7 +5,7 @@ import type { AttachmentRecord, IndexedFields, Phase, SandboxRecord } from '../m
 import { paced } from '../model/pace.ts';
 import { Semaphore } from '../model/semaphore.ts';
 import { describeRemark } from '../model/status.ts';
-import type { LinkNews } from './link-news.ts';
+import type { LinkChanges } from './link-changes.ts';
 import type { Notice, Parts } from './parts.ts';
 import { Retries } from './retries.ts';
 
@@ -32,7 +32,7 @@ export function describeProblem({ fault, ...subject }: Problem): string {
 /** What the sandboxes of one engine share. */
 export interface Neighbourhood {
   readonly records: () => Iterable<Readonly<SandboxRecord>>;
-  readonly news: LinkNews;
+  readonly linkChanges: LinkChanges;
   readonly reindex: (site: Site) => void;
 }
 
@@ -48,13 +48,13 @@ export class Site {
   readonly doubts = new Set<'links' | 'addresses'>();
   /** Attachments whose link the last check did not find, and whose repair could not even begin. */
   readonly absent = new WeakSet<AttachmentRecord>();
-  readonly #neighbours: Neighbourhood;
+  readonly #neighbourhood: Neighbourhood;
 
-  constructor(record: SandboxRecord, parts: Parts, neighbours: Neighbourhood) {
+  constructor(record: SandboxRecord, parts: Parts, neighbourhood: Neighbourhood) {
     this.record = record;
     this.parts = parts;
-    this.#neighbours = neighbours;
-    this.retries = new Retries(neighbours.news, () => this.reindex());
+    this.#neighbourhood = neighbourhood;
+    this.retries = new Retries(neighbourhood.linkChanges, () => this.reindex());
   }
 
   /** The namespace's path, or undefined if that no longer leads to the namespace that the record is about. */
@@ -78,7 +78,7 @@ export class Site {
   }
 
   reindex(): void {
-    this.#neighbours.reindex(this);
+    this.#neighbourhood.reindex(this);
   }
 
   update(record: AttachmentRecord, fields: IndexedFields): void {
@@ -104,7 +104,6 @@ export class Site {
   }
 
   async save(kind: 'intent' | 'progress'): Promise<void> {
-    this.reindex();
     await this.parts.journal.write(this.record, kind);
     this.parts.log.debug({ ...this.logFields(), step: `journal ${kind}` }, 'step done');
   }
@@ -133,7 +132,7 @@ export class Site {
 
   /** Returns the holder, or undefined once the device is this attachment's. */
   reserve(taker: AttachmentRecord, device: string): string | undefined {
-    for (const other of this.#neighbours.records()) {
+    for (const other of this.#neighbourhood.records()) {
       const yields = ({ phase }: AttachmentRecord): boolean =>
         other === this.record && (phase === 'unplugged' || phase === 'releasing');
       const holder = other.attachments.find(

@@ -7,7 +7,7 @@ const site = (key, id, uid, attachments = []) => ({
 });
 
 function indexOf(...all) {
-  const sites = new Sites((one) => termsOf(one, ['bridge']));
+  const sites = new Sites((one) => termsOf(one, ({ driver }) => driver.name === 'bridge'));
   for (const one of all) sites.add(one);
   return sites;
 }
@@ -42,9 +42,17 @@ test('a claim or host link finds a sandbox for as long as any of its attachments
     on('bridge', 'br0'),
   ]);
   const sites = indexOf(pod);
-  const terms = ['claim x', 'claim y', 'link eth1', 'detail eth1', 'link br0', 'detail br0', 'retrying'];
+  const terms = [
+    'claim x',
+    'claim y',
+    'link eth1',
+    'any-event eth1',
+    'link br0',
+    'any-event br0',
+    'retrying',
+  ];
   const found = () => terms.filter((term) => sites.find(term).includes(pod));
-  expect(found()).toEqual(['claim x', 'claim y', 'link eth1', 'link br0', 'detail br0']);
+  expect(found()).toEqual(['claim x', 'claim y', 'link eth1', 'link br0', 'any-event br0']);
   pod.record.attachments = pod.record.attachments.slice(1, 2);
   pod.retries.pending = true;
   sites.reindex(pod);

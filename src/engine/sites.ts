@@ -1,7 +1,8 @@
+import type { AttachmentRecord } from '../model/record.ts';
 import type { Site } from './site.ts';
 
-/** What a sandbox can be looked up by. `link` is any host link that it depends on, and `detail` one whose every event matters. */
-export type Term = `${'sandbox' | 'pod' | 'claim' | 'link' | 'detail'} ${string}` | 'retrying';
+/** What a sandbox can be looked up by. `link` is a host link that it depends on, and `any-event` one whose every event matters. */
+export type Term = `${'sandbox' | 'pod' | 'claim' | 'link' | 'any-event'} ${string}` | 'retrying';
 
 /** The node's sandboxes, indexed: a scan for each pass, claim or link event would make a burst quadratic. */
 export class Sites {
@@ -56,15 +57,18 @@ export class Sites {
   }
 }
 
-/** `detailed` names the drivers that need more of a host link than its state. */
-export function termsOf({ record, retries }: Site, detailed: readonly string[]): Term[] {
+export function termsOf(
+  { record, retries }: Site,
+  needsAnyEvent: (one: AttachmentRecord) => boolean,
+): Term[] {
   const terms: Term[] = [`sandbox ${record.sandbox.id}`, `pod ${record.sandbox.pod.uid}`];
   if (retries.pending) terms.push('retrying');
-  for (const { link, lease, driver } of record.attachments) {
+  for (const attachment of record.attachments) {
+    const { link, lease } = attachment;
     for (const { claim } of lease?.ips ?? []) if (claim) terms.push(`claim ${claim}`);
     for (const name of link?.dependsOn ?? []) {
       terms.push(`link ${name}`);
-      if (driver && detailed.includes(driver.name)) terms.push(`detail ${name}`);
+      if (needsAnyEvent(attachment)) terms.push(`any-event ${name}`);
     }
   }
   return terms;

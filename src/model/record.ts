@@ -87,14 +87,16 @@ export const SandboxRecord = z.object({
     })
     .optional(),
 });
-export type SandboxRecord = z.infer<typeof SandboxRecord>;
+export type SandboxRecord = Omit<z.infer<typeof SandboxRecord>, 'attachments'> & {
+  attachments: AttachmentRecord[];
+};
 
 /** The node's attachments, as a capability sees them. The records are live: read them, never keep or change them. */
 export interface Sandboxes {
   records(): Iterable<Readonly<SandboxRecord>>;
   /** As a delegate, Patchbay keeps a record for each of a sandbox's attachments. */
   recordsOf(sandboxId: string): Readonly<SandboxRecord>[];
-  /** Those with a lease that names this claim, in any phase. */
+  /** Those with an address whose `LeasedAddress.claim` is this, in any phase. */
   recordsClaiming(claim: string): Readonly<SandboxRecord>[];
   /** Has the sandbox's links checked, and repaired where they need it. */
   checkLinks(key: string): void;

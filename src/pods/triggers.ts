@@ -56,7 +56,7 @@ export function followKernel(
     for (const { key } of engine.records()) engine.checkLinks(key);
   };
   const ids = new WeakMap<Readonly<SandboxRecord>, number | undefined>();
-  /** The kernel reuses a number, which is when the keys of its former sandboxes go. */
+  /** By namespace ID. The keys of ended sandboxes are dropped when the kernel reuses their ID. */
   const keysById = new Map<number, readonly string[]>();
   const recordsIn = (id: number): Readonly<SandboxRecord>[] =>
     (keysById.get(id) ?? [])

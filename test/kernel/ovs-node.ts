@@ -161,5 +161,16 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers } = {}) {
 
   await startAgent();
   const stopAgent = () => running.abort();
-  return { shell, ovs, folder, settings, notices, pod, emptyPod, startAgent, stopAgent };
+  return {
+    shell,
+    ovs,
+    folder,
+    settings,
+    notices,
+    pod,
+    emptyPod,
+    startAgent,
+    stopAgent,
+    engine: () => engine,
+  };
 }

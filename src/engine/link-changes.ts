@@ -3,8 +3,8 @@ interface Entry {
   next?: Entry;
 }
 
-/** The host links that changed, in order. It holds only the last, so an entry lives as long as a reader before it. */
-export class LinkNews {
+/** A list of the host links that changed. Only its end is held here, so entries that nobody follows are collected. */
+export class LinkChanges {
   #last: Entry = {};
 
   add(name: string): void {
