@@ -5,7 +5,7 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 import { until } from '../lab/process.ts';
-import { SWEEP_MS } from '../src/pods/triggers.ts';
+import { SWEEP_MS } from '../src/pods/sweep.ts';
 import {
   addAll,
   addressCounts,
@@ -23,7 +23,7 @@ import { agentOf } from './stack.ts';
 import { upTo } from './statistics.ts';
 
 const USUAL = 110;
-/** One whole round of the agent's sweep. */
+/** One whole round of the agent's sweep on a full node. */
 const IDLE_SECONDS = SWEEP_MS / 1000;
 const Turns = z.object({ turn: z.number(), own: z.number() });
 
@@ -47,8 +47,12 @@ async function burst(
 ): Promise<void> {
   await makeNamespaces(worker, pods);
   const agent = agentOf(worker);
-  let peak = 0;
-  const sampler = setInterval(() => (peak = Math.max(peak, totalMiB(familyOf(agent)))), 20);
+  let peak = { all: 0, agent: 0, children: 0 };
+  const sampler = setInterval(() => {
+    const family = familyOf(agent);
+    const all = totalMiB(family);
+    if (all > peak.all) peak = { all, agent: residentMiB(agent), children: family.length - 1 };
+  }, 20);
   worker.remove(LOOP_REPORT);
   process.kill(agent, 'SIGUSR2');
   const start = performance.now();
@@ -62,7 +66,8 @@ async function burst(
   for (const error of errors.slice(0, 3)) say(`      ${error}`);
   figure('Sandboxes that failed or lack an address', Math.max(errors.length, short), '', 0);
   figure('Time for all', seconds, 's');
-  figure('Peak memory, with child processes', peak, 'MiB', target(200));
+  figure('Peak memory, with child processes', peak.all, 'MiB', target(200));
+  figure(`The agent's part of that, beside ${peak.children} children`, peak.agent, 'MiB');
   figure('Longest turn of the event loop', turns.own, 'ms', target(50));
   figure('The same with its waits for a core', turns.turn, 'ms');
 }

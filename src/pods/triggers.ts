@@ -9,9 +9,7 @@ import { namespaceId, watchLinks } from '../linux/link-events.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { sandboxesOf } from './reporter.ts';
-
-/** The sweep is most of an idle agent's work: about half a second of CPU on a full node. */
-export const SWEEP_MS = 120_000;
+import { sweepForever } from './sweep.ts';
 
 function differs(before: Metadata | undefined, after: Metadata | undefined, annotation: string): boolean {
   return before?.annotations?.[annotation] !== after?.annotations?.[annotation];
@@ -88,9 +86,8 @@ export function followKernel(
   nodes.onChange((before, after) => {
     if (differs(before?.metadata, after?.metadata, PAUSE_REPAIR_ANNOTATION)) checkAll();
   });
-  // Spread out, so that a full node does not check all of its Pods in one turn of the event loop.
-  setInterval(() => {
-    for (const { key } of engine.records())
-      setTimeout(() => engine.checkLinks(key), Math.random() * SWEEP_MS).unref();
-  }, SWEEP_MS).unref();
+  sweepForever(
+    () => Array.from(engine.records(), ({ key }) => key),
+    (key) => engine.checkLinks(key),
+  );
 }

@@ -1,0 +1,20 @@
+/** The sweep is most of an idle agent's work: about 3 ms of CPU for each sandbox. */
+export const SWEEP_MS = 120_000;
+/** Beyond 240 sandboxes a round takes longer, so that an idle agent's cost stops growing with them. */
+const SHORTEST_GAP_MS = 500;
+
+/** Checks one key after another, evenly spaced, round after round. A round has the keys that there were at its start. */
+export function sweepForever(keys: () => string[], check: (key: string) => void): void {
+  let round: string[] = [];
+  let gap = SWEEP_MS;
+  const step = (): void => {
+    if (round.length === 0) {
+      round = keys();
+      gap = Math.max(SWEEP_MS / (round.length || 1), SHORTEST_GAP_MS);
+    }
+    const key = round.shift();
+    if (key !== undefined) check(key);
+    setTimeout(step, gap).unref();
+  };
+  setTimeout(step, gap).unref();
+}
