@@ -7,6 +7,7 @@ import { type Nad, NADS, type Pod, PODS } from '../kube/core.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kube/cri.ts';
 import { nodeSubject, podSubject } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
+import { type PodDevices, podDevicesAt } from '../kube/pod-resources.ts';
 import { qualifiedName } from '../model/attachment.ts';
 import { messageOf } from '../model/fault.ts';
 import type { Interior } from '../model/interior.ts';
@@ -27,7 +28,7 @@ export interface Watches {
   readonly nads: Informer<Nad>;
   readonly networks: Networks;
   readonly runtime: ContainerRuntime;
-  readonly podResourcesSocket: string;
+  readonly podDevices: PodDevices;
   /** Absent in delegate mode, which reads no annotation. */
   readonly annotated?: { readonly pods: Informer<Pod>; readonly resolver: Resolver };
 }
@@ -38,14 +39,14 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
   const runtime = new ContainerRuntime(
     options.runtimeSocket ? [options.runtimeSocket] : USUAL_RUNTIME_SOCKETS,
   );
-  const podResourcesSocket = join(options.kubeletDir, 'pod-resources/kubelet.sock');
-  const watches = { nads, networks, runtime, podResourcesSocket };
+  const podDevices = podDevicesAt(join(options.kubeletDir, 'pod-resources/kubelet.sock'));
+  const watches = { nads, networks, runtime, podDevices };
   if (options.mode === 'delegate') return watches;
   const pods = new Informer(kube, PODS, { log, signal, fieldSelector: `spec.nodeName=${options.nodeName}` });
 
   return {
     ...watches,
-    annotated: { pods, resolver: new Resolver({ pods, networks, settings, podResourcesSocket }) },
+    annotated: { pods, resolver: new Resolver({ pods, networks, settings, podDevices }) },
   };
 }
 

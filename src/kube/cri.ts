@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import * as z from 'zod';
+import { coalesced } from '../model/coalesced.ts';
 import { Fault } from '../model/fault.ts';
 import { callUnary } from './grpc.ts';
 
@@ -41,12 +42,13 @@ export class ContainerRuntime {
     this.#sockets = sockets;
   }
 
-  async readySandboxes(): Promise<RuntimeSandbox[]> {
+  /** A whole node's sandboxes may ask at once, so they share a call. */
+  readonly readySandboxes = coalesced(async (): Promise<readonly RuntimeSandbox[]> => {
     const { items } = await this.#call('ListPodSandbox', LIST, {}, Listed);
     return items
       .filter(({ state }) => state === READY)
       .map(({ id, metadata }) => ({ id, uid: metadata.uid }));
-  }
+  });
 
   /** The CRI has no field for this; containerd and CRI-O both put the OCI spec in the verbose status. */
   async netnsOf(id: string): Promise<string | undefined> {

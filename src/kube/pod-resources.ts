@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { coalesced } from '../model/coalesced.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { callUnary } from './grpc.ts';
 
@@ -15,27 +16,30 @@ const Reply = z.object({
   pods: z.array(z.object({ name: z.string(), namespace: z.string(), containers: z.array(Container) })),
 });
 
+/** The kubelet refuses more than 100 calls a second, or 10 at once, from all its clients together. */
+const GAP_MS = 25;
+
 /** The devices that the kubelet gave a Pod, by resource name, each list sorted. */
-export async function podDevices(
-  socket: string,
-  pod: { readonly namespace: string; readonly name: string },
-): Promise<ReadonlyMap<string, readonly string[]>> {
-  const call = {
-    socket,
-    method: '/v1.PodResourcesLister/List',
-    messages: MESSAGES,
-    request: {},
-    reply: Reply,
+export type Grants = ReadonlyMap<string, readonly string[]>;
+export type PodDevices = (pod: { readonly namespace: string; readonly name: string }) => Promise<Grants>;
+
+export function podDevicesAt(socket: string): PodDevices {
+  const method = '/v1.PodResourcesLister/List';
+  const list = coalesced(
+    () => callUnary({ socket, method, messages: MESSAGES, request: {}, reply: Reply }),
+    GAP_MS,
+  );
+  return async (pod) => {
+    const { pods } = await list().catch((error: unknown) => {
+      throw new Fault('DeviceUnavailable', `the kubelet's ${socket} does not answer: ${messageOf(error)}`);
+    });
+    const granted = new Map<string, string[]>();
+    const own = pods.filter(({ namespace, name }) => namespace === pod.namespace && name === pod.name);
+    for (const { resource, ids } of own.flatMap(({ containers }) =>
+      containers.flatMap(({ devices }) => devices),
+    )) {
+      granted.set(resource, [...new Set([...(granted.get(resource) ?? []), ...ids])].toSorted());
+    }
+    return granted;
   };
-  const { pods } = await callUnary(call).catch((error: unknown) => {
-    throw new Fault('DeviceUnavailable', `the kubelet's ${socket} does not answer: ${messageOf(error)}`);
-  });
-  const granted = new Map<string, string[]>();
-  const own = pods.filter(({ namespace, name }) => namespace === pod.namespace && name === pod.name);
-  for (const { resource, ids } of own.flatMap(({ containers }) =>
-    containers.flatMap(({ devices }) => devices),
-  )) {
-    granted.set(resource, [...new Set([...(granted.get(resource) ?? []), ...ids])].toSorted());
-  }
-  return granted;
 }

@@ -3,7 +3,7 @@ import * as z from 'zod';
 import type { CniRequest } from '../cni/protocol.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { PODS } from '../kube/core.ts';
-import { podDevices } from '../kube/pod-resources.ts';
+import type { PodDevices } from '../kube/pod-resources.ts';
 import { parseNetworksAnnotation } from '../model/annotation.ts';
 import type { AttachmentSpec, Network, NetworkConfig, PodRef, Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
@@ -19,7 +19,7 @@ import type { Networks } from './networks.ts';
 export interface SpecParts {
   readonly kube: KubeClient;
   readonly networks: Networks;
-  readonly podResourcesSocket: string;
+  readonly podDevices: PodDevices;
 }
 
 export function configOf({ config }: CniRequest): NetworkConfig {
@@ -69,7 +69,7 @@ async function deviceOf(
 ): Promise<AttachmentSpec['device']> {
   const id = z.string().safeParse(request.config['deviceID']).data;
   if (!id || !resourceName) return undefined;
-  const granted = await podDevices(parts.podResourcesSocket, sandboxOf(request).pod);
+  const granted = await parts.podDevices(sandboxOf(request).pod);
   if (granted.get(resourceName)?.includes(id)) return { id };
   throw new Fault(
     'NotAllowed',

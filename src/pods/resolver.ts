@@ -3,7 +3,7 @@ import type { Wanted } from '../engine/parts.ts';
 import { describeProblem } from '../engine/site.ts';
 import { kubeletUid, type Pod } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
-import { podDevices } from '../kube/pod-resources.ts';
+import type { Grants, PodDevices } from '../kube/pod-resources.ts';
 import type { Settings } from '../kube/settings.ts';
 import { type AttachmentSpec, type Network, type PodRef, type Sandbox } from '../model/attachment.ts';
 import { asFault, Fault } from '../model/fault.ts';
@@ -14,13 +14,11 @@ import { PodSettings } from './feature.ts';
 import type { Networks } from './networks.ts';
 import { primaryWish, secondaryWishes, type Wish } from './wishes.ts';
 
-type Grants = Awaited<ReturnType<typeof podDevices>>;
-
 export interface ResolverParts {
   readonly pods: Informer<Pod>;
   readonly networks: Networks;
   readonly settings: Settings;
-  readonly podResourcesSocket: string;
+  readonly podDevices: PodDevices;
 }
 
 /** Resolves what a Pod asks for into networks and devices. */
@@ -91,7 +89,7 @@ export class Resolver {
     const { resourceName } = network;
     if (resourceName === undefined) return { selection, network };
     try {
-      const grants = this.#grants.get(pod) ?? (await podDevices(this.#parts.podResourcesSocket, pod));
+      const grants = this.#grants.get(pod) ?? (await this.#parts.podDevices(pod));
       if (grants.has(resourceName)) this.#grants.set(pod, grants);
       const described = (grants.get(resourceName) ?? []).map(async (id) => ({
         id,

@@ -2,6 +2,7 @@ import { readdirSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { offerDevices } from '../../lab/device-plugin.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
+import { podDevicesAt } from '../../src/kube/pod-resources.ts';
 
 const cluster = useCluster();
 const worker = cluster.worker('w1');
@@ -96,4 +97,14 @@ test("a deviceID in the annotation picks among the Pod's own devices, and cannot
   await other.setNetworks([{ name: 'nic', deviceID: last }]);
   await expect.poll(() => other.linkNames()).toEqual(['eth0', 'net1']);
   expect(recorded(other, 'net1').deviceID).toBe(last);
+});
+
+test("a full node's Pods all learn their devices at once, in spite of the kubelet's rate limit", async () => {
+  const ns = await namespaceWithNic();
+  const pod = await ns.startPod('one', { networks: 'nic', container: requesting(1) });
+  const podDevices = podDevicesAt(worker.path('/var/lib/kubelet/pod-resources/kubelet.sock'));
+  const ask = async () => (await podDevices({ namespace: ns.name, name: pod.name })).get(RESOURCE);
+  const twice = () => ask().then(ask);
+  const answers = await Promise.all(Array.from({ length: 110 }, twice));
+  expect(answers).toEqual(Array(110).fill([recorded(pod, 'net1').deviceID]));
 });
