@@ -154,10 +154,9 @@ export class NodeClaims {
   /** A record that began with the runtime's ADD tells all about its Pod. Any other may stand for a lost one. */
   async #mayBeInUse(holder: Holder): Promise<boolean> {
     const { kube, sandboxes, runtime } = this.#parts;
-    const records = [...sandboxes.records()];
-    const whole = ({ origin, sandbox, attachments }: SandboxRecord): boolean =>
-      origin === 'added' && sandbox.pod.uid === holder.podUid && attachments.length > 0;
-    if (records.some(whole)) return false;
+    const whole = ({ origin, attachments }: SandboxRecord): boolean =>
+      origin === 'added' && attachments.length > 0;
+    if (holder.podUid !== undefined && sandboxes.recordsOfPod(holder.podUid).some(whole)) return false;
     if (!(await podIsGone(kube, holder))) return true;
     // A force-deleted Pod runs on for a while, and a static one has another UID in the API.
     const running = await runtime.readySandboxes().catch((error: unknown) => {

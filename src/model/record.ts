@@ -96,6 +96,7 @@ export interface Sandboxes {
   records(): Iterable<Readonly<SandboxRecord>>;
   /** As a delegate, Patchbay keeps a record for each of a sandbox's attachments. */
   recordsOf(sandboxId: string): Readonly<SandboxRecord>[];
+  recordsOfPod(uid: string): Readonly<SandboxRecord>[];
   /** Those with an address whose `LeasedAddress.claim` is this, in any phase. */
   recordsClaiming(claim: string): Readonly<SandboxRecord>[];
   /** Has the sandbox's links checked, and repaired where they need it. */

@@ -8,10 +8,12 @@ const MAX_LISTED = 50;
 
 /** Shows teardowns that are still being retried on the PatchbayNode, since their Pods may be long gone. */
 export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: Metrics): void {
+  /** The Pod of each sandbox whose last pass left something owed. */
+  const owing = new Map<string, string>();
   const owed = (): object[] =>
-    [...engine.records()].flatMap(({ key, sandbox }) =>
+    [...owing].flatMap(([key, pod]) =>
       (engine.outcome(key)?.owed ?? []).map(({ fault, ...subject }) => ({
-        pod: qualifiedName(sandbox.pod),
+        pod,
         ...subject,
         cause: printable(fault.message, 300),
       })),
@@ -23,8 +25,10 @@ export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: M
     published = JSON.stringify(listed);
     publisher.publish('owedTeardowns', listed.length > 0 ? listed : undefined);
   };
-  engine.onSettled((key) => {
-    if (published !== '[]' || engine.outcome(key)?.owed.length) publish();
+  engine.onSettled((key, { sandbox }) => {
+    if (engine.outcome(key)?.owed.length) owing.set(key, qualifiedName(sandbox.pod));
+    else if (!owing.delete(key)) return;
+    publish();
   });
   publish();
   metrics.register({

@@ -244,6 +244,7 @@ describe('an agent', () => {
     const sandboxes = {
       records: () => entries.map(recordOf),
       recordsOf: (id) => entries.map(recordOf).filter(({ key }) => key === id),
+      recordsOfPod: (uid) => entries.map(recordOf).filter(({ sandbox }) => sandbox.pod.uid === uid),
       recordsClaiming: (claim) =>
         entries.filter(({ lease }) => lease?.ips.some((ip) => ip.claim === claim)).map(recordOf),
       onSettled: (listener) => listeners.push(listener),
