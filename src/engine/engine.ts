@@ -6,6 +6,7 @@ import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { WorkQueue } from '../model/work-queue.ts';
 import { type Inherited, recordInherited } from './adopt.ts';
 import { applyChange } from './change.ts';
+import { noticeEnd } from './ending.ts';
 import { LinkChanges } from './link-changes.ts';
 import type { Parts } from './parts.ts';
 import { noticesOf, type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
@@ -297,16 +298,7 @@ export class Engine implements Sandboxes {
 
   async #pass(site: Site): Promise<Outcome> {
     const { record } = site;
-    if (!record.deleted && site.netns() === undefined) {
-      const ended = record.bootId !== this.#parts.bootId || (await this.#parts.surroundings.hasEnded(record));
-      if (!ended)
-        throw new Fault(
-          'InvalidSandbox',
-          `the runtime still has this sandbox, but ${record.sandbox.netns} is not there`,
-        );
-      record.deleted = true;
-      site.retries.hasten();
-    }
+    await noticeEnd(site);
     const outcome = await (record.deleted ? teardownPass(site) : runningPass(site));
     this.#warnOfNews(site, outcome);
     this.#outcomes.set(site, outcome);

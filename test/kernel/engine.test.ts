@@ -1,6 +1,9 @@
 import { beforeAll, expect, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
+import { run } from '../../lab/process.ts';
+import { macvlanDriver } from '../../src/drivers/macvlan.ts';
 import { switchDrivers } from '../../src/drivers/ovs/assemble.ts';
+import { linuxInterior } from '../../src/linux/interior.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);
@@ -28,4 +31,32 @@ test('an address is known to be in use from before its link exists, across a res
   expect([await pod.addresses('net1'), inUse()]).toEqual([['192.0.2.2/24'], ['c2']]);
   await pod.del();
   expect(inUse()).toEqual([]);
+});
+
+test('a late teardown leaves alone the next namespace at its path, also where that has the same inode', async () => {
+  // The kernel gives out the lowest free inode, so which namespace gets it again depends on the other tests.
+  const interior = (host) => {
+    const real = linuxInterior(host);
+    return { ...real, identify: (netns) => real.identify(netns) && 1 };
+  };
+  let isStuck = true;
+  const stuck = (driver) => {
+    const remove = driver.remove.bind(driver);
+    return Object.assign(driver, {
+      remove: (...args) => (isStuck ? Promise.reject(new Error('not yet')) : remove(...args)),
+    });
+  };
+  const node = await ovsNode({ interior, drivers: ({ cards }) => [stuck(macvlanDriver(cards.host))] });
+  await node.shell.exec(['sh', '-ec', 'ip link add parent type veth; ip link set parent up']);
+  const pod = await node.pod({ config: { type: 'macvlan', master: 'parent' } });
+  const [{ ifindex }] = JSON.parse(await pod.exec(['ip', '-j', 'link', 'show', 'net1']));
+  await pod.delete();
+  expect(await pod.del()).toHaveLength(1);
+
+  await run(['ip', 'netns', 'add', pod.name]);
+  const next = `ip link add link parent name net1 index ${ifindex} netns ${pod.name} type macvlan`;
+  await node.shell.exec(next.split(' '));
+  isStuck = false;
+  expect(await pod.del()).toEqual([]);
+  expect(await pod.exec(['ip', '-o', 'link'])).toContain('net1');
 });

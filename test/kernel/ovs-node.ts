@@ -75,7 +75,7 @@ function entryOf({ config, device, resourceName, ...selection }) {
   };
 }
 
-export async function ovsNode({ timing = {}, drivers = switchDrivers } = {}) {
+export async function ovsNode({ timing = {}, drivers = switchDrivers, interior = linuxInterior } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'pb-ovs-'));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   const shell = await Netns.create();
@@ -107,7 +107,7 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers } = {}) {
       drivers: drivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
       sources: [staticSource, dictatingSource, antreaSource(staticSource)],
       deviceFiles: { write: async () => {}, remove: async () => {} },
-      interior: linuxInterior(host),
+      interior: interior(host),
       journal,
       bootId: 'one',
       lull: new Lull(),
