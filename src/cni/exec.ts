@@ -35,7 +35,9 @@ const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: 
 const NOT_FOUND = 127;
 const INVALID_CONFIG = 7;
 /** For each type and verb, so that a plugin that hangs holds up only its own networks, and old DELs no new Pod. */
-const MAX_PROCESSES = 6;
+const MAX_PER_VERB = 6;
+/** For each type, which bounds memory when DELs and ADDs come together, as after a reboot. */
+const MAX_PER_TYPE = 8;
 const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
 function killGroup(pid: number): void {
@@ -107,7 +109,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
 /** Runs plugin binaries, each in a process group of its own. */
 export class Executor {
   readonly #options: ExecOptions;
-  readonly #slots = new Map<string, Semaphore>();
+  readonly #lanes = new Map<string, Semaphore>();
 
   constructor(options: ExecOptions) {
     this.#options = options;
@@ -115,16 +117,22 @@ export class Executor {
 
   /** The plugin's output, or undefined where it printed nothing. */
   async run(execution: Execution): Promise<unknown> {
-    const lane = `${execution.type} ${execution.env['CNI_COMMAND']}`;
-    const slots = this.#slots.get(lane) ?? new Semaphore(MAX_PROCESSES);
-    this.#slots.set(lane, slots);
-    const output = await slots.run(() => this.#spawn(execution));
-    if (execution.env['CNI_COMMAND'] !== 'ADD' || output.trim() === '') return undefined;
+    const { type, env } = execution;
+    const output = await this.#lane(`${type}/${env['CNI_COMMAND']}`, MAX_PER_VERB).run(() =>
+      this.#lane(type, MAX_PER_TYPE).run(() => this.#spawn(execution)),
+    );
+    if (env['CNI_COMMAND'] !== 'ADD' || output.trim() === '') return undefined;
     try {
       return parseJson(output, 'PluginFailed');
     } catch (error) {
-      throw new PluginFault(execution.type, `printed no result: ${messageOf(error)}`);
+      throw new PluginFault(type, `printed no result: ${messageOf(error)}`);
     }
+  }
+
+  #lane(name: string, size: number): Semaphore {
+    const lane = this.#lanes.get(name) ?? new Semaphore(size);
+    this.#lanes.set(name, lane);
+    return lane;
   }
 
   async #spawn(execution: Execution): Promise<string> {

@@ -10,6 +10,7 @@ import {
   utimesSync,
   writeFileSync,
 } from 'node:fs';
+import { open as openFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
@@ -160,6 +161,26 @@ describe('an executed plugin', () => {
       'the disk is full',
     );
     expect(existsSync(join(root, 'config')) ? childIn('config') : '').toBe('');
+  });
+
+  test("whose DELs hang still gets its ADDs, and another plugin's DELs are not held up", async () => {
+    const [started, fifo] = [join(root, 'started'), join(root, 'fifo')];
+    mkdirSync(started);
+    await run(['mkfifo', fifo]);
+    const script = `#!/bin/sh\n[ $CNI_COMMAND = ADD ] && echo {} && exit\n[ -e ${fifo} ] || exit 0\nexec 3< ${fifo}\ntouch ${started}/$$\ncat <&3`;
+    writeFileSync(join(folders.bin, 'stuck'), script, { mode: 0o755 });
+    writeFileSync(join(folders.bin, 'other'), '#!/bin/sh', { mode: 0o755 });
+    const executor = new Executor({ launch, shim, mark: root });
+    const verb = (type, CNI_COMMAND) =>
+      executor.run({ type, folders: [folders.bin], env: { CNI_COMMAND }, config: {} });
+    const holder = await openFile(fifo, 'r+');
+    const deletions = Array.from({ length: 20 }, () => verb('stuck', 'DEL'));
+    await expect.poll(() => readdirSync(started)).toHaveLength(6);
+    await Promise.all([verb('other', 'DEL'), ...Array.from({ length: 10 }, () => verb('stuck', 'ADD'))]);
+    expect(readdirSync(started)).toHaveLength(6);
+    rmSync(fifo);
+    await holder.close();
+    await Promise.all(deletions);
   });
 
   test('is ended by the next agent', async () => {
