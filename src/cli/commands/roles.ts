@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { setFlagsFromString } from 'node:v8';
 import { type Command, Option } from 'commander';
 import type { AgentOptions } from '../../agent/options.ts';
 import type { ControllerOptions } from '../../controller/duty.ts';
@@ -49,6 +50,9 @@ export function addRoleCommands(program: Command, dist: URL): void {
   agent.action(async () => {
     if (process.getuid?.() !== 0)
       throw new Error('the agent manages network interfaces, and must run as root');
+    // On a node with much memory, V8 lets garbage grow to several times the live heap, and keeps those pages.
+    // NODE_OPTIONS does not take this flag.
+    setFlagsFromString('--heap-growing-percent=20');
     const { runAgent } = await import('../../agent/run.ts');
     const shim = fileURLToPath(new URL(`shim/patchbay-${process.arch}`, dist));
     await runUntilStopped((signal) => runAgent(agent.optsWithGlobals<AgentOptions>(), shim, signal));
