@@ -77,10 +77,12 @@ export class Transport {
   async text(call: ApiRequest): Promise<string> {
     const deadline = Date.now() + DEADLINE_MS;
     for (let attempt = 1; ; attempt++) {
+      // AbortSignal.timeout would outlive the request, and a burst's timers would all fire in one turn.
+      const late = new AbortController();
+      const timer = setTimeout(() => late.abort(), Math.max(1, deadline - Date.now())).unref();
       try {
-        const signal = AbortSignal.timeout(Math.max(1, deadline - Date.now()));
         const path = `${call.path}${call.path.includes('?') ? '&' : '?'}timeout=${DEADLINE_MS / 1000}s`;
-        return await text(await this.#open({ ...call, path }, this.#pool, signal));
+        return await text(await this.#open({ ...call, path }, this.#pool, late.signal));
       } catch (thrown) {
         const error = this.#asApiError(thrown);
         const passing = call.method !== 'POST' && hasStatus(error, 0, 500, 502, 503);
@@ -88,6 +90,8 @@ export class Transport {
         const again = error.status === 429 || (passing && attempt < ATTEMPTS);
         if (!again || Date.now() + wait >= deadline) throw error;
         await sleep(wait);
+      } finally {
+        clearTimeout(timer);
       }
     }
   }
