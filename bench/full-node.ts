@@ -16,7 +16,7 @@ import {
   runBareAgent,
 } from './crowd.ts';
 import { LOOP_PROBE, LOOP_REPORT } from './loop-probe.ts';
-import { cpuSeconds, familyOf, residentMiB, totalMiB } from './processes.ts';
+import { cpuSeconds, familyOf, residentMiB, totalMiB, untilQuiet } from './processes.ts';
 import { figure, progress, say } from './report.ts';
 import { callLine, hostLocal, macvlan, named, SHIM } from './runtime.ts';
 import { agentOf } from './stack.ts';
@@ -62,9 +62,11 @@ async function burst(
   const turns = await until("the event loop's report", () =>
     Turns.parse(JSON.parse(worker.readFile(LOOP_REPORT))),
   );
-  const short = (await addressCounts(worker, pods)).filter((count) => count !== 5).length;
-  for (const error of errors.slice(0, 3)) say(`      ${error}`);
-  figure('Sandboxes that failed or lack an address', Math.max(errors.length, short), '', 0);
+  const short = (await addressCounts(worker, pods)).flatMap((count, at) =>
+    count === 5 ? [] : `${pods[at]?.name} has ${count} addresses`,
+  );
+  for (const error of [...errors, ...short].slice(0, 3)) say(`      ${error}`);
+  figure('Sandboxes that failed or lack an address', Math.max(errors.length, short.length), '', 0);
   figure('Time for all', seconds, 's');
   figure('Peak memory, with child processes', peak.all, 'MiB', target(200));
   figure(`The agent's part of that, beside ${peak.children} children`, peak.agent, 'MiB');
@@ -118,6 +120,8 @@ export async function benchFullNode(cluster: Cluster, node: string, count: numbe
   say('Again, with the former sandboxes to delete');
   await worker.agent.stop();
   await deleteNamespaces(worker, pods);
+  // A kernel that has rebooted has no old namespaces to take apart.
+  await untilQuiet();
   await start();
   await burst(worker, pods, target, true);
 }

@@ -3,9 +3,8 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Namespace } from '../lab/cluster/namespace.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
-import { until } from '../lab/process.ts';
 import { createPods, runBareAgent, startAll } from './crowd.ts';
-import { busyCores } from './processes.ts';
+import { untilQuiet } from './processes.ts';
 import { figure, progress, say } from './report.ts';
 import { hostLocal, macvlan, SHIM, timeAdds } from './runtime.ts';
 import { fill, simulateNodes } from './simulated-nodes.ts';
@@ -15,8 +14,6 @@ const ROUNDS = 30;
 /** Several to an ADD, so that their cost stands out from the primary plugin's. */
 const NETWORKS = 8;
 const MOST = 1.5;
-/** The control plane goes on digesting a step of growth for a while, which would slow the floor too. */
-const QUIET_CORES = 0.5;
 const RANGE = '198.19.0.0/18';
 
 /**
@@ -26,7 +23,7 @@ const RANGE = '198.19.0.0/18';
 async function cost(worker: Worker, pod: Pod, plain: Pod, label: string): Promise<number> {
   const direct = [{ config: macvlan('floor', hostLocal('198.18.9.0/24')), ifName: 'net1' }];
   const [work, bare, floor]: [number[], number[], number[]] = [[], [], []];
-  await until('the lab to be quiet', async () => (await busyCores()) < QUIET_CORES, { timeout: 300_000 });
+  await untilQuiet();
   for (const round of upTo(ROUNDS)) {
     progress(`${label}: round ${round} of ${ROUNDS}`);
     work.push(await timeAdds(worker, pod, [SHIM], 1 + NETWORKS));

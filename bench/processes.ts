@@ -3,6 +3,7 @@ import { readlinkSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readIfThere } from '../lab/cluster/daemon.ts';
+import { until } from '../lab/process.ts';
 
 export function residentMiB(pid: number): number {
   return Number(/^VmRSS:\s*(\d+)/m.exec(readIfThere(`/proc/${pid}/status`))?.[1] ?? 0) / 1024;
@@ -35,9 +36,14 @@ export function cpuSeconds(pid: number): number {
 }
 
 /** How many cores are at work, on average over the next two seconds. */
-export async function busyCores(): Promise<number> {
+async function busyCores(): Promise<number> {
   const idle = (): number => Number(readIfThere('/proc/stat').split(/\s+/)[4]) / 100;
   const before = idle();
   await sleep(2000);
   return cpus().length - (idle() - before) / 2;
+}
+
+/** The control plane and the kernel go on digesting a large step for a while, which would slow what is measured next. */
+export async function untilQuiet(): Promise<void> {
+  await until('the lab to be quiet', async () => (await busyCores()) < 0.5, { timeout: 300_000 });
 }
