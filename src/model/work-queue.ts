@@ -1,4 +1,5 @@
 import { backoff } from './backoff.ts';
+import { paced } from './pace.ts';
 
 export interface WorkQueueOptions {
   /** Rereads the state behind the key and acts on it. A rejection has the key retried with backoff. */
@@ -50,7 +51,8 @@ export class WorkQueue {
   async #run(key: string): Promise<void> {
     const { work, onError, signal, firstRetryMs = 250, longestRetryMs = 30_000 } = this.#options;
     try {
-      await work(key);
+      // Keys whose work waits for nothing would otherwise all be done in one turn of the event loop.
+      await paced(() => work(key));
       this.#failures.delete(key);
     } catch (error) {
       const failures = (this.#failures.get(key) ?? 0) + 1;
