@@ -1,6 +1,8 @@
-import { mkdir, readdir, readFile, rename, rm } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
+import { mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Fault, messageOf } from '../model/fault.ts';
+import { paced } from '../model/pace.ts';
 import { SandboxRecord } from '../model/record.ts';
 import { isObject, parseOrFault } from '../model/schema.ts';
 import { append, lastLine, replace, syncFolder } from './journal-file.ts';
@@ -34,7 +36,7 @@ export class Journal {
       if (name.endsWith('.new')) await rm(path, { force: true });
       if (!name.endsWith('.json')) continue;
       try {
-        const text = await readFile(path, 'utf8');
+        const text = await paced(() => readFileSync(path, 'utf8'));
         // What a power cut leaves of a first write, which nothing has acted on.
         if (text.replaceAll('\0', '') === '') await rm(path);
         else records.push(this.#parse(text, path));
