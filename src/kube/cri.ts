@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import * as z from 'zod';
-import { coalesced } from '../model/coalesced.ts';
+import { coalesced } from './coalesced.ts';
 import { Fault } from '../model/fault.ts';
 import { callUnary } from './grpc.ts';
 

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { coalesced } from '../model/coalesced.ts';
+import { coalesced } from './coalesced.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { callUnary } from './grpc.ts';
 
