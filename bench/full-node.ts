@@ -37,14 +37,7 @@ const NETWORKS = {
 /** A bridge has room for 1,023 ports, so the primary network of ten nodes' worth of Pods is routed. */
 const PRIMARY = named('wide', { type: 'ptp', ipam: hostLocal('198.18.80.0/20') });
 
-type Target = (most: number) => number | undefined;
-
-async function burst(
-  worker: Worker,
-  pods: readonly Pod[],
-  target: Target,
-  afterReboot = false,
-): Promise<void> {
+async function burst(worker: Worker, pods: readonly Pod[], afterReboot = false): Promise<void> {
   await makeNamespaces(worker, pods);
   const agent = agentOf(worker);
   let peak = { all: 0, agent: 0, children: 0 };
@@ -68,9 +61,9 @@ async function burst(
   for (const error of [...errors, ...short].slice(0, 3)) say(`      ${error}`);
   figure('Sandboxes that failed or lack an address', Math.max(errors.length, short.length), '', 0);
   figure('Time for all', seconds, 's');
-  figure('Peak memory, with child processes', peak.all, 'MiB', target(200));
+  figure('Peak memory, with child processes', peak.all, 'MiB', 200);
   figure(`The agent's part of that, beside ${peak.children} children`, peak.agent, 'MiB');
-  figure('Longest turn of the event loop', turns.own, 'ms', target(50));
+  figure('Longest turn of the event loop', turns.own, 'ms', 50);
   figure('The same with its waits for a core', turns.turn, 'ms');
 }
 
@@ -83,7 +76,7 @@ async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promi
   return (performance.now() - from) / 1000;
 }
 
-async function idle(worker: Worker, target: Target): Promise<void> {
+async function idle(worker: Worker): Promise<void> {
   const agent = agentOf(worker);
   // The first sweep begins after one round's time.
   for (const second of upTo(IDLE_SECONDS))
@@ -91,14 +84,13 @@ async function idle(worker: Worker, target: Target): Promise<void> {
   const [{ requests }, before] = [await apiTraffic(worker), cpuSeconds(agent)];
   for (const second of upTo(IDLE_SECONDS))
     await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
-  figure('Share of a core when idle', (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS, '%', target(1));
+  figure('Share of a core when idle', (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS, '%', 1);
   figure('Resident memory when idle', residentMiB(agent), 'MiB');
   figure(`Requests in those ${IDLE_SECONDS} s`, (await apiTraffic(worker)).requests - requests, '');
   figure('Requests from the restart until then', requests, '');
 }
 
 export async function benchFullNode(cluster: Cluster, node: string, count: number): Promise<void> {
-  const target: Target = (most) => (count === USUAL ? most : undefined);
   const [worker, ns] = [cluster.worker('w1'), await cluster.createNamespace()];
   for (const [name, config] of Object.entries(NETWORKS)) await ns.nad(name, config);
   if (count > USUAL) worker.writeFile('/etc/cni/net.d/01-wide.conf', JSON.stringify(PRIMARY));
@@ -108,20 +100,20 @@ export async function benchFullNode(cluster: Cluster, node: string, count: numbe
   await start();
   progress(`starting ${count} sandboxes`);
   const before = await until('the metrics', () => apiTraffic(worker));
-  await burst(worker, pods, target);
+  await burst(worker, pods);
   const isReported = async (pod: Pod) => (await pod.networkStatus()).length === 5;
   for (const pod of pods) await until(`the status of ${pod.name}`, () => isReported(pod));
   const after = await apiTraffic(worker);
   figure('Requests to the API server for each sandbox', (after.requests - before.requests) / count, '');
   figure('Open watches', after.watches, '');
   const [first] = pods;
-  if (first) figure('Serving again after SIGKILL', await restart(worker, first, start), 's', target(2));
-  await idle(worker, target);
+  if (first) figure('Serving again after SIGKILL', await restart(worker, first, start), 's', 2);
+  await idle(worker);
   say('Again, with the former sandboxes to delete');
   await worker.agent.stop();
   await deleteNamespaces(worker, pods);
   // A kernel that has rebooted has no old namespaces to take apart.
   await untilQuiet();
   await start();
-  await burst(worker, pods, target, true);
+  await burst(worker, pods, true);
 }
