@@ -1,16 +1,17 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { SWEEP_MS, sweepForever } from './sweep.ts';
+import { sweep, SWEEP_MS } from './sweep.ts';
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 const keysUpTo = (count) => Array.from({ length: count }, (_, at) => `key-${at}`);
 
-function sweeping(keys) {
+function sweeping(keys, { signal } = new AbortController()) {
   const checked = [];
-  sweepForever(
+  sweep(
     () => [...keys],
     (key) => checked.push(key),
+    signal,
   );
   vi.advanceTimersByTime(SWEEP_MS - 1);
   expect(checked).toEqual([]);
@@ -38,4 +39,13 @@ test('a sandbox that comes to an empty node is in the next round', () => {
   keys.push('new');
   vi.advanceTimersByTime(SWEEP_MS);
   expect(checked).toEqual(['new']);
+});
+
+test('the sweep ends with its signal', () => {
+  const stop = new AbortController();
+  const checked = sweeping(keysUpTo(2), stop);
+  vi.advanceTimersByTime(1);
+  stop.abort();
+  vi.advanceTimersByTime(2 * SWEEP_MS);
+  expect(checked).toEqual(['key-0']);
 });

@@ -4,10 +4,11 @@ export const SWEEP_MS = 120_000;
 const SHORTEST_GAP_MS = 500;
 
 /** Checks one key after another, evenly spaced, round after round. A round has the keys that there were at its start. */
-export function sweepForever(keys: () => string[], check: (key: string) => void): void {
+export function sweep(keys: () => string[], check: (key: string) => void, signal: AbortSignal): void {
   let round: string[] = [];
   let gap = SWEEP_MS;
   const step = (): void => {
+    if (signal.aborted) return;
     if (round.length === 0) {
       round = keys();
       gap = Math.max(SWEEP_MS / (round.length || 1), SHORTEST_GAP_MS);

@@ -9,7 +9,7 @@ import { namespaceId, watchLinks } from '../linux/link-events.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { sandboxesOf } from './reporter.ts';
-import { sweepForever } from './sweep.ts';
+import { sweep } from './sweep.ts';
 
 function differs(before: Metadata | undefined, after: Metadata | undefined, annotation: string): boolean {
   return before?.annotations?.[annotation] !== after?.annotations?.[annotation];
@@ -86,8 +86,9 @@ export function followKernel(
   nodes.onChange((before, after) => {
     if (differs(before?.metadata, after?.metadata, PAUSE_REPAIR_ANNOTATION)) checkAll();
   });
-  sweepForever(
+  sweep(
     () => Array.from(engine.records(), ({ key }) => key),
     (key) => engine.checkLinks(key),
+    signal,
   );
 }
