@@ -27,7 +27,9 @@ export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: M
   };
   engine.onSettled((key, { sandbox }) => {
     if (engine.outcome(key)?.owed.length) owing.set(key, qualifiedName(sandbox.pod));
-    else if (!owing.delete(key)) return;
+    if (owing.size === 0) return;
+    // Not only this key: a delegate's record that is adopted goes without settling.
+    for (const other of owing.keys()) if (!engine.outcome(other)?.owed.length) owing.delete(other);
     publish();
   });
   publish();
