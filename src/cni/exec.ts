@@ -34,10 +34,10 @@ export interface Execution {
 const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: z.string().nullish() });
 const NOT_FOUND = 127;
 const INVALID_CONFIG = 7;
-/** For each type and verb, so that a plugin that hangs holds up only its own networks, and old DELs no new Pod. */
+/** For each type and verb, so that a plugin that hangs holds up only its own networks. */
 const MAX_PER_VERB = 6;
-/** For each type, which bounds memory when DELs and ADDs come together, as after a reboot. */
-const MAX_PER_TYPE = 8;
+/** For a type's ADDs and DELs together, which bounds memory after a reboot. Either always leaves the other some. */
+const MAX_CHANGES = 8;
 const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
 function killGroup(pid: number): void {
@@ -118,10 +118,12 @@ export class Executor {
   /** The plugin's output, or undefined where it printed nothing. */
   async run(execution: Execution): Promise<unknown> {
     const { type, env } = execution;
-    const output = await this.#lane(`${type}/${env['CNI_COMMAND']}`, MAX_PER_VERB).run(() =>
-      this.#lane(type, MAX_PER_TYPE).run(() => this.#spawn(execution)),
+    const verb = env['CNI_COMMAND'];
+    const spawn = (): Promise<string> => this.#spawn(execution);
+    const output = await this.#lane(`${type}/${verb}`, MAX_PER_VERB).run(() =>
+      verb === 'ADD' || verb === 'DEL' ? this.#lane(type, MAX_CHANGES).run(spawn) : spawn(),
     );
-    if (env['CNI_COMMAND'] !== 'ADD' || output.trim() === '') return undefined;
+    if (verb !== 'ADD' || output.trim() === '') return undefined;
     try {
       return parseJson(output, 'PluginFailed');
     } catch (error) {

@@ -163,24 +163,31 @@ describe('an executed plugin', () => {
     expect(existsSync(join(root, 'config')) ? childIn('config') : '').toBe('');
   });
 
-  test("whose DELs hang still gets its ADDs, and another plugin's DELs are not held up", async () => {
+  test('that hangs gets 6 processes for a verb and 8 for ADD and DEL, and holds up nothing else', async () => {
     const [started, fifo] = [join(root, 'started'), join(root, 'fifo')];
     mkdirSync(started);
     await run(['mkfifo', fifo]);
-    const script = `#!/bin/sh\n[ $CNI_COMMAND = ADD ] && echo {} && exit\n[ -e ${fifo} ] || exit 0\nexec 3< ${fifo}\ntouch ${started}/$$\ncat <&3`;
-    writeFileSync(join(folders.bin, 'stuck'), script, { mode: 0o755 });
-    writeFileSync(join(folders.bin, 'other'), '#!/bin/sh', { mode: 0o755 });
+    const script = `#!/bin/sh\n[ -n "$HANG" -a -e ${fifo} ] || exit 0\nexec 3< ${fifo}\ntouch ${started}/$$\ncat <&3`;
+    for (const type of ['stuck', 'other']) writeFileSync(join(folders.bin, type), script, { mode: 0o755 });
     const executor = new Executor({ launch, shim, mark: root });
-    const verb = (type, CNI_COMMAND) =>
-      executor.run({ type, folders: [folders.bin], env: { CNI_COMMAND }, config: {} });
+    const many = (type, CNI_COMMAND, HANG = '') =>
+      Promise.all(
+        Array.from({ length: 10 }, () =>
+          executor.run({ type, folders: [folders.bin], env: { CNI_COMMAND, HANG }, config: {} }),
+        ),
+      );
     const holder = await openFile(fifo, 'r+');
-    const deletions = Array.from({ length: 20 }, () => verb('stuck', 'DEL'));
-    await expect.poll(() => readdirSync(started)).toHaveLength(6);
-    await Promise.all([verb('other', 'DEL'), ...Array.from({ length: 10 }, () => verb('stuck', 'ADD'))]);
-    expect(readdirSync(started)).toHaveLength(6);
+    const hung = [many('stuck', 'DEL', 'yes'), many('stuck', 'CHECK', 'yes')];
+    await expect.poll(() => readdirSync(started)).toHaveLength(12);
+    await Promise.all([many('other', 'DEL'), many('stuck', 'ADD')]);
+    expect(readdirSync(started)).toHaveLength(12);
+    hung.push(many('stuck', 'ADD', 'yes'));
+    await expect.poll(() => readdirSync(started)).toHaveLength(14);
+    await Promise.all([many('other', 'ADD'), many('stuck', 'STATUS')]);
+    expect(readdirSync(started)).toHaveLength(14);
     rmSync(fifo);
     await holder.close();
-    await Promise.all(deletions);
+    await Promise.all(hung);
   });
 
   test('is ended by the next agent', async () => {
