@@ -14,6 +14,6 @@ export async function noticeEnd(site: Site): Promise<void> {
     record.deleted = true;
     site.retries.hasten();
   }
-  // The kernel reuses inodes, so a slow teardown could take the next namespace at this path for its own.
+  // Inodes are reused, so without a cookie a slow teardown could take the next namespace at this path for its own.
   record.netnsIdentity = undefined;
 }

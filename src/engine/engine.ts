@@ -164,11 +164,18 @@ export class Engine implements Sandboxes {
   async adopt(opening: Opening, attachments: readonly Inherited[]): Promise<void> {
     if (this.#sites.get(opening.key)) return;
     const { bootId, interior, journal } = this.#parts;
-    const netnsIdentity = interior.identify(opening.sandbox.netns);
+    const { inode: netnsIdentity, cookie: netnsCookie } = interior.identify(opening.sandbox.netns) ?? {};
     const delegated = this.recordsOf(opening.sandbox.id).filter(
       ({ origin, deleted }) => origin === 'delegate' && !deleted,
     );
-    const site = this.#register({ version: 1, ...opening, bootId, netnsIdentity, attachments: [] });
+    const site = this.#register({
+      version: 1,
+      ...opening,
+      bootId,
+      netnsIdentity,
+      netnsCookie,
+      attachments: [],
+    });
     await site.lock.run(async () => {
       await recordInherited(
         site,
@@ -233,8 +240,8 @@ export class Engine implements Sandboxes {
 
   #open(opening: Opening): Site {
     const { netns } = opening.sandbox;
-    const netnsIdentity = this.#parts.interior.identify(netns);
-    if (netnsIdentity === undefined) {
+    const found = this.#parts.interior.identify(netns);
+    if (!found) {
       throw new Fault(
         'InvalidSandbox',
         `${netns} is not a Pod's network namespace, or is not mounted into the agent`,
@@ -244,7 +251,8 @@ export class Engine implements Sandboxes {
       version: 1,
       ...opening,
       bootId: this.#parts.bootId,
-      netnsIdentity,
+      netnsIdentity: found.inode,
+      netnsCookie: found.cookie,
       attachments: [],
     });
   }

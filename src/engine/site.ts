@@ -59,9 +59,10 @@ export class Site {
 
   /** The namespace's path, or undefined if that no longer leads to the namespace that the record is about. */
   netns(): string | undefined {
-    const { sandbox, bootId, netnsIdentity } = this.record;
-    const identity = bootId === this.parts.bootId ? this.parts.interior.identify(sandbox.netns) : undefined;
-    return identity !== undefined && identity === netnsIdentity ? sandbox.netns : undefined;
+    const { sandbox, bootId, netnsIdentity, netnsCookie } = this.record;
+    const found = bootId === this.parts.bootId ? this.parts.interior.identify(sandbox.netns) : undefined;
+    if (!found || found.inode !== netnsIdentity) return undefined;
+    return netnsCookie === undefined || found.cookie === netnsCookie ? sandbox.netns : undefined;
   }
 
   attachmentOf({ spec }: Pick<AttachmentRecord, 'spec'>): Attachment {

@@ -2,12 +2,11 @@ import { cidrOf } from './addresses.ts';
 import { announcementOf, type Frame } from './announcements.ts';
 import { closeOffLoop } from './blocking.ts';
 import { macToBytes } from './codec.ts';
-import { checked, libc, SOCK_CLOEXEC, SOCK_NONBLOCK } from './libc.ts';
+import { checked, libc, SOCK_CLOEXEC, SOCK_NONBLOCK, SOCK_DGRAM } from './libc.ts';
 import { findLink } from './links.ts';
 import type { Namespace } from './namespace.ts';
 
 const AF_PACKET = 17;
-const SOCK_DGRAM = 2;
 
 /** A sockaddr_ll. */
 function targetOf(index: number, { etherType, destination }: Frame): Buffer {

@@ -1,9 +1,8 @@
 import koffi from 'koffi';
-import { checked, libc, SOCK_CLOEXEC } from './libc.ts';
+import { checked, libc, SOCK_CLOEXEC, SOCK_DGRAM } from './libc.ts';
 import type { Namespace } from './namespace.ts';
 
 const AF_INET = 2;
-const SOCK_DGRAM = 2;
 const SIOCETHTOOL = 0x8946;
 const ETHTOOL_STXCSUM = 0x17;
 const IFNAMSIZ = 16;

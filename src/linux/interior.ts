@@ -32,7 +32,7 @@ export function linuxInterior(host: Host): Interior {
   return {
     identify(netns) {
       using sandbox = findSandbox(host, netns);
-      return sandbox?.inode;
+      return sandbox && { inode: sandbox.inode, cookie: sandbox.cookie() };
     },
 
     async links(netns) {

@@ -70,6 +70,9 @@ export const libc = {
   setsockopt: declare<[number, number, number, Int32Array, number]>(
     'int setsockopt(int, int, int, const void *, uint32_t)',
   ),
+  getsockopt: declare<[number, number, number, BigUint64Array, Uint32Array]>(
+    'int getsockopt(int, int, int, void *, void *)',
+  ),
   send: declare<[number, Buffer, number, number]>('long send(int, const void *, size_t, int)'),
   sendto: declare<[number, Buffer, number, number, Buffer, number]>(
     'long sendto(int, const void *, size_t, int, const void *, uint32_t)',
@@ -103,6 +106,8 @@ export const libc = {
   flock: declare<[number, number]>('int flock(int, int)'),
 };
 
+export const SOL_SOCKET = 1;
+export const SOCK_DGRAM = 2;
 export const SOCK_CLOEXEC = 0x80000;
 export const SOCK_NONBLOCK = 0x800;
 

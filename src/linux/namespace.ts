@@ -1,12 +1,14 @@
 import { closeSync, constants, fstatSync, openSync, statSync } from 'node:fs';
 import { hasCode } from '../model/fault.ts';
-import { checked, libc } from './libc.ts';
+import { checked, libc, SOCK_CLOEXEC, SOCK_DGRAM, SOL_SOCKET } from './libc.ts';
 import { NETLINK_ROUTE, netlinkDescriptor, NetlinkSocket, type Request } from './netlink-socket.ts';
 
 export const OWN_NAMESPACE = '/proc/thread-self/ns/net';
 
 const CLONE_NEWNET = 0x40000000;
 const NS_GET_NSTYPE = 0xb703;
+const AF_UNIX = 1;
+const SO_NETNS_COOKIE = 71;
 
 // Where the thread returns to after each visit. Node opens every file with O_CLOEXEC.
 let home: { readonly fd: number; readonly inode: number; readonly device: number } | undefined;
@@ -64,6 +66,15 @@ export class Namespace implements Disposable {
       // A thread left in a Pod's namespace would do all later work there.
       if (libc.setns(fd, CLONE_NEWNET) < 0) process.abort();
     }
+  }
+
+  /** A number that no other namespace gets until the next boot. Undefined before Linux 5.14. */
+  cookie(): number | undefined {
+    const fd = this.enter(() => checked('open a socket', libc.socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)));
+    const value = new BigUint64Array(1);
+    const result = libc.getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, value, Uint32Array.of(value.byteLength));
+    libc.close(fd);
+    return result < 0 ? undefined : Number(value[0]);
   }
 
   /** For requests that the kernel answers in microseconds. Gives the replies' payloads or throws a KernelError. */

@@ -1,9 +1,8 @@
 import { hasCode } from '../model/fault.ts';
 import { ADDRESS_FAMILY } from './addresses.ts';
-import { checked, libc, setSocketOption, SOCK_CLOEXEC } from './libc.ts';
+import { checked, libc, setSocketOption, SOCK_CLOEXEC, SOCK_DGRAM } from './libc.ts';
 import type { Namespace } from './namespace.ts';
 
-const SOCK_DGRAM = 2;
 const IPPROTO_IPV6 = 41;
 const IPV6_V6ONLY = 26;
 

@@ -32,8 +32,8 @@ export interface AddressChange {
 
 /** The inside of a sandbox's network namespace, named by its path. No call keeps the namespace open. */
 export interface Interior {
-  /** A number that tells this namespace from a later one at the same path, or undefined if there is none. */
-  identify(netns: string): number | undefined;
+  /** What tells this namespace from a later one at the same path, or undefined if there is none. */
+  identify(netns: string): { readonly inode: number; readonly cookie?: number } | undefined;
   links(netns: string): Promise<readonly InteriorLink[]>;
   /** Addresses that stay, and their routes, lose no packet. */
   configure(netns: string, index: number, change: AddressChange): Promise<void>;

@@ -72,6 +72,8 @@ export const SandboxRecord = z.object({
   /** With the namespace's identity, this tells whether link indexes still mean what they did. */
   bootId: z.string(),
   netnsIdentity: z.number().optional(),
+  /** Tells the namespace from a later one with the same inode, where the kernel has cookies. */
+  netnsCookie: z.number().optional(),
   /** Set once all of it is to go. */
   deleted: z.boolean().optional(),
   /** In the order that they were attached. */

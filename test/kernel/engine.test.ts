@@ -33,30 +33,40 @@ test('an address is known to be in use from before its link exists, across a res
   expect(inUse()).toEqual([]);
 });
 
-test('a late teardown leaves alone the next namespace at its path, also where that has the same inode', async () => {
-  // The kernel gives out the lowest free inode, so which namespace gets it again depends on the other tests.
-  const interior = (host) => {
-    const real = linuxInterior(host);
-    return { ...real, identify: (netns) => real.identify(netns) && 1 };
-  };
-  let isStuck = true;
-  const stuck = (driver) => {
-    const remove = driver.remove.bind(driver);
-    return Object.assign(driver, {
-      remove: (...args) => (isStuck ? Promise.reject(new Error('not yet')) : remove(...args)),
-    });
-  };
-  const node = await ovsNode({ interior, drivers: ({ cards }) => [stuck(macvlanDriver(cards.host))] });
-  await node.shell.exec(['sh', '-ec', 'ip link add parent type veth; ip link set parent up']);
-  const pod = await node.pod({ config: { type: 'macvlan', master: 'parent' } });
-  const [{ ifindex }] = JSON.parse(await pod.exec(['ip', '-j', 'link', 'show', 'net1']));
-  await pod.delete();
-  expect(await pod.del()).toHaveLength(1);
+test.each([
+  { how: 'by its cookie', seen: {}, isFirstGone: false },
+  { how: 'without cookies, once the path was empty', seen: { cookie: undefined }, isFirstGone: true },
+])(
+  'a late teardown tells the next namespace at its path and inode from its own, $how',
+  async ({ seen, isFirstGone }) => {
+    // The kernel gives out the lowest free inode, so which namespace gets it again depends on the other tests.
+    const interior = (host) => {
+      const real = linuxInterior(host);
+      return {
+        ...real,
+        identify: (netns) => real.identify(netns) && { ...real.identify(netns), inode: 1, ...seen },
+      };
+    };
+    let isStuck = true;
+    const stuck = (driver) => {
+      const remove = driver.remove.bind(driver);
+      return Object.assign(driver, {
+        remove: (...args) => (isStuck ? Promise.reject(new Error('not yet')) : remove(...args)),
+      });
+    };
+    const node = await ovsNode({ interior, drivers: ({ cards }) => [stuck(macvlanDriver(cards.host))] });
+    await node.shell.exec(['sh', '-ec', 'ip link add parent type veth; ip link set parent up']);
+    const pod = await node.pod({ config: { type: 'macvlan', master: 'parent' } });
+    const [{ ifindex }] = JSON.parse(await pod.exec(['ip', '-j', 'link', 'show', 'net1']));
+    if (isFirstGone) await pod.delete();
+    expect(await pod.del()).toHaveLength(1);
+    if (!isFirstGone) await pod.delete();
 
-  await run(['ip', 'netns', 'add', pod.name]);
-  const next = `ip link add link parent name net1 index ${ifindex} netns ${pod.name} type macvlan`;
-  await node.shell.exec(next.split(' '));
-  isStuck = false;
-  expect(await pod.del()).toEqual([]);
-  expect(await pod.exec(['ip', '-o', 'link'])).toContain('net1');
-});
+    await run(['ip', 'netns', 'add', pod.name]);
+    const next = `ip link add link parent name net1 index ${ifindex} netns ${pod.name} type macvlan`;
+    await node.shell.exec(next.split(' '));
+    isStuck = false;
+    expect(await pod.del()).toEqual([]);
+    expect(await pod.exec(['ip', '-o', 'link'])).toContain('net1');
+  },
+);

@@ -61,7 +61,7 @@ test('a sysctl is set in its namespace alone, and the thread comes home', () => 
 test("only a network namespace other than the host's is a sandbox", () => {
   const { node, interior } = testNode();
   const pod = namespace();
-  expect(interior.identify(pod.path)).toBe(statSync(pod.path).ino);
+  expect(interior.identify(pod.path).inode).toBe(statSync(pod.path).ino);
   for (const path of [scratchFile(), '/run/netns/absent', '/proc/self/ns/uts', tmpdir()]) {
     expect(interior.identify(path)).toBeUndefined();
   }
