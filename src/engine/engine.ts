@@ -1,5 +1,6 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
+import type { NetnsIdentity } from '../model/interior.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
@@ -163,19 +164,11 @@ export class Engine implements Sandboxes {
   /** Takes on a sandbox that was set up without Patchbay, or with it as a delegate. Its namespace may be gone. */
   async adopt(opening: Opening, attachments: readonly Inherited[]): Promise<void> {
     if (this.#sites.get(opening.key)) return;
-    const { bootId, interior, journal } = this.#parts;
-    const { inode: netnsIdentity, cookie: netnsCookie } = interior.identify(opening.sandbox.netns) ?? {};
+    const { interior, journal } = this.#parts;
     const delegated = this.recordsOf(opening.sandbox.id).filter(
       ({ origin, deleted }) => origin === 'delegate' && !deleted,
     );
-    const site = this.#register({
-      version: 1,
-      ...opening,
-      bootId,
-      netnsIdentity,
-      netnsCookie,
-      attachments: [],
-    });
+    const site = this.#registerNew(opening, interior.identify(opening.sandbox.netns));
     await site.lock.run(async () => {
       await recordInherited(
         site,
@@ -238,6 +231,17 @@ export class Engine implements Sandboxes {
     return site;
   }
 
+  #registerNew(opening: Opening, netns: NetnsIdentity | undefined): Site {
+    return this.#register({
+      version: 1,
+      ...opening,
+      bootId: this.#parts.bootId,
+      netnsIdentity: netns?.inode,
+      netnsCookie: netns?.cookie,
+      attachments: [],
+    });
+  }
+
   #open(opening: Opening): Site {
     const { netns } = opening.sandbox;
     const found = this.#parts.interior.identify(netns);
@@ -247,14 +251,7 @@ export class Engine implements Sandboxes {
         `${netns} is not a Pod's network namespace, or is not mounted into the agent`,
       );
     }
-    return this.#register({
-      version: 1,
-      ...opening,
-      bootId: this.#parts.bootId,
-      netnsIdentity: found.inode,
-      netnsCookie: found.cookie,
-      attachments: [],
-    });
+    return this.#registerNew(opening, found);
   }
 
   /** Undefined where there is no such sandbox, or none by the time that its turn comes. */

@@ -30,10 +30,15 @@ export interface AddressChange {
   readonly live: boolean;
 }
 
+export interface NetnsIdentity {
+  readonly inode: number;
+  readonly cookie?: number;
+}
+
 /** The inside of a sandbox's network namespace, named by its path. No call keeps the namespace open. */
 export interface Interior {
   /** What tells this namespace from a later one at the same path, or undefined if there is none. */
-  identify(netns: string): { readonly inode: number; readonly cookie?: number } | undefined;
+  identify(netns: string): NetnsIdentity | undefined;
   links(netns: string): Promise<readonly InteriorLink[]>;
   /** Addresses that stay, and their routes, lose no packet. */
   configure(netns: string, index: number, change: AddressChange): Promise<void>;
