@@ -108,6 +108,7 @@ export const libc = {
 
 export const SOL_SOCKET = 1;
 export const SOCK_DGRAM = 2;
+export const SOCK_RAW = 3;
 export const SOCK_CLOEXEC = 0x80000;
 export const SOCK_NONBLOCK = 0x800;
 

@@ -10,14 +10,21 @@ import {
   NLMSG_DONE,
   NLMSG_ERROR,
 } from './codec.ts';
-import { checked, KernelError, libc, setSocketOption, SOCK_CLOEXEC, SOCK_NONBLOCK } from './libc.ts';
+import {
+  checked,
+  KernelError,
+  libc,
+  setSocketOption,
+  SOCK_CLOEXEC,
+  SOCK_NONBLOCK,
+  SOCK_RAW,
+} from './libc.ts';
 
 export const NETLINK_ROUTE = 0;
 export const NETLINK_GENERIC = 16;
 export const AF_NETLINK = 16;
 export const SOL_NETLINK = 270;
 
-const SOCK_RAW = 3;
 const NETLINK_CAP_ACK = 10;
 const NETLINK_EXT_ACK = 11;
 const NLM_F_DUMP_INTR = 0x10;

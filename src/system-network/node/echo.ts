@@ -2,10 +2,17 @@ import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ADDRESS_FAMILY } from '../../linux/addresses.ts';
 import type { Host } from '../../linux/host.ts';
-import { checked, libc, setSocketOption, SOCK_CLOEXEC, SOCK_NONBLOCK, SOL_SOCKET } from '../../linux/libc.ts';
+import {
+  checked,
+  libc,
+  setSocketOption,
+  SOCK_CLOEXEC,
+  SOCK_NONBLOCK,
+  SOCK_RAW,
+  SOL_SOCKET,
+} from '../../linux/libc.ts';
 import { type Ip, ipToBytes } from '../../model/ip.ts';
 
-const SOCK_RAW = 3;
 const SO_BINDTOIFINDEX = 62;
 /** Never fragments, and disregards the path MTU that the kernel remembers. */
 const PMTUDISC_PROBE = 3;
