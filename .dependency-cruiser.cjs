@@ -15,8 +15,11 @@ const rows = [
   ['install'],
   ['agent', 'controller'],
   ['validation'],
-  ['pods', 'drivers', 'ipam', 'overlay', 'system-network', 'neutron'],
-  ['engine', 'linux', 'kube', 'cni'],
+  ['features'],
+  ['pods', 'ipam'],
+  ['engine', 'cni', 'admission', 'kinds'],
+  ['linux', 'kube', 'kubelet'],
+  ['runtime'],
   ['model'],
 ];
 

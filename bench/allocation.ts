@@ -19,11 +19,11 @@ export async function benchAllocation(cluster: Cluster): Promise<void> {
     const size = 2 ** (32 - Number(range.split('/')[1])) - 2;
     const most = Math.floor(0.9 * size);
     const addresses = await fill(nodes, most, placement);
-    const requests = nodes.requests();
+    const requests = await nodes.requests();
     const name = `${count} nodes, ${size} addresses, ${placement}`;
     figure(`${name}: to 90% full`, requests / most, 'requests a claim', MOST);
     addresses.push(...(await fill(nodes, size - most, placement)));
-    figure(`${name}: the rest`, (nodes.requests() - requests) / (size - most), 'requests a claim');
+    figure(`${name}: the rest`, ((await nodes.requests()) - requests) / (size - most), 'requests a claim');
     if (new Set(addresses).size !== size) throw new Error(`${range} did not fill with distinct addresses`);
   }
 }

@@ -6,6 +6,8 @@ import { offsetOfSlot } from '../src/ipam/offsets.ts';
 import { parseClusterBlock } from '../src/ipam/whereabouts.ts';
 import { KubeClient } from '../src/kube/client.ts';
 import { loadCredentials } from '../src/kube/credentials.ts';
+import { silentLog } from '../src/runtime/log.ts';
+import { Metrics } from '../src/runtime/metrics.ts';
 import { progress } from './report.ts';
 import { upTo } from './statistics.ts';
 
@@ -15,7 +17,7 @@ export interface SimulatedNodes extends Disposable {
   readonly count: number;
   /** Claims an address from this node, counted from 0. */
   claim(node: number): Promise<bigint>;
-  requests(): number;
+  requests(): Promise<number>;
 }
 
 export async function simulateNodes(cluster: Cluster, count: number, range: string): Promise<SimulatedNodes> {
@@ -25,6 +27,8 @@ export async function simulateNodes(cluster: Cluster, count: number, range: stri
     (at) =>
       new Allocator(new ClaimStore(kube), { name: `sim-${at - 1}`, offset: () => offsetOfSlot(at - 1) }),
   );
+  const metrics = new Metrics(silentLog);
+  kube.expose(metrics);
   let serial = 0;
   return {
     count,
@@ -34,7 +38,10 @@ export async function simulateNodes(cluster: Cluster, count: number, range: stri
       const holder = { node: `sim-${node}`, id: `sandbox-${serial++}`, interface: 'net1' };
       return (await allocator.allocate(pool, { holder, network: 'bench/pool' })).value;
     },
-    requests: () => kube.traffic.requests.samples().reduce((sum, { value }) => sum + value, 0),
+    async requests() {
+      const series = (await metrics.render()).matchAll(/^patchbay_api_requests_total\S* (\d+)$/gm);
+      return [...series].reduce((sum, [, count]) => sum + Number(count), 0);
+    },
     [Symbol.dispose]: () => kube.close(),
   };
 }

@@ -9,7 +9,7 @@ import { offsetOfName, offsetOfSlot, slotOf } from '../ipam/offsets.ts';
 import { addressSettings } from '../ipam/settings.ts';
 import { staticSource } from '../ipam/static.ts';
 import { WhereaboutsLedger } from '../ipam/whereabouts-ledger.ts';
-import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kube/cri.ts';
+import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kubelet/cri.ts';
 import { withFileLock } from '../linux/file-lock.ts';
 import type { AgentContext, Capability } from './capability.ts';
 

@@ -2,16 +2,16 @@ import type { KubeClient } from '../kube/client.ts';
 import type { Node } from '../kube/core.ts';
 import type { EventRecorder } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
-import type { NodePublisher } from '../kube/patchbay-node.ts';
-import type { Settings } from '../kube/settings.ts';
+import type { NodePublisher } from '../kinds/patchbay-node.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 import type { Host } from '../linux/host.ts';
 import type { AddressSource } from '../model/address-source.ts';
 import type { Driver } from '../model/driver.ts';
-import type { Log } from '../model/log.ts';
-import type { Lull } from '../model/lull.ts';
+import type { Log } from '../runtime/log.ts';
+import type { IdleGate } from '../runtime/idle-gate.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { Remark } from '../model/status.ts';
-import type { Metrics } from '../model/metrics.ts';
+import type { Metrics } from '../runtime/metrics.ts';
 import type { AgentOptions } from './options.ts';
 
 /** What the agent's capabilities share. The API server may be away at any time, also at the start. */
@@ -25,7 +25,7 @@ export interface AgentContext {
   readonly kube: KubeClient;
   readonly settings: Settings;
   readonly events: EventRecorder;
-  readonly lull: Lull;
+  readonly idleGate: IdleGate;
   readonly metrics: Metrics;
   /** Holds this node's Node alone. */
   readonly nodes: Informer<Node>;

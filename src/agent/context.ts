@@ -4,10 +4,10 @@ import { NODES } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
-import { NodePublisher } from '../kube/patchbay-node.ts';
-import { Settings } from '../kube/settings.ts';
+import { NodePublisher } from '../kinds/patchbay-node.ts';
+import { Settings } from '../kinds/patchbay-config.ts';
 import { openHost } from '../linux/host.ts';
-import { Lull } from '../model/lull.ts';
+import { IdleGate } from '../runtime/idle-gate.ts';
 import type { AgentContext } from './capability.ts';
 
 export async function openContext(
@@ -22,16 +22,16 @@ export async function openContext(
     if (!nodes.get({ name }))
       log.warn({ node: name }, 'the cluster has no Node of this name; check --node-name');
   });
-  const lull = new Lull();
+  const idleGate = new IdleGate();
   return {
     ...base,
-    lull,
+    idleGate,
     namespace: credentials.namespace,
     host: openHost(),
     kube,
     nodes,
     settings: new Settings(kube, { log, signal, copyFile: join(options.stateDir, 'settings.json') }),
-    events: new EventRecorder(kube, { log, signal, host: name, lull }),
+    events: new EventRecorder(kube, { log, signal, host: name, idleGate }),
     publisher: new NodePublisher(kube, nodes, { name, log, signal }),
   };
 }

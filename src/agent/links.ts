@@ -1,8 +1,8 @@
-import { bridgeDriver } from '../drivers/bridge.ts';
-import { hostDeviceDriver } from '../drivers/host-device.ts';
-import { ipvlanDriver } from '../drivers/ipvlan.ts';
-import { macvlanDriver } from '../drivers/macvlan.ts';
-import { vlanDriver } from '../drivers/vlan.ts';
+import { bridgeDriver } from '../features/links/bridge/driver.ts';
+import { hostDeviceDriver } from '../features/links/host-device/driver.ts';
+import { ipvlanDriver } from '../features/links/ipvlan.ts';
+import { macvlanDriver } from '../features/links/macvlan.ts';
+import { vlanDriver } from '../features/links/vlan.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 export function linksCapability({ host }: AgentContext): Capability {

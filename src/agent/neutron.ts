@@ -1,15 +1,15 @@
 import { readFileSync } from 'node:fs';
-import { SriovSettings } from '../drivers/sriov/feature.ts';
-import { inPool } from '../drivers/sriov/pool.ts';
+import { SriovSettings } from '../features/sriov/feature.ts';
+import { inPool } from '../features/sriov/pool.ts';
 import { parsePciAddress, PciBus, type VirtualFunction } from '../linux/pci.ts';
 import type { Attachment } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import type { Sandboxes } from '../model/record.ts';
-import { holdersIn } from '../neutron/node/holder.ts';
-import { NodePorts } from '../neutron/node/node-ports.ts';
-import { memberOf } from '../neutron/node/request.ts';
-import { neutronSource } from '../neutron/node/source.ts';
-import { NeutronSettings } from '../neutron/settings.ts';
+import { holdersIn } from '../features/neutron/node/holder.ts';
+import { NodePorts } from '../features/neutron/node/node-ports.ts';
+import { memberOf } from '../features/neutron/node/request.ts';
+import { neutronSource } from '../features/neutron/node/source.ts';
+import { NeutronSettings } from '../features/neutron/settings.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 function vendorInfo(address: string): string {

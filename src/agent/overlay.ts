@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { overlayDriver } from '../overlay/driver.ts';
-import { MEMBER_LABEL, type OverlayStatus } from '../overlay/membership.ts';
-import type { Mesh } from '../overlay/mesh.ts';
-import { peerMetrics } from '../overlay/metrics.ts';
-import { NAMESPACE_FILE } from '../overlay/naming.ts';
-import type { OverlayPorts } from '../overlay/ports.ts';
+import { overlayDriver } from '../features/overlay/driver.ts';
+import { MEMBER_LABEL, type OverlayStatus } from '../features/overlay/membership.ts';
+import type { Mesh } from '../features/overlay/mesh.ts';
+import { peerMetrics } from '../features/overlay/metrics.ts';
+import { NAMESPACE_FILE } from '../features/overlay/naming.ts';
+import type { OverlayPorts } from '../features/overlay/ports.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 export interface OverlayCapability extends Capability {
@@ -26,8 +26,8 @@ function publisherOf({ publisher, log }: AgentContext): (status: OverlayStatus |
 
 async function startMesh(context: AgentContext): Promise<Mesh> {
   const [{ Mesh }, { watchDirectory }] = await Promise.all([
-    import('../overlay/mesh.ts'),
-    import('../overlay/directory.ts'),
+    import('../features/overlay/mesh.ts'),
+    import('../features/overlay/directory.ts'),
   ]);
   const { host, log, signal, nodes, settings } = context;
   const { nodeName, runDir, stateDir, kubeconfig } = context.options;
@@ -53,8 +53,7 @@ async function startMesh(context: AgentContext): Promise<Mesh> {
 export function overlayCapability(context: AgentContext): OverlayCapability {
   let mesh: Promise<Mesh> | undefined;
   const ports = (): Promise<Mesh> => (mesh ??= startMesh(context));
-  for (const metric of peerMetrics(async () => (await mesh)?.traffic() ?? []))
-    context.metrics.register(metric);
+  for (const metric of peerMetrics(async () => (await mesh)?.traffic() ?? [])) context.metrics.sample(metric);
   return {
     ports,
     drivers: [overlayDriver(context.host, ports)],

@@ -1,8 +1,8 @@
-import { antreaSource, IP_POOLS } from '../drivers/antrea/addresses.ts';
-import { switchDrivers } from '../drivers/ovs/assemble.ts';
-import { OvsSettings } from '../drivers/ovs/feature.ts';
-import { configFolders, knownSockets } from '../drivers/ovs/site.ts';
-import { Supervisor } from '../drivers/ovs/supervisor.ts';
+import { antreaSource, IP_POOLS } from '../features/ovs/antrea/addresses.ts';
+import { switchDrivers } from '../features/ovs/assemble.ts';
+import { OvsSettings } from '../features/ovs/feature.ts';
+import { configFolders, knownSockets } from '../features/ovs/site.ts';
+import { Supervisor } from '../features/ovs/supervisor.ts';
 import { staticSource } from '../ipam/static.ts';
 import { PciBus } from '../linux/pci.ts';
 import { Switchdev } from '../linux/switchdev.ts';

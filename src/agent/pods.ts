@@ -4,19 +4,19 @@ import { MultusCache } from '../cni/multus-cache.ts';
 import type { PluginRunner } from '../cni/plugin-runner.ts';
 import type { Engine } from '../engine/engine.ts';
 import { type Nad, NADS, type Pod, PODS } from '../kube/core.ts';
-import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kube/cri.ts';
+import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kubelet/cri.ts';
 import { nodeSubject, podSubject } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
-import { type PodDevices, podDevicesAt } from '../kube/pod-resources.ts';
+import { type PodDevices, podDevicesAt } from '../kubelet/pod-resources.ts';
 import { qualifiedName } from '../model/attachment.ts';
 import { messageOf } from '../model/fault.ts';
-import type { Interior } from '../model/interior.ts';
+import type { PodNetns } from '../model/pod-netns.ts';
 import { VERSION } from '../model/version.ts';
-import { adoptFromMultus } from '../pods/adoption.ts';
+import { adoptFromMultus } from '../pods/adoption/multus.ts';
 import type { PodVerbParts } from '../pods/cni-verbs.ts';
-import { discoverMissedPods } from '../pods/discovery.ts';
-import type { AgentStatus } from '../pods/feature.ts';
-import { farewellCause } from '../pods/hand-back.ts';
+import { discoverMissedPods } from '../pods/adoption/discovery.ts';
+import type { AgentStatus } from '../pods/settings.ts';
+import { uninstallReason } from '../kube/daemon-set.ts';
 import { Networks } from '../pods/networks.ts';
 import { Reporter } from '../pods/reporter.ts';
 import { Resolver } from '../pods/resolver.ts';
@@ -54,7 +54,7 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
 export function servePods(
   context: AgentContext,
   { nads, networks, runtime, annotated }: Watches,
-  node: { engine: Engine; plugins: PluginRunner; interior: Interior; capabilities: readonly Capability[] },
+  node: { engine: Engine; plugins: PluginRunner; podNetns: PodNetns; capabilities: readonly Capability[] },
 ): PodVerbParts | undefined {
   const { options, events, publisher, log, signal } = context;
   const { nodeName, mode, podName } = options;
@@ -92,8 +92,8 @@ export function servePods(
   });
   followAnnotations(node.engine, shared);
   discoverMissedPods({ ...shared, folder, reporter });
-  node.engine.onSettled(
-    (key, { sandbox }) => !node.engine.record(key) && key === sandbox.id && multus.forget(key),
+  node.engine.onReconciled(
+    ({ record: { key, sandbox } }) => !node.engine.record(key) && key === sandbox.id && multus.forget(key),
   );
   const inherit: PodVerbParts['inherit'] = (sandbox, primaryInterface) =>
     adoptFromMultus(shared, sandbox, primaryInterface).catch((error: unknown) =>
@@ -109,7 +109,7 @@ export function servePods(
 export async function handBackIfLast(context: AgentContext, { annotated }: Watches): Promise<void> {
   const { kube, nodes, namespace, options, log } = context;
   const pod = annotated?.pods.get({ namespace, name: options.podName ?? '' });
-  const cause = await farewellCause(kube, pod, nodes.get({ name: options.nodeName }));
+  const cause = await uninstallReason(kube, pod, nodes.get({ name: options.nodeName }));
   if (cause === undefined) return;
   withdrawOwnConfig(options.cniConfDir);
   log.info({ cause }, 'handed the node back to its previous CNI');

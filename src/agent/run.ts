@@ -10,39 +10,27 @@ import { isServed, serveCni } from '../cni/server.ts';
 import { installShim, servedFolderIn } from '../cni/shim-install.ts';
 import { drainSpool } from '../cni/spool.ts';
 import { Engine } from '../engine/engine.ts';
-import { Journal } from '../engine/journal.ts';
+import { Journal } from '../engine/journal/journal.ts';
 import type { Parts } from '../engine/parts.ts';
 import { nodeSubject } from '../kube/events.ts';
-import { openLog } from '../kube/logger.ts';
-import { processMetrics, serveMonitor } from '../kube/monitor.ts';
-import { linuxInterior } from '../linux/interior.ts';
+import { openLog } from '../runtime/json-log.ts';
+import { serveMonitor } from '../runtime/monitor.ts';
+import { sampleProcess } from '../runtime/process-metrics.ts';
+import { Scheduler } from '../runtime/scheduler.ts';
+import { loadNodeHalves } from './features.ts';
+import { linuxPodNetns } from '../linux/pod-netns.ts';
 import { launch } from '../linux/spawn.ts';
 import { Fault, messageOf } from '../model/fault.ts';
-import { Metrics } from '../model/metrics.ts';
+import { Metrics } from '../runtime/metrics.ts';
 import { cniHandler } from '../pods/dispatch.ts';
 import { Meters, podMetrics } from '../pods/metrics.ts';
 import { publishOwed } from '../pods/owed.ts';
 import { clusterSurroundings } from '../pods/surroundings.ts';
 import { followKernel } from '../pods/triggers.ts';
-import { addressesCapability } from './addresses.ts';
 import type { AgentContext } from './capability.ts';
 import { openContext } from './context.ts';
-import { linksCapability } from './links.ts';
-import { neutronCapability } from './neutron.ts';
 import type { AgentOptions } from './options.ts';
-import { overlayCapability } from './overlay.ts';
-import { ovsCapability } from './ovs.ts';
 import { handBackIfLast, servePods, startWatches } from './pods.ts';
-import { sriovCapability } from './sriov.ts';
-import { systemNetworkCapability } from './system-network.ts';
-
-const CAPABILITIES = [
-  linksCapability,
-  addressesCapability,
-  sriovCapability,
-  ovsCapability,
-  neutronCapability,
-];
 
 /** How long new Pods wait for what the journal owes. A device that is still owed stays reserved after that. */
 const REPLAY_MS = 1500;
@@ -85,18 +73,14 @@ export async function runAgent(
     throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
   for (const folder of [options.runDir, spool]) mkdirSync(folder, { recursive: true, mode: 0o700 });
   const log = openLog(options.logLevel);
-  const [metrics, meters] = [new Metrics(), new Meters()];
+  const [metrics, meters] = [new Metrics(log), new Meters()];
   const context = await openContext({ options, log, signal, metrics });
 
   const watches = startWatches(context);
-  const overlay = overlayCapability(context);
-  const capabilities = [
-    ...CAPABILITIES.map((capability) => capability(context)),
-    overlay,
-    systemNetworkCapability(context, overlay.ports),
-  ];
+  const capabilities = await loadNodeHalves(context);
+  const scheduler = new Scheduler();
   const plugins = installPlugins(context, shimSource, spool);
-  const interior = linuxInterior(context.host);
+  const podNetns = linuxPodNetns(context.host);
   const sources = capabilities.flatMap((capability) => capability.sources ?? []);
   const engine = await restoreEngine(context, {
     drivers: capabilities.flatMap(({ drivers }) => drivers ?? []),
@@ -108,20 +92,23 @@ export async function runAgent(
       ...watches.annotated,
     }),
     plugins,
-    lull: context.lull,
+    scheduler,
+    idleGate: context.idleGate,
     deviceFiles,
-    interior,
+    podNetns,
   });
   for (const capability of capabilities) await capability.start?.(engine);
-  const pods = servePods(context, watches, { engine, plugins, interior, capabilities });
+  const pods = servePods(context, watches, { engine, plugins, podNetns, capabilities });
   followKernel(engine, context);
   publishOwed(engine, context.publisher, metrics);
-  metrics.register(...processMetrics(context.kube), ...podMetrics(engine, meters));
+  sampleProcess(metrics);
+  context.kube.expose(metrics);
+  podMetrics(metrics, engine, meters);
 
   const delegate = { ...watches, kube: context.kube, engine, plugins, sources };
   const handle = cniHandler({ delegate, pods, servedFolder: servedFolderIn(options.cniBinDir), meters, log });
   await Promise.race([Promise.all([drainSpool(spool, handle, context), engine.start()]), sleep(REPLAY_MS)]);
-  const server = await serveCni(socket, handle);
+  const server = await serveCni(socket, handle, scheduler);
   if (pods) pods.folder.serve();
   else withdrawOwnConfig(options.cniConfDir);
   if (options.metricsAddress) {

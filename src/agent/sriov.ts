@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Cards } from '../drivers/sriov/cards.ts';
-import { sriovDriver } from '../drivers/sriov/driver.ts';
-import { SriovSettings } from '../drivers/sriov/feature.ts';
-import { inventory, ownersOf } from '../drivers/sriov/inventory.ts';
+import type { Cards } from '../features/sriov/cards.ts';
+import { sriovDriver } from '../features/sriov/driver.ts';
+import { SriovSettings } from '../features/sriov/feature.ts';
+import { inventory, ownersOf } from '../features/sriov/inventory.ts';
 import { watchLinks } from '../linux/link-events.ts';
 import { PciBus } from '../linux/pci.ts';
 import { messageOf } from '../model/fault.ts';
 import type { Sandboxes } from '../model/record.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 const FIELD = 'physicalFunctions';
@@ -37,7 +37,7 @@ function publishInventory(context: AgentContext, cards: Cards, sandboxes: Sandbo
   watchLinks(host, signal, (event) => {
     if (event.kind === 'overflow' || (event.kind === 'host' && !event.name.startsWith('veth'))) soon();
   });
-  sandboxes.onSettled((_, record) => {
+  sandboxes.onReconciled(({ record }) => {
     if (owners.size === 0 && ownersOf([record]).size === 0) return;
     if (!isDeepStrictEqual(owners, ownersOf(sandboxes.records()))) soon();
   });

@@ -6,7 +6,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { NADS, type Node, NODES, PODS } from '../kube/core.ts';
 import { Fault } from '../model/fault.ts';
 import { quote } from '../model/text.ts';
-import { DAEMON_SETS, selects } from '../pods/hand-back.ts';
+import { DAEMON_SETS, selects } from '../kube/daemon-set.ts';
 import { type AdoptionStep, type Holdings, planAdoption } from './adoption-plan.ts';
 import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from './agents.ts';
 import { type ClusterOptions, connect } from './connect.ts';

@@ -1,13 +1,13 @@
 // How each node's agent stands, from its Pod and from what it has published.
 import * as z from 'zod';
-import { SriovStatus } from '../drivers/sriov/feature.ts';
+import { SriovStatus } from '../features/sriov/feature.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { type Node, type Pod, PODS } from '../kube/core.ts';
-import { PATCHBAY_NODES } from '../kube/patchbay-node.ts';
+import { PATCHBAY_NODES } from '../kinds/patchbay-node.ts';
 import { Metadata, type Resource } from '../kube/resource.ts';
-import { OverlayStatus } from '../overlay/membership.ts';
-import { PodsStatus } from '../pods/feature.ts';
-import { NodeStatus } from '../system-network/report.ts';
+import { OverlayStatus } from '../features/overlay/membership.ts';
+import { PodsStatus } from '../pods/settings.ts';
+import { NodeStatus } from '../features/system-network/report.ts';
 import { listAll } from './lookup.ts';
 
 const Status = z.object({

@@ -6,8 +6,8 @@ import { qualifiedName, type Selection } from '../model/attachment.ts';
 import { asFault, type Fault } from '../model/fault.ts';
 import { withoutPrefix } from '../model/ip.ts';
 import { NETWORKS_ANNOTATION, READY_CONDITION } from '../model/names.ts';
-import { nameInterfaces } from '../model/naming.ts';
-import { type Reported, reportedIn } from '../model/reported.ts';
+import { nameInterfaces } from '../model/interface-names.ts';
+import { type Reported, reportedIn } from '../model/network-status.ts';
 import type { Column } from './output.ts';
 
 export interface AttachmentRow {

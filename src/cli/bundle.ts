@@ -1,13 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
 import { createTar } from 'nanotar';
+import pLimit from 'p-limit';
 import type { KubeClient } from '../kube/client.ts';
 import type { Pod } from '../kube/core.ts';
 import { keyOf, type Metadata } from '../kube/resource.ts';
 import { messageOf } from '../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION, NETWORKS_ANNOTATION } from '../model/names.ts';
 import { isObject } from '../model/schema.ts';
-import { Semaphore } from '../model/semaphore.ts';
 import { VERSION } from '../model/version.ts';
 import { attachmentsOf, conditionOf } from './attachments.ts';
 import type { Check } from './checks.ts';
@@ -44,10 +44,10 @@ function stripped<T extends { metadata: Metadata }>(object: T, redactor: Redacto
 }
 
 async function logsOf(kube: KubeClient, pods: readonly Pod[]): Promise<[string, string][]> {
-  const turns = new Semaphore(PARALLEL_LOGS);
+  const turns = pLimit(PARALLEL_LOGS);
   const logs = pods.map(async ({ metadata: { namespace, name }, spec }): Promise<[string, string][]> => {
     const read = (previous: boolean): Promise<string> =>
-      turns.run(() =>
+      turns(() =>
         kube.read(
           `/api/v1/namespaces/${namespace}/pods/${name}/log?tailLines=${LOG_LINES}&previous=${previous}`,
         ),

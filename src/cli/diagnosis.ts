@@ -3,7 +3,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { NADS, NODES, type Pod } from '../kube/core.ts';
 import { qualifiedName, type Selection } from '../model/attachment.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
-import { nearMiss } from '../model/near.ts';
+import { nearMiss } from '../model/near-miss.ts';
 import { agentPods, agentStateOf, isReady, PUBLISHED } from './agents.ts';
 import { type AttachmentRow, attachmentsOf, conditionOf, isOver, wantedBy } from './attachments.ts';
 import { meantNetwork, unlessForbidden } from './lookup.ts';

@@ -4,7 +4,7 @@ import { entriesIn, parseNetworksAnnotation } from '../model/annotation.ts';
 import { qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import { NETWORKS_ANNOTATION } from '../model/names.ts';
-import { sameRequest } from '../model/naming.ts';
+import { sameRequest } from '../model/interface-names.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 import { readSelection, standardKey } from '../model/selection.ts';
 import { quote } from '../model/text.ts';

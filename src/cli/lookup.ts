@@ -5,7 +5,7 @@ import type { KubeObject, Ref, Resource } from '../kube/resource.ts';
 import { hasStatus } from '../kube/transport.ts';
 import { qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
-import { nearMiss } from '../model/near.ts';
+import { nearMiss } from '../model/near-miss.ts';
 import { quote } from '../model/text.ts';
 import type { Cluster, ClusterOptions } from './connect.ts';
 

@@ -3,9 +3,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { KubeClient } from '../kube/client.ts';
 import { NODES } from '../kube/core.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
-import { readMigrationAddress, readMigrationFacts } from '../system-network/lookup.ts';
-import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../system-network/report.ts';
-import { UNAVAILABLE } from '../system-network/standing.ts';
+import { readMigrationAddress, readMigrationFacts } from '../features/system-network/lookup.ts';
+import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../features/system-network/report.ts';
+import { UNAVAILABLE } from '../features/system-network/standing.ts';
 import { type ClusterOptions, connect } from './connect.ts';
 
 const ANSWER_WITHIN_MS = 15_000;

@@ -6,11 +6,11 @@ import { WHEREABOUTS_POOLS } from '../ipam/whereabouts-objects.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { LEASES, NADS, NODES, PODS } from '../kube/core.ts';
 import { type KubeObject, Metadata, type Resource } from '../kube/resource.ts';
-import { PATCHBAY_CONFIGS } from '../kube/settings.ts';
+import { PATCHBAY_CONFIGS } from '../kinds/patchbay-config.ts';
 import { hasStatus } from '../kube/transport.ts';
 import { messageOf } from '../model/fault.ts';
-import { DAEMON_SETS } from '../pods/hand-back.ts';
-import { SYSTEM_NETWORKS } from '../system-network/system-network.ts';
+import { DAEMON_SETS } from '../kube/daemon-set.ts';
+import { SYSTEM_NETWORKS } from '../features/system-network/system-network.ts';
 import { AGENT_SELECTOR, PUBLISHED } from './agents.ts';
 import { listAll, unlessForbidden } from './lookup.ts';
 

@@ -4,7 +4,7 @@ import { CUSTOM_RESOURCES } from '../install/features.ts';
 import { NADS } from '../kube/core.ts';
 import { type Network, qualifiedName } from '../model/attachment.ts';
 import { Fault, messageOf } from '../model/fault.ts';
-import { nearMiss } from '../model/near.ts';
+import { nearMiss } from '../model/near-miss.ts';
 import { isObject, type JsonObject, parseOrFault } from '../model/schema.ts';
 import { type Finding, findingsOf } from '../validation/finding.ts';
 import {

@@ -1,13 +1,13 @@
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
-import type { Child, Launch } from '../model/child.ts';
+import pLimit, { type LimitFunction } from 'p-limit';
+import type { Child, Launch } from '../model/child-process.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { parseJson } from '../model/json.ts';
 import { MAX_MESSAGE_BYTES, PLUGIN_TIMEOUT_MS } from '../model/limits.ts';
 import { PluginFault } from '../model/plugins.ts';
 import type { JsonObject } from '../model/schema.ts';
-import { Semaphore } from '../model/semaphore.ts';
 
 import { PLUGIN_MARK } from './protocol.ts';
 
@@ -109,7 +109,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
 /** Runs plugin binaries, each in a process group of its own. */
 export class Executor {
   readonly #options: ExecOptions;
-  readonly #lanes = new Map<string, Semaphore>();
+  readonly #lanes = new Map<string, LimitFunction>();
 
   constructor(options: ExecOptions) {
     this.#options = options;
@@ -120,9 +120,10 @@ export class Executor {
     const { type, env } = execution;
     const verb = env['CNI_COMMAND'];
     const spawn = (): Promise<string> => this.#spawn(execution);
-    const output = await this.#lane(`${type}/${verb}`, MAX_PER_VERB).run(() =>
-      verb === 'ADD' || verb === 'DEL' ? this.#lane(type, MAX_CHANGES).run(spawn) : spawn(),
-    );
+    const output = await this.#lane(
+      `${type}/${verb}`,
+      MAX_PER_VERB,
+    )(() => (verb === 'ADD' || verb === 'DEL' ? this.#lane(type, MAX_CHANGES)(spawn) : spawn()));
     if (verb !== 'ADD' || output.trim() === '') return undefined;
     try {
       return parseJson(output, 'PluginFailed');
@@ -131,8 +132,8 @@ export class Executor {
     }
   }
 
-  #lane(name: string, size: number): Semaphore {
-    const lane = this.#lanes.get(name) ?? new Semaphore(size);
+  #lane(name: string, size: number): LimitFunction {
+    const lane = this.#lanes.get(name) ?? pLimit(size);
     this.#lanes.set(name, lane);
     return lane;
   }

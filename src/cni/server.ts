@@ -4,7 +4,7 @@ import { connect, createServer, type Socket } from 'node:net';
 import { dirname, join } from 'node:path';
 import { Fault } from '../model/fault.ts';
 import { MAX_MESSAGE_BYTES } from '../model/limits.ts';
-import { paced } from '../model/pace.ts';
+import type { Scheduler } from '../runtime/scheduler.ts';
 import { type CniRequest, decodeRequest, encodeFailure, encodeSuccess } from './protocol.ts';
 
 /** Resolves with what the plugin prints. */
@@ -12,11 +12,11 @@ export type CniHandler = (request: CniRequest) => Promise<object | undefined>;
 
 const MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 256 * 1024;
 
-async function answer(frame: Buffer | undefined, handle: CniHandler): Promise<string> {
+async function answer(frame: Buffer | undefined, handle: CniHandler, scheduler: Scheduler): Promise<string> {
   let request: CniRequest | undefined;
   try {
     if (!frame) throw new Fault('LimitExceeded', 'the request is over the limit of 1 MiB');
-    request = await paced(() => decodeRequest(frame));
+    request = await scheduler.run(() => decodeRequest(frame));
     return encodeSuccess(await handle(request));
   } catch (error) {
     return encodeFailure(error, request?.cniVersion);
@@ -46,11 +46,15 @@ export async function isServed(path: string): Promise<boolean> {
 }
 
 /** Listens until `close`, which waits for the calls under way. The socket never has a wider mode than 0600. */
-export async function serveCni(path: string, handle: CniHandler): Promise<{ close(): Promise<void> }> {
+export async function serveCni(
+  path: string,
+  handle: CniHandler,
+  scheduler: Scheduler,
+): Promise<{ close(): Promise<void> }> {
   const server = createServer({ allowHalfOpen: true }, (socket) => {
     // The runtime may give up and kill the shim. The call is carried out all the same.
     socket.on('error', () => {});
-    void readFrame(socket).then(async (frame) => socket.end(await answer(frame, handle)));
+    void readFrame(socket).then(async (frame) => socket.end(await answer(frame, handle, scheduler)));
   });
   const draft = `${path}.new`;
   await rm(draft, { force: true });

@@ -2,8 +2,8 @@ import { readdirSync, watch } from 'node:fs';
 import { readFile, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import type { Log } from '../runtime/log.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 import { type CniRequest, decodeRequest } from './protocol.ts';
 import type { CniHandler } from './server.ts';
 

@@ -5,7 +5,7 @@ import { poolsOf, type PoolUse, usageBy } from '../ipam/usage.ts';
 import { Informer } from '../kube/informer.ts';
 import { qualifiedName } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
-import { gauge, type Sample } from '../model/metrics.ts';
+import type { Sample } from '../runtime/metrics.ts';
 import { readNad } from '../pods/networks.ts';
 import type { ControllerContext } from './duty.ts';
 
@@ -28,17 +28,23 @@ export function addressesDuty(context: ControllerContext): void {
       }));
     });
   };
-  metrics.registerUntil(
+  const labelNames = ['network', 'range'];
+  metrics.sample(
+    {
+      name: 'patchbay_pool_addresses',
+      help: 'Addresses that a range can give.',
+      labelNames,
+      collect: samples(({ size }) => Number(size)),
+    },
     signal,
-    gauge(
-      'patchbay_pool_addresses',
-      'Addresses that a range can give.',
-      samples(({ size }) => Number(size)),
-    ),
-    gauge(
-      'patchbay_pool_addresses_used',
-      'Addresses of a range that are claimed.',
-      samples(({ used }) => used),
-    ),
+  );
+  metrics.sample(
+    {
+      name: 'patchbay_pool_addresses_used',
+      help: 'Addresses of a range that are claimed.',
+      labelNames,
+      collect: samples(({ used }) => used),
+    },
+    signal,
   );
 }

@@ -1,7 +1,7 @@
-import { Admission, type AdmissionOptions } from '../kube/admission-service.ts';
+import { Admission, type AdmissionOptions } from '../admission/service.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Networks } from '../pods/networks.ts';
-import { migrationValidators } from '../system-network/cluster/admission.ts';
+import { migrationValidators } from '../features/system-network/cluster/admission.ts';
 import { nadValidator, workloadValidators } from '../validation/admission.ts';
 import type { ControllerContext, ControllerOptions } from './duty.ts';
 

@@ -2,9 +2,9 @@ import type { KubeClient } from '../kube/client.ts';
 import type { Nad, Node } from '../kube/core.ts';
 import type { EventRecorder } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
-import type { Settings } from '../kube/settings.ts';
-import type { Log } from '../model/log.ts';
-import type { Metrics } from '../model/metrics.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
+import type { Log } from '../runtime/log.ts';
+import type { Metrics } from '../runtime/metrics.ts';
 
 export interface ControllerOptions {
   readonly kubeconfig?: string;

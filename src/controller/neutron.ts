@@ -1,4 +1,4 @@
-import { PortController } from '../neutron/cluster/port-controller.ts';
+import { PortController } from '../features/neutron/cluster/port-controller.ts';
 import type { ControllerContext } from './duty.ts';
 
 export function neutronDuty(context: ControllerContext): void {

@@ -7,11 +7,12 @@ import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
 import { campaign } from '../kube/leader-election.ts';
-import { openLog } from '../kube/logger.ts';
-import { processMetrics, serveMonitor } from '../kube/monitor.ts';
-import { Settings } from '../kube/settings.ts';
+import { openLog } from '../runtime/json-log.ts';
+import { serveMonitor } from '../runtime/monitor.ts';
+import { sampleProcess } from '../runtime/process-metrics.ts';
+import { Settings } from '../kinds/patchbay-config.ts';
 import { messageOf } from '../model/fault.ts';
-import { counter, gauge, Metrics } from '../model/metrics.ts';
+import { Metrics } from '../runtime/metrics.ts';
 import { addressesDuty } from './addresses.ts';
 import { serveAdmission } from './admission.ts';
 import type { ControllerContext, ControllerOptions, Duty } from './duty.ts';
@@ -53,15 +54,16 @@ export async function runController(options: ControllerOptions, signal: AbortSig
     { kube, credentials, nads, log, signal, inPod: !options.kubeconfig },
     options.mode,
   );
-  const metrics = new Metrics();
+  const metrics = new Metrics(log);
   let term: AbortSignal | undefined;
-  metrics.register(
-    ...processMetrics(kube),
-    gauge('patchbay_controller_leader', '1 on the replica that leads.', () => [
-      { value: Number(term?.aborted === false) },
-    ]),
-    counter('patchbay_admission_reviews_total', 'Objects that admission has reviewed.', admission.reviews),
-  );
+  sampleProcess(metrics);
+  kube.expose(metrics);
+  metrics.register(admission.reviews);
+  metrics.sample({
+    name: 'patchbay_controller_leader',
+    help: '1 on the replica that leads.',
+    collect: () => [{ value: Number(term?.aborted === false) }],
+  });
   const { metricsAddress: address } = options;
   if (address)
     await serveMonitor({ address, metrics, isReady: () => admission.serves, shared: !options.kubeconfig });

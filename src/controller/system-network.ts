@@ -1,11 +1,11 @@
 import { sizeOf } from '../ipam/intervals.ts';
 import { parseClusterBlock } from '../ipam/whereabouts.ts';
 import { Informer } from '../kube/informer.ts';
-import { followMigrationSwitch } from '../system-network/cluster/migration.ts';
-import { keepStatus } from '../system-network/cluster/status.ts';
-import type { View } from '../system-network/cluster/view.ts';
-import { REPORTERS } from '../system-network/report.ts';
-import { SYSTEM_NETWORKS } from '../system-network/system-network.ts';
+import { followMigrationSwitch } from '../features/system-network/cluster/migration.ts';
+import { keepStatus } from '../features/system-network/cluster/status.ts';
+import type { View } from '../features/system-network/cluster/view.ts';
+import { REPORTERS } from '../features/system-network/report.ts';
+import { SYSTEM_NETWORKS } from '../features/system-network/system-network.ts';
 import type { ControllerContext } from './duty.ts';
 
 export function systemNetworkDuty(context: ControllerContext): void {

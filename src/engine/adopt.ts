@@ -1,7 +1,7 @@
 // Records for attachments that were made before Patchbay knew their sandbox.
 import type { AttachmentSpec } from '../model/attachment.ts';
 import { messageOf } from '../model/fault.ts';
-import type { DefaultRoute } from '../model/interior.ts';
+import type { DefaultRoute } from '../model/pod-netns.ts';
 import { familyOf } from '../model/ip.ts';
 import { ipamOf } from '../model/network.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
@@ -36,7 +36,7 @@ async function steeringOf(
   records: readonly AttachmentRecord[],
 ): Promise<SandboxRecord['steering']> {
   const steered = records.filter(({ spec }) => spec.selection.defaultRoute).map(({ link }) => link?.index);
-  const added = (await site.parts.interior.defaultRoutes(netns)).filter(({ index }) =>
+  const added = (await site.parts.podNetns.defaultRoutes(netns)).filter(({ index }) =>
     steered.includes(index),
   );
   const { link, result } = records.find(({ primary }) => primary) ?? {};
@@ -53,9 +53,9 @@ export async function recordInherited(
   attachments: readonly Inherited[],
   own: readonly AttachmentRecord[],
 ): Promise<void> {
-  const { interior, deviceFiles } = site.parts;
+  const { podNetns, deviceFiles } = site.parts;
   const netns = site.netns();
-  const links = netns === undefined ? [] : await interior.links(netns);
+  const links = netns === undefined ? [] : await podNetns.links(netns);
   const records: AttachmentRecord[] = [];
   for (const inherited of attachments) {
     const { spec, primary, result } = inherited;
@@ -75,7 +75,7 @@ export async function recordInherited(
       spec,
       primary,
       result,
-      link: { ...observedLink(interior, seen, primary ? undefined : result), deviceInfo },
+      link: { ...observedLink(podNetns, seen, primary ? undefined : result), deviceInfo },
       devices: spec.device && [`${spec.network.resourceName}/${spec.device.id}`],
       ...(!primary && addressesIn(site, inherited)),
     });

@@ -42,7 +42,7 @@ export async function requireFreeNames(
     .filter((one) => one.undoFailures && records.some(({ spec }) => spec.interface === one.spec.interface));
   for (const record of failed) record.undoFailures = MAX_UNDO_FAILURES;
   if (failed.length > 0) await settle(site);
-  const links = await site.parts.interior.links(site.record.sandbox.netns);
+  const links = await site.parts.podNetns.links(site.record.sandbox.netns);
   for (const record of records) {
     const name = record.spec.interface;
     const refuse = (why: string): never => {

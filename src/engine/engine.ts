@@ -1,10 +1,10 @@
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
-import type { NetnsIdentity } from '../model/interior.ts';
+import type { NetnsIdentity } from '../model/pod-netns.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 import { type Inherited, recordInherited } from './adopt.ts';
 import { applyChange } from './change.ts';
 import { noticeEnd } from './ending.ts';
@@ -33,7 +33,7 @@ export class Engine implements Sandboxes {
     reindex: (site) => this.#sites.reindex(site),
   };
   readonly #outcomes = new WeakMap<Site, Outcome>();
-  readonly #listeners: ((key: string, record: Readonly<SandboxRecord>) => void)[] = [];
+  readonly #listeners: ((outcome: { record: Readonly<SandboxRecord> }) => void)[] = [];
   readonly #queue: WorkQueue;
   #started = false;
 
@@ -98,7 +98,7 @@ export class Engine implements Sandboxes {
     return site && this.#outcomes.get(site);
   }
 
-  onSettled(listener: (key: string, record: Readonly<SandboxRecord>) => void): void {
+  onReconciled(listener: (outcome: { record: Readonly<SandboxRecord> }) => void): void {
     this.#listeners.push(listener);
   }
 
@@ -164,12 +164,12 @@ export class Engine implements Sandboxes {
   /** Takes on a sandbox that was set up without Patchbay, or with it as a delegate. Its namespace may be gone. */
   async adopt(opening: Opening, attachments: readonly Inherited[]): Promise<void> {
     if (this.#sites.get(opening.key)) return;
-    const { interior, journal } = this.#parts;
+    const { podNetns, journal } = this.#parts;
     const delegated = this.recordsOf(opening.sandbox.id).filter(
       ({ origin, deleted }) => origin === 'delegate' && !deleted,
     );
-    const site = this.#registerNew(opening, interior.identify(opening.sandbox.netns));
-    await site.lock.run(async () => {
+    const site = this.#registerNew(opening, podNetns.identify(opening.sandbox.netns));
+    await site.lock(async () => {
       await recordInherited(
         site,
         attachments,
@@ -218,7 +218,7 @@ export class Engine implements Sandboxes {
   /** Runs `work` while no known sandbox changes. */
   exclusively(work: () => Promise<void>): Promise<void> {
     const locks = this.#sites.all().map(({ lock }) => lock);
-    return locks.reduceRight((inner, lock) => () => lock.run(inner), work)();
+    return locks.reduceRight((inner, lock) => () => lock(inner), work)();
   }
 
   #needsAnyEvent({ driver }: AttachmentRecord): boolean {
@@ -244,7 +244,7 @@ export class Engine implements Sandboxes {
 
   #open(opening: Opening): Site {
     const { netns } = opening.sandbox;
-    const found = this.#parts.interior.identify(netns);
+    const found = this.#parts.podNetns.identify(netns);
     if (!found) {
       throw new Fault(
         'InvalidSandbox',
@@ -257,10 +257,10 @@ export class Engine implements Sandboxes {
   /** Undefined where there is no such sandbox, or none by the time that its turn comes. */
   async #with<T>(key: string, work: (site: Site) => Promise<T>): Promise<T | undefined> {
     const site = this.#sites.get(key);
-    return site?.lock.run(async () => {
+    return site?.lock(async () => {
       if (this.#sites.get(key) !== site) return undefined;
       site.busySince = performance.now();
-      return this.#parts.lull.during(() => work(site));
+      return this.#parts.idleGate.during(() => work(site));
     });
   }
 
@@ -315,7 +315,7 @@ export class Engine implements Sandboxes {
     } else if (wait !== undefined) {
       this.#queue.addAfter(record.key, wait);
     }
-    for (const listener of this.#listeners) listener(record.key, record);
+    for (const listener of this.#listeners) listener({ record });
     return outcome;
   }
 

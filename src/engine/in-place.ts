@@ -14,7 +14,7 @@ export async function changeInPlace(site: Site, from: AttachmentRecord, to: Atta
   const change = { before: addressingOf(before), after: addressingOf(after), live: true };
   if (index !== undefined && from !== to) {
     await site.step('configure', to, () =>
-      site.parts.interior.configure(site.record.sandbox.netns, index, change),
+      site.parts.podNetns.configure(site.record.sandbox.netns, index, change),
     );
   }
   if (to.spec.network.config.plugins.length === 1) to.result = nativeResult(after, updated);

@@ -1,14 +1,15 @@
 import type { AddressSource } from '../model/address-source.ts';
 import type { Driver } from '../model/driver.ts';
 import type { Fault } from '../model/fault.ts';
-import type { Interior } from '../model/interior.ts';
-import type { Log } from '../model/log.ts';
-import type { Lull } from '../model/lull.ts';
+import type { PodNetns } from '../model/pod-netns.ts';
+import type { Log } from '../runtime/log.ts';
+import type { IdleGate } from '../runtime/idle-gate.ts';
 import type { Entry } from '../model/plan.ts';
 import type { DeviceFiles, Plugins } from '../model/plugins.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import type { Remark } from '../model/status.ts';
-import type { Journal } from './journal.ts';
+import type { Scheduler } from '../runtime/scheduler.ts';
+import type { Journal } from './journal/journal.ts';
 
 export interface Notice {
   readonly type: 'Normal' | 'Warning';
@@ -44,10 +45,11 @@ export interface Parts {
   readonly sources: readonly AddressSource[];
   readonly plugins: Plugins;
   readonly deviceFiles: DeviceFiles;
-  readonly interior: Interior;
+  readonly podNetns: PodNetns;
   readonly journal: Journal;
   readonly surroundings: Surroundings;
-  readonly lull: Lull;
+  readonly idleGate: IdleGate;
+  readonly scheduler: Scheduler;
   readonly bootId: string;
   readonly log: Log;
   readonly signal: AbortSignal;

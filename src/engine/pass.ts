@@ -4,7 +4,7 @@ import { asFault, Fault } from '../model/fault.ts';
 import { mentions } from '../model/network.ts';
 import { type Change, type Plan, plan, type Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
-import { canonical } from '../model/same.ts';
+import { canonical } from '../model/equality.ts';
 import { addressesOf, describeRemark, type Remark } from '../model/status.ts';
 import { applyChange, beginRemoval } from './change.ts';
 import type { Notice, Wanted } from './parts.ts';

@@ -47,7 +47,7 @@ export function callOf(
 export function announce(site: Site, { link, lease }: AttachmentRecord): void {
   if (link?.index === undefined || !lease || lease.quiet || lease.ips.length === 0) return;
   const addresses = lease.ips.map(({ address }) => address);
-  site.parts.interior.announce(site.record.sandbox.netns, link.index, addresses).catch((error: unknown) => {
+  site.parts.podNetns.announce(site.record.sandbox.netns, link.index, addresses).catch((error: unknown) => {
     site.parts.log.debug({ ...site.logFields(), cause: messageOf(error) }, 'could not announce an address');
   });
 }
@@ -130,7 +130,7 @@ async function configure(
   const change = { before: EMPTY_LEASE, after: addressingOf(native), live };
   if (index !== undefined) {
     await site.step('configure', record, () =>
-      site.parts.interior.configure(site.record.sandbox.netns, index, change),
+      site.parts.podNetns.configure(site.record.sandbox.netns, index, change),
     );
   }
   return nativeResult(native, link);
@@ -139,15 +139,15 @@ async function configure(
 async function observe(site: Site, record: AttachmentRecord): Promise<void> {
   const { spec, link: made } = record;
   const attachment = site.attachmentOf(record);
-  const { deviceFiles, interior } = site.parts;
+  const { deviceFiles, podNetns } = site.parts;
   const executed = !made || spec.network.config.plugins.length > 1;
   let link = made;
   if (executed || !link) {
-    const links = await interior.links(site.record.sandbox.netns);
+    const links = await podNetns.links(site.record.sandbox.netns);
     const seen = links.find(({ index, name }) => (made ? index === made.index : name === spec.interface));
     link = made
       ? { ...made, mac: seen?.mac ?? made.mac, mtu: seen?.mtu ?? made.mtu }
-      : observedLink(interior, seen, record.primary ? undefined : record.result);
+      : observedLink(podNetns, seen, record.primary ? undefined : record.result);
   }
   const written = executed && !record.primary ? await deviceFiles.read(attachment) : undefined;
   const deviceInfo = mergeDeviceInfo(written ?? spec.device?.info, made?.deviceInfo);

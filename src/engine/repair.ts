@@ -21,7 +21,7 @@ export function healthOf(site: Site, record: AttachmentRecord): Promise<Health> 
     if (record.phase !== 'attached' || !link) return { kind: 'gone', why: 'its link is gone' };
     return native
       ? native.driver.check(native.job, link)
-      : checkExecutedLink(site.parts.interior, site.record.sandbox.netns, link);
+      : checkExecutedLink(site.parts.podNetns, site.record.sandbox.netns, link);
   });
 }
 
@@ -77,7 +77,7 @@ export async function restoreClaims(site: Site, record: AttachmentRecord): Promi
   if (index !== undefined) {
     const change = { before: lease, after, live: true };
     await site.step('configure', record, () =>
-      site.parts.interior.configure(site.record.sandbox.netns, index, change),
+      site.parts.podNetns.configure(site.record.sandbox.netns, index, change),
     );
   }
   site.update(record, { lease: after });
@@ -95,7 +95,7 @@ export async function verify(site: Site, record: AttachmentRecord): Promise<void
   const health = await healthOf(site, record);
   await site.step('verify', record, async () => {
     if (health.kind !== 'healthy') throw new Fault('LinkNotFound', health.why);
-    const links = await site.parts.interior.links(site.record.sandbox.netns);
+    const links = await site.parts.podNetns.links(site.record.sandbox.netns);
     const link = record.driver && links.find(({ index }) => index === record.link?.index);
     const missing = link && addressesOf(record).find((address) => !link.addresses.includes(address));
     if (missing) throw new Fault('AddressUnavailable', `the link does not have its address ${missing}`);

@@ -1,4 +1,4 @@
-import { backoff } from '../model/backoff.ts';
+import { backoff } from '../runtime/backoff.ts';
 import type { Problem } from '../model/plan.ts';
 import type { LinkChanges } from './link-changes.ts';
 

@@ -2,7 +2,7 @@
 import { messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
-import { same } from '../model/same.ts';
+import { same } from '../model/equality.ts';
 import { sourceOf } from './assignment.ts';
 import { changeInPlace } from './in-place.ts';
 import { AttachmentFault, type Site } from './site.ts';

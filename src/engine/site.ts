@@ -1,9 +1,8 @@
+import pLimit from 'p-limit';
 import { type Attachment, qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord, IndexedFields, Phase, SandboxRecord } from '../model/record.ts';
-import { paced } from '../model/pace.ts';
-import { Semaphore } from '../model/semaphore.ts';
 import { describeRemark } from '../model/status.ts';
 import type { LinkChanges } from './link-changes.ts';
 import type { Notice, Parts } from './parts.ts';
@@ -40,7 +39,7 @@ export interface Neighbourhood {
 export class Site {
   readonly record: SandboxRecord;
   readonly parts: Parts;
-  readonly lock = new Semaphore(1);
+  readonly lock = pLimit(1);
   /** When the work that holds `lock` began. */
   busySince = 0;
   readonly retries: Retries;
@@ -60,7 +59,7 @@ export class Site {
   /** The namespace's path, or undefined if that no longer leads to the namespace that the record is about. */
   netns(): string | undefined {
     const { sandbox, bootId, netnsIdentity, netnsCookie } = this.record;
-    const found = bootId === this.parts.bootId ? this.parts.interior.identify(sandbox.netns) : undefined;
+    const found = bootId === this.parts.bootId ? this.parts.podNetns.identify(sandbox.netns) : undefined;
     if (!found || found.inode !== netnsIdentity) return undefined;
     return netnsCookie === undefined || found.cookie === netnsCookie ? sandbox.netns : undefined;
   }
@@ -96,7 +95,7 @@ export class Site {
     const fields = { ...this.logFields(), ...aboutOf(subject), step: name };
     this.parts.log.debug(fields, 'step begins');
     try {
-      const outcome = await paced(effect, this.busySince);
+      const outcome = await this.parts.scheduler.run(effect, this.busySince);
       this.parts.log.debug(fields, 'step done');
       return outcome;
     } catch (error) {

@@ -1,6 +1,6 @@
 // The sandbox's default routes, which belong to no single attachment.
 import { Fault } from '../model/fault.ts';
-import type { DefaultRoute } from '../model/interior.ts';
+import type { DefaultRoute } from '../model/pod-netns.ts';
 import { familyOf } from '../model/ip.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
@@ -58,7 +58,7 @@ export async function steer(
     .map(({ route }) => route);
   const isSteered = (route: DefaultRoute): boolean => routes.some(({ family }) => family === route.family);
   const isOpen = (route: DefaultRoute): boolean => !inEffect.some(({ family }) => family === route.family);
-  const current = (await parts.interior.defaultRoutes(netns)).filter(isOpen);
+  const current = (await parts.podNetns.defaultRoutes(netns)).filter(isOpen);
   const missing = wanted.filter(({ route }) => isOpen(route) && !among(current, route));
   const unwanted = current.filter(
     (route) => !among(routes, route) && (isSteered(route) || among(added, route)),
@@ -74,12 +74,12 @@ export async function steer(
   if (missing.length > 0 || unwanted.some(isSteered)) await site.save('progress');
 
   for (const { route, owner } of missing) {
-    await site.step('add default route', owner, () => parts.interior.addDefaultRoute(netns, route));
+    await site.step('add default route', owner, () => parts.podNetns.addDefaultRoute(netns, route));
   }
   // A route cannot return once its link or its gateway's subnet has gone, and is then of no use either.
-  for (const route of returning) await parts.interior.addDefaultRoute(netns, route).catch(() => {});
+  for (const route of returning) await parts.podNetns.addDefaultRoute(netns, route).catch(() => {});
   for (const route of unwanted.filter((one) => !among(returning, one)))
-    await parts.interior.removeDefaultRoute(netns, route);
+    await parts.podNetns.removeDefaultRoute(netns, route);
   const kept = {
     added: intent.added.filter((route) => among(routes, route)),
     displaced: intent.displaced.filter(isSteered),
@@ -95,17 +95,17 @@ export async function keepingDefaultRoutes(
   work: () => Promise<void>,
 ): Promise<void> {
   if (record.driver && record.spec.network.config.plugins.length === 1) return work();
-  const { interior } = site.parts;
+  const { podNetns } = site.parts;
   const { netns } = site.record.sandbox;
-  const before = await interior.defaultRoutes(netns);
+  const before = await podNetns.defaultRoutes(netns);
   await work();
-  for (const route of await interior.defaultRoutes(netns)) {
+  for (const route of await podNetns.defaultRoutes(netns)) {
     const last = Math.max(
       ...before.filter(({ family }) => family === route.family).map(({ metric }) => metric),
     );
     if (among(before, route) || route.metric > last) continue;
-    await interior.removeDefaultRoute(netns, route);
-    await interior.addDefaultRoute(netns, { ...route, metric: last + 1 });
+    await podNetns.removeDefaultRoute(netns, route);
+    await podNetns.addDefaultRoute(netns, { ...route, metric: last + 1 });
   }
 }
 

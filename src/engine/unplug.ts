@@ -10,7 +10,7 @@ import type { Site } from './site.ts';
 async function leftover(site: Site, { link, spec }: AttachmentRecord): Promise<number | undefined> {
   const netns = site.netns();
   if (netns === undefined || (link && link.index === undefined)) return undefined;
-  const links = await site.parts.interior.links(netns);
+  const links = await site.parts.podNetns.links(netns);
   return links.find(({ index, name }) => (link ? index === link.index : name === spec.interface))?.index;
 }
 
@@ -56,10 +56,10 @@ async function removeMember(
 async function restoreName(site: Site, { link, spec }: AttachmentRecord): Promise<void> {
   const netns = site.netns();
   if (netns === undefined || link?.index === undefined) return;
-  const links = await site.parts.interior.links(netns);
+  const links = await site.parts.podNetns.links(netns);
   const renamed =
     links.some(({ index }) => index === link.index) && !links.some(({ name }) => name === spec.interface);
-  if (renamed) await site.parts.interior.renameLink(netns, link.index, spec.interface);
+  if (renamed) await site.parts.podNetns.renameLink(netns, link.index, spec.interface);
 }
 
 /** Runs the chain's DEL, in reverse and past failures. It succeeds only once the link is gone. */
@@ -78,7 +78,7 @@ export async function unplug(site: Site, record: AttachmentRecord): Promise<void
     // The Pod may have given the link's name to another, as KubeVirt does.
     await site.step('remove leftover', record, async () => {
       const index = await leftover(site, record);
-      if (index !== undefined) await site.parts.interior.removeLink(site.record.sandbox.netns, index);
+      if (index !== undefined) await site.parts.podNetns.removeLink(site.record.sandbox.netns, index);
     });
   }
   if (!record.primary) await site.parts.deviceFiles.remove(site.attachmentOf(record));

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { CustomResource } from '../kube/feature.ts';
+import type { CustomResource } from '../kinds/custom-resource.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 
 /** Makes one node of a JSON Schema structural, as the API server demands. */

@@ -1,14 +1,14 @@
 import * as z from 'zod';
-import { ovsFeature } from '../drivers/ovs/feature.ts';
-import { sriovFeature } from '../drivers/sriov/feature.ts';
+import { ovsFeature } from '../features/ovs/feature.ts';
+import { sriovFeature } from '../features/sriov/feature.ts';
 import { ipamFeature } from '../ipam/feature.ts';
-import type { CustomResource } from '../kube/feature.ts';
-import { PATCHBAY_NODES } from '../kube/patchbay-node.ts';
-import { PATCHBAY_CONFIGS } from '../kube/settings.ts';
-import { neutronFeature } from '../neutron/feature.ts';
-import { overlayFeature } from '../overlay/feature.ts';
-import { podsFeature } from '../pods/feature.ts';
-import { systemNetworkFeature } from '../system-network/feature.ts';
+import type { CustomResource } from '../kinds/custom-resource.ts';
+import { PATCHBAY_NODES } from '../kinds/patchbay-node.ts';
+import { PATCHBAY_CONFIGS } from '../kinds/patchbay-config.ts';
+import { neutronFeature } from '../features/neutron/feature.ts';
+import { overlayFeature } from '../features/overlay/feature.ts';
+import { podsFeature } from '../pods/settings.ts';
+import { systemNetworkFeature } from '../features/system-network/feature.ts';
 
 const CAPABILITIES = [
   podsFeature,

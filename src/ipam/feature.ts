@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { Feature } from '../kube/feature.ts';
+import type { Feature } from '../kinds/custom-resource.ts';
 import { ADDRESS_CLAIMS, ClaimSpec } from './address-claim.ts';
 import { AddressSettings } from './settings.ts';
 

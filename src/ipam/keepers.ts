@@ -7,7 +7,7 @@ import { type Attachment, qualifiedName } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import { formatIp, type Ip } from '../model/ip.ts';
 import { isOn } from '../model/names.ts';
-import { same } from '../model/same.ts';
+import { same } from '../model/equality.ts';
 import { quote } from '../model/text.ts';
 import type { AddressClaim, Keeper } from './address-claim.ts';
 import { sameIp } from './fields.ts';

@@ -1,11 +1,11 @@
 import type { KubeClient } from '../kube/client.ts';
-import type { ContainerRuntime } from '../kube/cri.ts';
+import type { ContainerRuntime } from '../kubelet/cri.ts';
 import { Informer } from '../kube/informer.ts';
 import { asFault, messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
+import type { Log } from '../runtime/log.ts';
 import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../model/record.ts';
-import { same } from '../model/same.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import { same } from '../model/equality.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 import { ADDRESS_CLAIMS, type AddressClaim, type Holder, nodeSelector } from './address-claim.ts';
 import type { Allocator } from './allocator.ts';
 import type { ClaimStore } from './claim-store.ts';
@@ -64,7 +64,7 @@ export class NodeClaims {
       work: (key) => this.#work(key),
       onError: (claim, error) => log.debug({ claim, cause: messageOf(error) }, 'will check the claim again'),
     });
-    sandboxes.onSettled((_, { sandbox }) => {
+    sandboxes.onReconciled(({ record: { sandbox } }) => {
       for (const name of this.#unsettled.get(sandbox.id) ?? []) this.#queue.add(name);
       this.#unsettled.delete(sandbox.id);
     });

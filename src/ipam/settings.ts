@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { Settings } from '../kube/settings.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 
 const Addresses = z.object({
   whereabouts: z

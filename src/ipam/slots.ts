@@ -2,8 +2,8 @@ import type { KubeClient } from '../kube/client.ts';
 import { type Node, NODES } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
 import { messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import type { Log } from '../runtime/log.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 import { SLOT_ANNOTATION, slotOf } from './offsets.ts';
 
 /** The Nodes that have no slot of their own, each with the lowest that is free. */

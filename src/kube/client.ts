@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import type { Metrics } from '../runtime/metrics.ts';
 import { parseOrFault } from '../model/schema.ts';
 import type { Credentials } from './credentials.ts';
 import type { KubeObject, Ref, Resource } from './resource.ts';
@@ -76,8 +77,9 @@ export class KubeClient {
     this.#transport = new Transport(credentials);
   }
 
-  get traffic(): Transport['traffic'] {
-    return this.#transport.traffic;
+  /** Serves the counts of this client's requests and watches. */
+  expose(metrics: Metrics): void {
+    this.#transport.expose(metrics);
   }
 
   /** Any path, such as a Pod's log. */

@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import * as z from 'zod';
 import { messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
-import type { Lull } from '../model/lull.ts';
+import type { Log } from '../runtime/log.ts';
+import type { IdleGate } from '../runtime/idle-gate.ts';
 import { printable } from '../model/text.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 import type { KubeClient } from './client.ts';
 import { type KubeObject, Metadata, type Ref, type Resource } from './resource.ts';
 import { hasStatus } from './transport.ts';
@@ -48,7 +48,10 @@ export class EventRecorder {
   readonly #queue: WorkQueue;
   readonly #host: string | undefined;
 
-  constructor(kube: KubeClient, options: { log: Log; signal: AbortSignal; host?: string; lull?: Lull }) {
+  constructor(
+    kube: KubeClient,
+    options: { log: Log; signal: AbortSignal; host?: string; idleGate?: IdleGate },
+  ) {
     const { log, signal } = options;
     this.#host = options.host;
     this.#queue = new WorkQueue({
@@ -57,7 +60,7 @@ export class EventRecorder {
       firstRetryMs: 1000,
       onError: (name, error) => log.debug({ name, cause: messageOf(error) }, 'an Event will be sent again'),
       work: async (name) => {
-        await options.lull?.reached();
+        await options.idleGate?.whenIdle();
         const event = this.#unsent.get(name);
         try {
           if (event) await kube.create(EVENTS, event);

@@ -1,8 +1,8 @@
-import { backoff } from '../model/backoff.ts';
+import { backoff } from '../runtime/backoff.ts';
 import { messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
+import type { Log } from '../runtime/log.ts';
 import type { KubeClient, Listing, Query } from './client.ts';
-import { pause } from './pause.ts';
+import { pause } from '../runtime/poll.ts';
 import { keyOf, type KubeObject, type Ref, type Resource } from './resource.ts';
 import { hasStatus } from './transport.ts';
 

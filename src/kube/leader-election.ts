@@ -1,8 +1,8 @@
 import { messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
+import type { Log } from '../runtime/log.ts';
 import type { KubeClient } from './client.ts';
 import { type Lease, LEASES } from './core.ts';
-import { pause } from './pause.ts';
+import { pause } from '../runtime/poll.ts';
 import { hasStatus } from './transport.ts';
 
 export interface Candidacy {

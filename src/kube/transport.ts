@@ -3,9 +3,9 @@ import { Agent, request } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createSecureContext } from 'node:tls';
-import { backoff } from '../model/backoff.ts';
+import { backoff } from '../runtime/backoff.ts';
 import { Fault, messageOf } from '../model/fault.ts';
-import { Tally } from '../model/metrics.ts';
+import { counter, type Metrics } from '../runtime/metrics.ts';
 import { isObject } from '../model/schema.ts';
 import type { Credentials } from './credentials.ts';
 
@@ -49,7 +49,12 @@ async function refusal(response: IncomingMessage): Promise<ApiError> {
 
 /** HTTP to one API server: kept-alive connections, deadlines, and the retries that are always safe. */
 export class Transport {
-  readonly traffic = { requests: new Tally(), watches: 0 };
+  readonly #requests = counter(
+    'patchbay_api_requests_total',
+    'Requests to the API server. Code 0 is no reply.',
+    ['method', 'code'],
+  );
+  #watches = 0;
   readonly #credentials: Credentials;
   readonly #pool: Agent;
   /** Watches hold their connection for minutes, so they must not take the pool's. */
@@ -102,7 +107,7 @@ export class Transport {
     const abort = (): void => stop.abort();
     const silence = setTimeout(abort, silenceMs);
     signal.addEventListener('abort', abort);
-    this.traffic.watches++;
+    this.#watches++;
     try {
       signal.throwIfAborted();
       const response = await this.#open({ method: 'GET', path }, this.#streams, stop.signal);
@@ -118,10 +123,19 @@ export class Transport {
     } catch (error) {
       if (!stop.signal.aborted) throw this.#asApiError(error);
     } finally {
-      this.traffic.watches--;
+      this.#watches--;
       clearTimeout(silence);
       signal.removeEventListener('abort', abort);
     }
+  }
+
+  expose(metrics: Metrics): void {
+    metrics.register(this.#requests);
+    metrics.sample({
+      name: 'patchbay_api_watches',
+      help: 'Open watches.',
+      collect: () => [{ value: this.#watches }],
+    });
   }
 
   close(): void {
@@ -153,10 +167,10 @@ export class Transport {
         .on('error', reject)
         .end(body);
     }).catch((error: unknown) => {
-      this.traffic.requests.add({ method, code: '0' });
+      this.#requests.inc({ method, code: '0' });
       throw error;
     });
-    this.traffic.requests.add({ method, code: String(response.statusCode) });
+    this.#requests.inc({ method, code: String(response.statusCode) });
     if ((response.statusCode ?? 0) >= 300) throw await refusal(response);
     return response;
   }

@@ -1,14 +1,14 @@
 // Calls that wait for an RCU grace period run on libuv's thread pool. There is one pool per process and file
 // I/O shares it, so these calls never take more than three quarters of its threads.
-import { Semaphore } from '../model/semaphore.ts';
+import pLimit from 'p-limit';
 import { checked, libc } from './libc.ts';
 
 const threads = Number(process.env.UV_THREADPOOL_SIZE) || 4;
-const sends = new Semaphore(Math.max(1, Math.floor(threads / 2)));
-const closes = new Semaphore(Math.max(1, Math.floor(threads / 4)));
+const sends = pLimit(Math.max(1, Math.floor(threads / 2)));
+const closes = pLimit(Math.max(1, Math.floor(threads / 4)));
 
 export function sendOffLoop(operation: string, fd: number, bytes: Buffer): Promise<void> {
-  return sends.run(
+  return sends(
     () =>
       new Promise((resolve, reject) => {
         libc.send.async(fd, bytes, bytes.length, 0, (error, result) => {
@@ -26,5 +26,5 @@ export function sendOffLoop(operation: string, fd: number, bytes: Buffer): Promi
 
 /** Never fails: the kernel releases a descriptor whatever `close` answers. */
 export function closeOffLoop(fd: number): Promise<void> {
-  return closes.run(() => new Promise((resolve) => libc.close.async(fd, () => resolve())));
+  return closes(() => new Promise((resolve) => libc.close.async(fd, () => resolve())));
 }

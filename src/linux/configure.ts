@@ -1,5 +1,5 @@
 import { hasCode } from '../model/fault.ts';
-import type { AddressChange } from '../model/interior.ts';
+import type { AddressChange } from '../model/pod-netns.ts';
 import { familyOf, withoutPrefix } from '../model/ip.ts';
 import { addAddress, removeAddress } from './addresses.ts';
 import { getLink } from './links.ts';

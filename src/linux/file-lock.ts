@@ -1,6 +1,6 @@
 import { closeSync, constants, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { backoff } from '../model/backoff.ts';
+import { backoff } from '../runtime/backoff.ts';
 import { Fault, hasCode } from '../model/fault.ts';
 import { quote } from '../model/text.ts';
 import { checked, libc } from './libc.ts';

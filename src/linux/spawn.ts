@@ -2,7 +2,7 @@
 // costs a fault for each page that the agent writes to.
 import { Socket } from 'node:net';
 import { constants } from 'node:os';
-import type { Child, Launch } from '../model/child.ts';
+import type { Child, Launch } from '../model/child-process.ts';
 import { checked, KernelError, libc } from './libc.ts';
 
 const O_CLOEXEC = 0x80000;

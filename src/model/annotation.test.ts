@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from './annotation.ts';
 import { Fault } from './fault.ts';
-import { nameInterfaces } from './naming.ts';
+import { nameInterfaces } from './interface-names.ts';
 
 const parse = (text) => parseNetworksAnnotation(text, 'ns-a');
 const one = (entry) => parse(JSON.stringify([{ name: 'net-a', ...entry }])).selections[0];

@@ -32,6 +32,8 @@ export interface LinkJob extends LinkRequest {
   readonly mac?: string;
   /** What `prepare` returned. */
   readonly state?: JsonObject;
+  /** `create` awaits this once the link is in the sandbox, before it sets it up. Absent where no step needs that. */
+  readonly beforeUp?: (index: number) => Promise<void>;
 }
 
 export interface Preparation {

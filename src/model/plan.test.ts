@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { parseNetworksAnnotation } from './annotation.ts';
 import { Fault } from './fault.ts';
 import { plan } from './plan.ts';
-import { canonical } from './same.ts';
+import { canonical } from './equality.ts';
 
 const PLUGINS = {
   bond: { type: 'bond', linksInContainer: true, links: [{ name: 'net1' }, { name: 'net2' }] },

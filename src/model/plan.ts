@@ -1,9 +1,9 @@
 import { type AttachmentSpec, type Network, qualifiedName, type Selection } from './attachment.ts';
 import { Fault } from './fault.ts';
 import { withoutPrefix } from './ip.ts';
-import { nameInterfaces, sameNetwork, sameRequest } from './naming.ts';
+import { nameInterfaces, sameNetwork, sameRequest } from './interface-names.ts';
 import { interfacesUnder } from './network.ts';
-import { same } from './same.ts';
+import { same } from './equality.ts';
 import { quote } from './text.ts';
 
 type Device = NonNullable<AttachmentSpec['device']>;

@@ -3,7 +3,7 @@ import * as z from 'zod';
 import { Lease } from './address-source.ts';
 import { AttachmentSpec, Sandbox } from './attachment.ts';
 import { Link } from './driver.ts';
-import { DefaultRoute } from './interior.ts';
+import { DefaultRoute } from './pod-netns.ts';
 import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
 
@@ -108,5 +108,5 @@ export interface Sandboxes {
   /** Has the Pod's status written again, as after a change of a capability's remarks. */
   report(key: string): void;
   /** Called after each pass over a sandbox, also the one that ends its record. */
-  onSettled(listener: (key: string, record: Readonly<SandboxRecord>) => void): void;
+  onReconciled(listener: (outcome: { readonly record: Readonly<SandboxRecord> }) => void): void;
 }

@@ -3,7 +3,7 @@ import type { Selection } from './attachment.ts';
 import { Fault } from './fault.ts';
 import { formatCidr, formatIp, parseCidr, parseIp } from './ip.ts';
 import { parseHardwareAddress, parseMac } from './mac.ts';
-import { nearMiss } from './near.ts';
+import { nearMiss } from './near-miss.ts';
 import { JsonObject, parseOrFault } from './schema.ts';
 import { quote } from './text.ts';
 

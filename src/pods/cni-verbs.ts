@@ -8,7 +8,7 @@ import type { Engine } from '../engine/engine.ts';
 import { describeProblem } from '../engine/site.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { kubeletUid, type Pod, PODS } from '../kube/core.ts';
-import type { Settings } from '../kube/settings.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 import {
   type AttachmentSpec,
   type NetworkConfig,
@@ -19,7 +19,7 @@ import {
 import { asFault, Fault, faultAbout } from '../model/fault.ts';
 import type { PluginCall } from '../model/plugins.ts';
 import { JsonObject } from '../model/schema.ts';
-import { PodSettings } from './feature.ts';
+import { PodSettings } from './settings.ts';
 import { fileNetwork } from './networks.ts';
 import type { Reporter } from './reporter.ts';
 import type { Resolver } from './resolver.ts';

@@ -6,10 +6,10 @@ import type { Engine } from '../engine/engine.ts';
 import { AttachmentFault } from '../engine/site.ts';
 import { qualifiedName } from '../model/attachment.ts';
 import { asFault, Fault } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
+import type { Log } from '../runtime/log.ts';
 import { leaseResult } from '../model/result.ts';
 import { addPod, checkPod, deletePod, type PodVerbParts, sandboxOf } from './cni-verbs.ts';
-import { type DelegateParts, isDelegateCall, serveDelegate } from './delegate.ts';
+import { type DelegateParts, isDelegateCall, serveDelegate } from './delegate/verbs.ts';
 import type { Meters } from './metrics.ts';
 import { collectPods, podStatus } from './network-verbs.ts';
 
@@ -97,10 +97,10 @@ export function cniHandler({ delegate, pods, servedFolder, meters, log }: Dispat
         cause,
       };
       log.warn(fields, 'a CNI call failed');
-      meters.cniFailures.add({ command, reason });
+      meters.cniFailures.inc({ command, reason });
       throw error;
     } finally {
-      if (!request.nested) meters.cniCalls.observe(command, since);
+      if (!request.nested) meters.cniCalls.observe({ command }, (performance.now() - since) / 1000);
     }
   };
 }

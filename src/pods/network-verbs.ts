@@ -7,11 +7,11 @@ import type { Engine } from '../engine/engine.ts';
 import { describeProblem } from '../engine/site.ts';
 import type { NetworkConfig } from '../model/attachment.ts';
 import { Fault, messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
-import { sameNetwork } from '../model/naming.ts';
+import type { Log } from '../runtime/log.ts';
+import { sameNetwork } from '../model/interface-names.ts';
 import { PluginFault } from '../model/plugins.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
-import { canonical } from '../model/same.ts';
+import { canonical } from '../model/equality.ts';
 import { parseOrFault } from '../model/schema.ts';
 import { noPrimaryNetwork, type PodVerbParts } from './cni-verbs.ts';
 

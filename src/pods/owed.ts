@@ -1,7 +1,7 @@
 import type { Engine } from '../engine/engine.ts';
-import type { NodePublisher } from '../kube/patchbay-node.ts';
+import type { NodePublisher } from '../kinds/patchbay-node.ts';
 import { qualifiedName } from '../model/attachment.ts';
-import type { Metrics } from '../model/metrics.ts';
+import type { Metrics } from '../runtime/metrics.ts';
 import { printable } from '../model/text.ts';
 
 const MAX_LISTED = 50;
@@ -25,7 +25,7 @@ export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: M
     published = JSON.stringify(listed);
     publisher.publish('owedTeardowns', listed.length > 0 ? listed : undefined);
   };
-  engine.onSettled((key, { sandbox }) => {
+  engine.onReconciled(({ record: { key, sandbox } }) => {
     if (engine.outcome(key)?.owed.length) owing.set(key, qualifiedName(sandbox.pod));
     if (owing.size === 0) return;
     // Not only this key: a delegate's record that is adopted goes without settling.
@@ -33,7 +33,7 @@ export function publishOwed(engine: Engine, publisher: NodePublisher, metrics: M
     publish();
   });
   publish();
-  metrics.register({
+  metrics.sample({
     name: 'patchbay_owed_teardowns',
     help: 'Attachments whose teardown failed and is being retried.',
     type: 'gauge',

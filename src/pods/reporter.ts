@@ -8,13 +8,13 @@ import { keyOf } from '../kube/resource.ts';
 import { hasStatus } from '../kube/transport.ts';
 import { type PodRef, qualifiedName } from '../model/attachment.ts';
 import { type Fault, messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
-import type { Lull } from '../model/lull.ts';
+import type { Log } from '../runtime/log.ts';
+import type { IdleGate } from '../runtime/idle-gate.ts';
 import { READY_CONDITION, STATUS_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { networkStatus, type Readiness, readinessOf, type Remark } from '../model/status.ts';
 import { printable } from '../model/text.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 
 import { asksForNetworks, waitsForCondition } from './wishes.ts';
 
@@ -22,7 +22,7 @@ export interface ReporterParts {
   readonly engine: Engine;
   readonly kube: KubeClient;
   readonly pods: Informer<Pod>;
-  readonly lull: Lull;
+  readonly idleGate: IdleGate;
   readonly events: EventRecorder;
   readonly remarks: (record: Readonly<SandboxRecord>) => readonly Remark[];
   readonly log: Log;
@@ -63,13 +63,13 @@ export class Reporter {
       signal,
       concurrency: 8,
       longestRetryMs: 5000,
-      work: (key) => parts.lull.reached().then(() => this.#write(key)),
+      work: (key) => parts.idleGate.whenIdle().then(() => this.#write(key)),
       onError: (pod, error, failures) => {
         if (failures === 3)
           log.warn({ pod, cause: messageOf(error) }, "cannot write the Pod's status; will retry");
       },
     });
-    engine.onSettled((_, record) => this.#settled(record));
+    engine.onReconciled(({ record }) => this.#settled(record));
     pods.onChange((before, after) => {
       if (after) this.#queue.add(keyOf(after.metadata));
       else if (before && this.#reports.get(keyOf(before.metadata))?.uid === kubeletUid(before))

@@ -3,14 +3,14 @@ import type { Wanted } from '../engine/parts.ts';
 import { describeProblem } from '../engine/site.ts';
 import { kubeletUid, type Pod } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
-import type { Grants, PodDevices } from '../kube/pod-resources.ts';
-import type { Settings } from '../kube/settings.ts';
+import type { Grants, PodDevices } from '../kubelet/pod-resources.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 import { type AttachmentSpec, type Network, type PodRef, type Sandbox } from '../model/attachment.ts';
 import { asFault, Fault } from '../model/fault.ts';
-import { nameInterfaces } from '../model/naming.ts';
+import { nameInterfaces } from '../model/interface-names.ts';
 import { type Entry, plan } from '../model/plan.ts';
 import type { SandboxRecord } from '../model/record.ts';
-import { PodSettings } from './feature.ts';
+import { PodSettings } from './settings.ts';
 import type { Networks } from './networks.ts';
 import { primaryWish, secondaryWishes, type Wish } from './wishes.ts';
 

@@ -7,15 +7,15 @@ import { LEASES } from '../kube/core.ts';
 import type { Ref } from '../kube/resource.ts';
 import { hasStatus } from '../kube/transport.ts';
 import { type Network, qualifiedName } from '../model/attachment.ts';
-import { backoff } from '../model/backoff.ts';
+import { backoff } from '../runtime/backoff.ts';
 import { messageOf } from '../model/fault.ts';
-import type { Log } from '../model/log.ts';
+import type { Log } from '../runtime/log.ts';
 import { isOn, LIVE_UPDATE_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
-import { canonical } from '../model/same.ts';
+import { canonical } from '../model/equality.ts';
 import type { Remark } from '../model/status.ts';
 import { printable } from '../model/text.ts';
-import { WorkQueue } from '../model/work-queue.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
 
 export interface RolloutParts {
   readonly engine: Engine;
@@ -66,7 +66,7 @@ export class Rollout {
       onError: (network, error) =>
         log.warn({ network, cause: messageOf(error) }, 'a live update will be tried again'),
     });
-    engine.onSettled((key) => {
+    engine.onReconciled(({ record: { key } }) => {
       for (const network of this.#dueIn(key))
         if (!this.#haltOf(network)) this.#queue.add(qualifiedName(network));
     });

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Surroundings } from '../engine/parts.ts';
 import type { Node, Pod } from '../kube/core.ts';
-import type { ContainerRuntime } from '../kube/cri.ts';
+import type { ContainerRuntime } from '../kubelet/cri.ts';
 import { type EventRecorder, podSubject } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import { asFault } from '../model/fault.ts';
@@ -56,8 +56,8 @@ export function clusterSurroundings({
       }
     },
     measure(work, since, fault) {
-      if (fault) meters.liveFailures.add({ work, reason: fault.reason });
-      else meters.liveWork.observe(work, since);
+      if (fault) meters.liveFailures.inc({ work, reason: fault.reason });
+      else meters.liveWork.observe({ work }, (performance.now() - since) / 1000);
     },
     notify({ sandbox: { pod } }, notice) {
       if (pod.name) events.record(podSubject(pod, resolver?.podOf(pod)?.metadata.uid ?? pod.uid), notice);

@@ -3,7 +3,7 @@ import type { Engine } from '../engine/engine.ts';
 import type { Nad, Node, Pod } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
 import { keyOf, type Metadata } from '../kube/resource.ts';
-import type { Settings } from '../kube/settings.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 import type { Host } from '../linux/host.ts';
 import { namespaceId, watchLinks } from '../linux/link-events.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
@@ -60,7 +60,8 @@ export function followKernel(
     (keysById.get(id) ?? [])
       .flatMap((key) => engine.record(key) ?? [])
       .filter((record) => ids.get(record) === id && !record.deleted);
-  engine.onSettled((key, record) => {
+  engine.onReconciled(({ record }) => {
+    const { key } = record;
     if (ids.has(record) || record.deleted || record.attachments.every(({ primary }) => primary)) return;
     const id = namespaceId(host, record.sandbox.netns);
     if (id !== undefined) keysById.set(id, [...recordsIn(id).map((other) => other.key), key]);

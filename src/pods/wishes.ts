@@ -5,7 +5,7 @@ import { type PodRef, qualifiedName, type Selection } from '../model/attachment.
 import { Fault, faultAbout } from '../model/fault.ts';
 import { MAX_ATTACHMENTS } from '../model/limits.ts';
 import { DEFAULT_NETWORK_ANNOTATION, NETWORKS_ANNOTATION, READY_CONDITION } from '../model/names.ts';
-import type { PodSettings } from './feature.ts';
+import type { PodSettings } from './settings.ts';
 
 export interface Wish {
   readonly selection: Selection;

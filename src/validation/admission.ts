@@ -1,8 +1,8 @@
 import { AddressSettings } from '../ipam/settings.ts';
-import type { Validator } from '../kube/admission.ts';
+import type { Validator } from '../admission/review.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { NADS } from '../kube/core.ts';
-import { PATCHBAY_CONFIGS } from '../kube/settings.ts';
+import { PATCHBAY_CONFIGS } from '../kinds/patchbay-config.ts';
 import { Fault } from '../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION, NETWORKS_ANNOTATION, PLUGIN_TYPE } from '../model/names.ts';
 import type { Networks } from '../pods/networks.ts';

@@ -2,7 +2,7 @@
 import type { Attachment, Network, PluginConfig, Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
-import { nearMiss } from '../model/near.ts';
+import { nearMiss } from '../model/near-miss.ts';
 import { ipamOf, membersOf } from '../model/network.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';

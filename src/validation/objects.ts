@@ -4,10 +4,10 @@ import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model
 import { type Network, qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import * as names from '../model/names.ts';
-import { nearMiss } from '../model/near.ts';
+import { nearMiss } from '../model/near-miss.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
-import { ALLOWED_NAMESPACES } from '../overlay/network.ts';
+import { ALLOWED_NAMESPACES } from '../features/overlay/network.ts';
 import { readNad } from '../pods/networks.ts';
 import { error, type Finding, warning } from './finding.ts';
 import { checkNetwork, checkSelection, type Circumstances, CONFIG_PATH } from './network.ts';

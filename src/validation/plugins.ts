@@ -1,17 +1,17 @@
 // The drivers' and address sources' own checks, as far as they need no node.
-import { antreaSource } from '../drivers/antrea/addresses.ts';
-import { ANTREA_KEYS, parseAntreaConfig } from '../drivers/antrea/driver.ts';
-import { bridgeConfig, validateBridge } from '../drivers/bridge-config.ts';
-import { hostDeviceConfig, selectorOf } from '../drivers/host-device-lookup.ts';
-import { ipvlanConfig } from '../drivers/ipvlan.ts';
-import { macvlanConfig } from '../drivers/macvlan.ts';
-import type { ConfigReader } from '../drivers/native-config.ts';
-import { OVS_KEYS } from '../drivers/ovs/config.ts';
-import { validateRequest } from '../drivers/ovs/request.ts';
-import { configFolders } from '../drivers/ovs/site.ts';
-import { originOf } from '../drivers/sriov/choose.ts';
-import { parseConfig, SRIOV_KEYS } from '../drivers/sriov/config.ts';
-import { vlanConfig } from '../drivers/vlan.ts';
+import { antreaSource } from '../features/ovs/antrea/addresses.ts';
+import { ANTREA_KEYS, parseAntreaConfig } from '../features/ovs/antrea/driver.ts';
+import { bridgeConfig, validateBridge } from '../features/links/bridge/config.ts';
+import { hostDeviceConfig, selectorOf } from '../features/links/host-device/lookup.ts';
+import { ipvlanConfig } from '../features/links/ipvlan.ts';
+import { macvlanConfig } from '../features/links/macvlan.ts';
+import type { ConfigReader } from '../features/links/native-config.ts';
+import { OVS_KEYS } from '../features/ovs/config.ts';
+import { validateRequest } from '../features/ovs/request.ts';
+import { configFolders } from '../features/ovs/site.ts';
+import { originOf } from '../features/sriov/choose.ts';
+import { parseConfig, SRIOV_KEYS } from '../features/sriov/config.ts';
+import { vlanConfig } from '../features/links/vlan.ts';
 import { validateClusterBlock } from '../ipam/cluster-source.ts';
 import { HOST_LOCAL_KEYS, hasOddSpelling } from '../ipam/host-local-ranges.ts';
 import { validateHostLocal } from '../ipam/host-local.ts';
@@ -20,9 +20,9 @@ import { CLUSTER_BLOCK_KEYS } from '../ipam/whereabouts.ts';
 import type { AddressJob } from '../model/address-source.ts';
 import type { LinkRequest } from '../model/driver.ts';
 import { messageOf } from '../model/fault.ts';
-import { requestOf } from '../neutron/node/request.ts';
-import { validateOverlay } from '../overlay/network.ts';
-import { validateSystemNetwork } from '../system-network/node/driver.ts';
+import { requestOf } from '../features/neutron/node/request.ts';
+import { validateOverlay } from '../features/overlay/network.ts';
+import { validateSystemNetwork } from '../features/system-network/node/driver.ts';
 
 export interface Rules<Subject> {
   readonly keys: readonly string[];

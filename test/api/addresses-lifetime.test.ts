@@ -2,7 +2,7 @@ import { afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, tes
 import { useCluster } from '../../lab/fixture.ts';
 import { NodeClaims } from '../../src/ipam/node-claims.ts';
 import { SLOT_ANNOTATION } from '../../src/ipam/offsets.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 import { addressesIn, addressJob, NOTHING } from '../kernel/ipam-job.ts';
 import {
   connect,
@@ -247,7 +247,7 @@ describe('an agent', () => {
       recordsOfPod: (uid) => entries.map(recordOf).filter(({ sandbox }) => sandbox.pod.uid === uid),
       recordsClaiming: (claim) =>
         entries.filter(({ lease }) => lease?.ips.some((ip) => ip.claim === claim)).map(recordOf),
-      onSettled: (listener) => listeners.push(listener),
+      onReconciled: (listener) => listeners.push(listener),
       checkAddresses(key) {
         const { job, lease } = entries.find((entry) => recordOf(entry).key === key);
         void w1.restore(job, lease).then(

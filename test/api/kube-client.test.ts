@@ -9,7 +9,7 @@ import { KubeClient } from '../../src/kube/client.ts';
 import { NADS } from '../../src/kube/core.ts';
 import { loadCredentials } from '../../src/kube/credentials.ts';
 import { Informer } from '../../src/kube/informer.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 
 const cluster = useCluster();
 

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
 import { campaign } from '../../src/kube/leader-election.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 import { altered, connect } from './addresses-rig.ts';
 
 const cluster = useCluster();

@@ -9,7 +9,7 @@ import { ADDRESS_CLAIMS } from '../../src/ipam/address-claim.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { LEASES, NODES, PODS, SECRETS } from '../../src/kube/core.ts';
 import { loadCredentials } from '../../src/kube/credentials.ts';
-import { PATCHBAY_NODES } from '../../src/kube/patchbay-node.ts';
+import { PATCHBAY_NODES } from '../../src/kinds/patchbay-node.ts';
 import { messageOf } from '../../src/model/fault.ts';
 import { macvlan, pool, readiness } from './steps.ts';
 

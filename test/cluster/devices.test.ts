@@ -2,7 +2,7 @@ import { readdirSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { offerDevices } from '../../lab/device-plugin.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
-import { podDevicesAt } from '../../src/kube/pod-resources.ts';
+import { podDevicesAt } from '../../src/kubelet/pod-resources.ts';
 
 const cluster = useCluster();
 const worker = cluster.worker('w1');

@@ -2,7 +2,7 @@
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
 import { until } from '../../lab/process.ts';
-import { lastLine } from '../../src/engine/journal-file.ts';
+import { lastLine } from '../../src/engine/journal/file.ts';
 
 export const JOURNAL = '/var/lib/patchbay/journal';
 

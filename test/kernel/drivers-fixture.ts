@@ -1,7 +1,7 @@
 import { onTestFinished } from 'vitest';
 import { Netns } from '../../lab/netns.ts';
 import { openHost } from '../../src/linux/host.ts';
-import { linuxInterior } from '../../src/linux/interior.ts';
+import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { EMPTY_LEASE } from '../../src/model/address-source.ts';
 
 /** A namespace that ends with the test. */
@@ -21,7 +21,7 @@ export function testNode() {
   );
   const host = openHost(node.path);
   onTestFinished(() => host.close());
-  return { node, host, interior: linuxInterior(host) };
+  return { node, host, podNetns: linuxPodNetns(host) };
 }
 
 export function leaseOf(...addresses) {
@@ -48,13 +48,13 @@ export function jobFor(pod, plugin, extra = {}) {
   return { attachment, plugin, lease: EMPTY_LEASE, ...extra };
 }
 
-/** Calls a driver and the interior in the engine's order. */
-export async function attach(driver, interior, asked, former?) {
+/** Calls a driver and the podNetns in the engine's order. */
+export async function attach(driver, podNetns, asked, former?) {
   driver.validate(asked);
   const state = await driver.prepare?.(asked, { reserve: () => undefined });
   const job = { ...asked, state, lease: driver.addressing(asked) };
   const link = await driver.create(job, former);
-  await interior.configure(job.attachment.sandbox.netns, link.index, {
+  await podNetns.configure(job.attachment.sandbox.netns, link.index, {
     before: EMPTY_LEASE,
     after: job.lease,
     live: false,

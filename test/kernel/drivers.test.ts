@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { bridgeDriver } from '../../src/drivers/bridge.ts';
-import { hostDeviceDriver } from '../../src/drivers/host-device.ts';
-import { macvlanDriver } from '../../src/drivers/macvlan.ts';
-import { ipvlanDriver } from '../../src/drivers/ipvlan.ts';
-import { vlanDriver } from '../../src/drivers/vlan.ts';
+import { bridgeDriver } from '../../src/features/links/bridge/driver.ts';
+import { hostDeviceDriver } from '../../src/features/links/host-device/driver.ts';
+import { macvlanDriver } from '../../src/features/links/macvlan.ts';
+import { ipvlanDriver } from '../../src/features/links/ipvlan.ts';
+import { vlanDriver } from '../../src/features/links/vlan.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { listLinks } from '../../src/linux/links.ts';
 import { attach, jobFor, leaseOf, namespace, testNode } from './drivers-fixture.ts';
@@ -14,15 +14,15 @@ const MACVLAN = { type: 'macvlan', master: 'eth1' };
 const HOST_DEVICE = { type: 'host-device', device: 'eth1' };
 
 async function attached(makeDriver, plugin, extra = {}) {
-  const { node, host, interior } = testNode();
+  const { node, host, podNetns } = testNode();
   const pod = namespace();
   const driver = makeDriver(host);
   const made = await attach(
     driver,
-    interior,
+    podNetns,
     jobFor(pod, plugin, { lease: leaseOf('192.0.2.5/24'), ...extra }),
   );
-  return { node, pod, driver, interior, ...made };
+  return { node, pod, driver, podNetns, ...made };
 }
 
 const names = (netns) => netns.links().map(({ ifname }) => ifname);
@@ -81,10 +81,10 @@ describe.each([
 
 describe('bridge', () => {
   test('Pods that start at once share one new bridge', async () => {
-    const { host, interior } = testNode();
+    const { host, podNetns } = testNode();
     const pods = [namespace(), namespace(), namespace()];
     const jobs = pods.map((pod, n) => jobFor(pod, BRIDGE, { lease: leaseOf(`192.0.2.${n + 1}/24`) }));
-    await Promise.all(jobs.map((job) => attach(bridgeDriver(host), interior, job)));
+    await Promise.all(jobs.map((job) => attach(bridgeDriver(host), podNetns, job)));
     expect([pods[0].reaches('192.0.2.2'), pods[0].reaches('192.0.2.3')]).toEqual([true, true]);
   });
 
@@ -104,10 +104,10 @@ describe('bridge', () => {
   });
 
   test("an operator's bridge is waited for", async () => {
-    const { node, host, interior } = testNode();
+    const { node, host, podNetns } = testNode();
     const driver = bridgeDriver(host);
     node.ip('link add br0 type bridge');
-    const { job, link } = await attach(driver, interior, jobFor(namespace(), BRIDGE));
+    const { job, link } = await attach(driver, podNetns, jobFor(namespace(), BRIDGE));
     node.ip('link del br0');
     const waiting = { reason: 'LinkNotFound', awaitsLink: 'br0' };
     await expect(driver.update(job, job, link)).rejects.toMatchObject(waiting);
@@ -133,11 +133,11 @@ describe('bridge', () => {
   });
 
   test("a gateway replaces the bridge's address only with forceAddress", async () => {
-    const { node, driver, interior } = await attached(bridgeDriver, { ...BRIDGE, isGateway: true });
+    const { node, driver, podNetns } = await attached(bridgeDriver, { ...BRIDGE, isGateway: true });
     const other = (keys) =>
       attach(
         driver,
-        interior,
+        podNetns,
         jobFor(namespace(), { ...BRIDGE, isGateway: true, ...keys }, { lease: leaseOf('10.1.0.5/24') }),
       );
     await expect(other({})).rejects.toThrow(/has 192.0.2.1\/24, not the gateway 10.1.0.1\/24/);
@@ -178,10 +178,10 @@ describe('macvlan', () => {
   });
 
   test('takes a name that the node uses too, on a parent inside the Pod or outside', async () => {
-    const { pod, driver, interior, job } = await attached(macvlanDriver, MACVLAN);
+    const { pod, driver, podNetns, job } = await attached(macvlanDriver, MACVLAN);
     pod.ip('link add inner up type bridge');
     const named = (name, plugin) =>
-      attach(driver, interior, {
+      attach(driver, podNetns, {
         ...jobFor(pod, plugin),
         attachment: { ...job.attachment, interface: name },
       });

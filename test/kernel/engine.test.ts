@@ -1,9 +1,9 @@
 import { beforeAll, expect, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
 import { run } from '../../lab/process.ts';
-import { macvlanDriver } from '../../src/drivers/macvlan.ts';
-import { switchDrivers } from '../../src/drivers/ovs/assemble.ts';
-import { linuxInterior } from '../../src/linux/interior.ts';
+import { macvlanDriver } from '../../src/features/links/macvlan.ts';
+import { switchDrivers } from '../../src/features/ovs/assemble.ts';
+import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);
@@ -40,8 +40,8 @@ test.each([
   'a late teardown tells the next namespace at its path and inode from its own, $how',
   async ({ seen, isFirstGone }) => {
     // The kernel gives out the lowest free inode, so which namespace gets it again depends on the other tests.
-    const interior = (host) => {
-      const real = linuxInterior(host);
+    const podNetns = (host) => {
+      const real = linuxPodNetns(host);
       return {
         ...real,
         identify: (netns) => real.identify(netns) && { ...real.identify(netns), inode: 1, ...seen },
@@ -54,7 +54,7 @@ test.each([
         remove: (...args) => (isStuck ? Promise.reject(new Error('not yet')) : remove(...args)),
       });
     };
-    const node = await ovsNode({ interior, drivers: ({ cards }) => [stuck(macvlanDriver(cards.host))] });
+    const node = await ovsNode({ podNetns, drivers: ({ cards }) => [stuck(macvlanDriver(cards.host))] });
     await node.shell.exec(['sh', '-ec', 'ip link add parent type veth; ip link set parent up']);
     const pod = await node.pod({ config: { type: 'macvlan', master: 'parent' } });
     const [{ ifindex }] = JSON.parse(await pod.exec(['ip', '-j', 'link', 'show', 'net1']));

@@ -59,17 +59,17 @@ test('a sysctl is set in its namespace alone, and the thread comes home', () => 
 });
 
 test("only a network namespace other than the host's is a sandbox", () => {
-  const { node, interior } = testNode();
+  const { node, podNetns } = testNode();
   const pod = namespace();
-  expect(interior.identify(pod.path).inode).toBe(statSync(pod.path).ino);
+  expect(podNetns.identify(pod.path).inode).toBe(statSync(pod.path).ino);
   for (const path of [scratchFile(), '/run/netns/absent', '/proc/self/ns/uts', tmpdir()]) {
-    expect(interior.identify(path)).toBeUndefined();
+    expect(podNetns.identify(path)).toBeUndefined();
   }
-  expect(() => interior.identify(node.path)).toThrow(/node's own network namespace/);
+  expect(() => podNetns.identify(node.path)).toThrow(/node's own network namespace/);
 });
 
 test("no call keeps a Pod's namespace alive", async () => {
-  const { node, host, interior } = testNode();
+  const { node, host, podNetns } = testNode();
   const pod = namespace();
   node.ip(`link add outer up type veth peer name net1 netns ${pod.name}`);
   pod.ip('link set net1 up');
@@ -77,8 +77,8 @@ test("no call keeps a Pod's namespace alive", async () => {
   listLinks(host);
   const descriptors = readdirSync('/proc/self/fd').length;
   namespaceId(host, pod.path);
-  const [, link] = await interior.links(pod.path);
-  await interior.announce(pod.path, link.index, ['192.0.2.1/24']);
+  const [, link] = await podNetns.links(pod.path);
+  await podNetns.announce(pod.path, link.index, ['192.0.2.1/24']);
   pod.delete();
   await expect.poll(() => node.link('outer')).toBeUndefined();
   expect(readdirSync('/proc/self/fd').length).toBeLessThanOrEqual(descriptors);

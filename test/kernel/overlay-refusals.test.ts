@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { ENDPOINT_ANNOTATION } from '../../src/overlay/settings.ts';
+import { ENDPOINT_ANNOTATION } from '../../src/features/overlay/settings.ts';
 import { PATIENT, randomKey } from './overlay-probes.ts';
 import { overlaySite } from './overlay-site.ts';
 

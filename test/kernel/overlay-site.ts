@@ -8,14 +8,14 @@ import { Shell } from '../../lab/cluster/shell.ts';
 import { run } from '../../lab/process.ts';
 import { ensurePrograms } from '../../lab/setup/debian.ts';
 import { openHost } from '../../src/linux/host.ts';
-import { linuxInterior } from '../../src/linux/interior.ts';
+import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { EMPTY_LEASE } from '../../src/model/address-source.ts';
-import { silentLog } from '../../src/model/log.ts';
-import { overlayDriver } from '../../src/overlay/driver.ts';
-import { presharedKey } from '../../src/overlay/keys.ts';
-import { Mesh } from '../../src/overlay/mesh.ts';
-import { NAMESPACE_FILE, tunnelNameOf } from '../../src/overlay/naming.ts';
-import { ENDPOINT_ANNOTATION, nodeSettings } from '../../src/overlay/settings.ts';
+import { silentLog } from '../../src/runtime/log.ts';
+import { overlayDriver } from '../../src/features/overlay/driver.ts';
+import { presharedKey } from '../../src/features/overlay/keys.ts';
+import { Mesh } from '../../src/features/overlay/mesh.ts';
+import { NAMESPACE_FILE, tunnelNameOf } from '../../src/features/overlay/naming.ts';
+import { ENDPOINT_ANNOTATION, nodeSettings } from '../../src/features/overlay/settings.ts';
 
 export class Netns extends Shell {
   constructor(readonly path) {
@@ -51,7 +51,7 @@ class TestPod extends Netns {
       throw error;
     });
     const change = { before: EMPTY_LEASE, after: lease, live: false };
-    await linuxInterior(node.host).configure(this.path, this.made.index, change);
+    await linuxPodNetns(node.host).configure(this.path, this.made.index, change);
     return this;
   }
 

@@ -3,9 +3,9 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { repository } from '../../lab/build.ts';
 import { renderChart } from '../../src/install/chart.ts';
-import { LAUNCHER, LAUNCHER_FOLDER } from '../../src/overlay/launcher.ts';
-import { segmentOf, tunnelAddressOf } from '../../src/overlay/naming.ts';
-import { ENDPOINT_ANNOTATION, GENERATION_ANNOTATION } from '../../src/overlay/settings.ts';
+import { LAUNCHER, LAUNCHER_FOLDER } from '../../src/features/overlay/launcher.ts';
+import { segmentOf, tunnelAddressOf } from '../../src/features/overlay/naming.ts';
+import { ENDPOINT_ANNOTATION, GENERATION_ANNOTATION } from '../../src/features/overlay/settings.ts';
 import { capture, expectNoLoss, PATIENT, randomKey, sendMarker, sendVxlan } from './overlay-probes.ts';
 import { overlaySite } from './overlay-site.ts';
 

@@ -4,8 +4,8 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
-import { ovsDriver } from '../../src/drivers/ovs/driver.ts';
-import { vethEnd } from '../../src/drivers/ovs/veth-end.ts';
+import { ovsDriver } from '../../src/features/ovs/driver.ts';
+import { vethEnd } from '../../src/features/ovs/veth-end.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);

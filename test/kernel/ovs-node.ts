@@ -9,22 +9,23 @@ import { onTestFinished } from 'vitest';
 import { Shell } from '../../lab/cluster/shell.ts';
 import { OpenVSwitch } from '../../lab/ovs.ts';
 import { attempt, run } from '../../lab/process.ts';
-import { antreaSource } from '../../src/drivers/antrea/addresses.ts';
-import { switchDrivers } from '../../src/drivers/ovs/assemble.ts';
-import { TIMING } from '../../src/drivers/ovs/ovsdb/database.ts';
-import { knownSockets } from '../../src/drivers/ovs/site.ts';
-import { Supervisor } from '../../src/drivers/ovs/supervisor.ts';
+import { antreaSource } from '../../src/features/ovs/antrea/addresses.ts';
+import { switchDrivers } from '../../src/features/ovs/assemble.ts';
+import { TIMING } from '../../src/features/ovs/ovsdb/database.ts';
+import { knownSockets } from '../../src/features/ovs/site.ts';
+import { Supervisor } from '../../src/features/ovs/supervisor.ts';
 import { Engine } from '../../src/engine/engine.ts';
-import { Lull } from '../../src/model/lull.ts';
-import { Journal } from '../../src/engine/journal.ts';
+import { Scheduler } from '../../src/runtime/scheduler.ts';
+import { IdleGate } from '../../src/runtime/idle-gate.ts';
+import { Journal } from '../../src/engine/journal/journal.ts';
 import { staticSource } from '../../src/ipam/static.ts';
 import { openHost } from '../../src/linux/host.ts';
-import { linuxInterior } from '../../src/linux/interior.ts';
+import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { watchLinks } from '../../src/linux/link-events.ts';
 import { PciBus } from '../../src/linux/pci.ts';
 import { Switchdev } from '../../src/linux/switchdev.ts';
 import { EMPTY_LEASE } from '../../src/model/address-source.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 import { readNetworkConfig } from '../../src/model/network.ts';
 
 class Netns extends Shell {
@@ -75,7 +76,7 @@ function entryOf({ config, device, resourceName, ...selection }) {
   };
 }
 
-export async function ovsNode({ timing = {}, drivers = switchDrivers, interior = linuxInterior } = {}) {
+export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns = linuxPodNetns } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'pb-ovs-'));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   const shell = await Netns.create();
@@ -107,10 +108,11 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, interior =
       drivers: drivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
       sources: [staticSource, dictatingSource, antreaSource(staticSource)],
       deviceFiles: { write: async () => {}, remove: async () => {} },
-      interior: interior(host),
+      podNetns: podNetns(host),
       journal,
       bootId: 'one',
-      lull: new Lull(),
+      scheduler: new Scheduler(),
+      idleGate: new IdleGate(),
       surroundings: {
         wanted: async ({ key }) => wanted.get(key),
         pausedBy: () => undefined,

@@ -4,11 +4,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
-import { Supervisor } from '../../src/drivers/ovs/supervisor.ts';
-import { chooseBridge } from '../../src/drivers/ovs/request.ts';
+import { Supervisor } from '../../src/features/ovs/supervisor.ts';
+import { chooseBridge } from '../../src/features/ovs/request.ts';
 import { PciBus } from '../../src/linux/pci.ts';
 import { Switchdev } from '../../src/linux/switchdev.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);

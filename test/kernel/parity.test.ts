@@ -2,9 +2,9 @@
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { ensureCniPlugins } from '../../lab/setup/programs.ts';
-import { bridgeDriver } from '../../src/drivers/bridge.ts';
-import { hostDeviceDriver } from '../../src/drivers/host-device.ts';
-import { macvlanDriver } from '../../src/drivers/macvlan.ts';
+import { bridgeDriver } from '../../src/features/links/bridge/driver.ts';
+import { hostDeviceDriver } from '../../src/features/links/host-device/driver.ts';
+import { macvlanDriver } from '../../src/features/links/macvlan.ts';
 import { linkResult } from '../../src/model/result.ts';
 import { attach, jobFor, leaseOf, namespace, testNode } from './drivers-fixture.ts';
 
@@ -104,7 +104,7 @@ test.each([
   const answer = runPlugin(real, plugin, lease);
   const driver = DRIVERS[plugin.type](native.host);
   expect(driver.accepts(plugin)).toBe(true);
-  const { job, link } = await attach(driver, native.interior, jobFor(native.pod, plugin, { lease }));
+  const { job, link } = await attach(driver, native.podNetns, jobFor(native.pod, plugin, { lease }));
   const result = linkResult(job.attachment, link, job.lease);
   await expect
     .poll(() => expect(observed(native, result)).toEqual(observed(real, answer)), { timeout: 3000 })

@@ -18,9 +18,10 @@ import { attempt, run } from '../../lab/process.ts';
 import { endLeftoverPlugins, Executor } from '../../src/cni/exec.ts';
 import { launch } from '../../src/linux/spawn.ts';
 import { serveCni } from '../../src/cni/server.ts';
+import { Scheduler } from '../../src/runtime/scheduler.ts';
 import { installShim } from '../../src/cni/shim-install.ts';
 import { drainSpool } from '../../src/cni/spool.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'shim-'));
 const folders = { bin: join(root, 'bin'), run: root, spool: join(root, 'spool') };
@@ -40,7 +41,7 @@ async function call(command, stdin = '{"cniVersion":"1.0.0"}', id = 'abc') {
 }
 
 async function serve(handle) {
-  const server = await serveCni(socket, handle);
+  const server = await serveCni(socket, handle, new Scheduler());
   onTestFinished(() => server.close());
 }
 

@@ -3,10 +3,10 @@ import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { incarnationOf } from '../../src/drivers/sriov/cards.ts';
-import { sriovDriver } from '../../src/drivers/sriov/driver.ts';
+import { incarnationOf } from '../../src/features/sriov/cards.ts';
+import { sriovDriver } from '../../src/features/sriov/driver.ts';
 import { PciBus } from '../../src/linux/pci.ts';
-import { silentLog } from '../../src/model/log.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 import { jobFor, namespace, testNode } from './drivers-fixture.ts';
 
 const [PF, VF] = ['0000:03:00.0', '0000:03:10.0'];

@@ -3,8 +3,8 @@ import { onTestFinished } from 'vitest';
 import { scratchFolder } from '../../lab/build.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { Fault } from '../../src/model/fault.ts';
-import { silentLog } from '../../src/model/log.ts';
-import { Keeper } from '../../src/system-network/node/keeper.ts';
+import { silentLog } from '../../src/runtime/log.ts';
+import { Keeper } from '../../src/features/system-network/node/keeper.ts';
 import { namespace } from './drivers-fixture.ts';
 
 class Watched {

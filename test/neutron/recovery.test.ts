@@ -4,8 +4,8 @@ import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { PAGE_LIMIT } from '../../lab/neutron/config.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { loadCredentials } from '../../src/kube/credentials.ts';
-import { silentLog } from '../../src/model/log.ts';
-import { NodePorts } from '../../src/neutron/node/node-ports.ts';
+import { silentLog } from '../../src/runtime/log.ts';
+import { NodePorts } from '../../src/features/neutron/node/node-ports.ts';
 import { attach } from './attachment.ts';
 import { useCloud } from './cloud.ts';
 
@@ -97,7 +97,7 @@ describe('clean-up', () => {
     const kube = new KubeClient(await loadCredentials(await cloud.kubeconfigOf('patchbay-agent')));
     const agent = new AbortController();
     onTestFinished(() => agent.abort());
-    const sandboxes = { records: () => [], onSettled() {} };
+    const sandboxes = { records: () => [], onReconciled() {} };
     const node = new NodePorts({ kube, log: silentLog, signal: agent.signal, nodeName: 'w1', sandboxes });
     await expect.poll(pod.object).toBeUndefined();
     expect([node.loaded, await ports(), await cloud.pciAnnotations()]).toEqual([true, [], {}]);

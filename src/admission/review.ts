@@ -1,0 +1,57 @@
+// The admission protocol: what the API server asks, and what it is told.
+import * as z from 'zod';
+import { asFault } from '../model/fault.ts';
+import type { Log } from '../runtime/log.ts';
+import { JsonObject } from '../model/schema.ts';
+import { printable } from '../model/text.ts';
+
+const Review = z.object({
+  uid: z.string(),
+  namespace: z.string().optional(),
+  dryRun: z.boolean().optional(),
+  /** Absent on a deletion, as `oldObject` is on a creation. */
+  object: JsonObject.nullish(),
+  oldObject: JsonObject.nullish(),
+});
+export type Review = Readonly<z.infer<typeof Review>>;
+export const AdmissionReview = z.object({ request: Review });
+
+export interface Validator {
+  /** A DNS label. It names the webhook and its path. */
+  readonly name: string;
+  readonly resource: { readonly apiVersion: string; readonly plural: string };
+  readonly operations: readonly ('CREATE' | 'UPDATE' | 'DELETE')[];
+  /** Further fields of the webhook, such as `matchConditions`. */
+  readonly webhook?: JsonObject;
+  /** Returns warnings, and refuses by throwing a Fault. Where it cannot decide, the object is admitted. */
+  review(review: Review): Promise<readonly string[]>;
+}
+
+const UNDECIDED = ['InternalError', 'ApiUnavailable', 'ApiRefused'];
+/** The API server cuts longer ones short. */
+const LONGEST_WARNING = 256;
+
+async function verdict(validator: Validator, review: Review, log: Log): Promise<JsonObject> {
+  const admit = (warnings: readonly string[]): JsonObject => ({
+    allowed: true,
+    warnings: warnings.map((warning) => printable(warning, LONGEST_WARNING)),
+  });
+  try {
+    return admit(await validator.review(review));
+  } catch (error) {
+    const { reason, message } = asFault(error);
+    if (!UNDECIDED.includes(reason))
+      return { allowed: false, status: { code: 403, reason, message: printable(`${reason}: ${message}`) } };
+    log.warn({ webhook: validator.name, cause: message }, 'admitted an object unchecked');
+    return admit([`Patchbay could not check this object: ${message}`]);
+  }
+}
+
+export async function answer(
+  validator: Validator,
+  review: Review,
+  log: Log,
+): Promise<JsonObject & { response: JsonObject }> {
+  const response = { uid: review.uid, ...(await verdict(validator, review, log)) };
+  return { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview', response };
+}

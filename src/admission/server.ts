@@ -1,0 +1,114 @@
+import { once } from 'node:events';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { createServer, type Server } from 'node:https';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../runtime/log.ts';
+import type { Counter } from 'prom-client';
+import { WorkQueue } from '../runtime/work-queue.ts';
+import { type CertificateSource, toServe } from './certificates.ts';
+import { AdmissionReview, answer, type Validator } from './review.ts';
+
+export interface Listener {
+  readonly host?: string;
+  /** Zero takes a free one. */
+  readonly port: number;
+  readonly certificates: CertificateSource;
+}
+
+/** What the API server must know to call the server. */
+export interface Serving {
+  readonly host: string | undefined;
+  readonly port: number;
+  /** In base64, as a webhook's `caBundle`. */
+  readonly trust: string;
+}
+
+interface Options {
+  /** Called until it succeeds. */
+  readonly listener: () => Promise<Listener>;
+  readonly validators: readonly Validator[];
+  readonly reviews: Counter;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+/** Two objects of the API server's largest size. */
+const MAX_REQUEST_BYTES = 7 * 1024 * 1024;
+const REFRESH_MS = 30_000;
+/**
+ * The API server keeps an idle connection for 90 s, and must be the one to close it: a review that crosses
+ * our closing is not sent again, and its object is admitted unseen.
+ */
+const TIMEOUTS = { keepAliveTimeout: 120_000, requestTimeout: 10_000, headersTimeout: 10_000 };
+
+async function readBody(request: IncomingMessage): Promise<unknown> {
+  let body = '';
+  for await (const chunk of request.setEncoding('utf8')) {
+    body += String(chunk);
+    if (body.length > MAX_REQUEST_BYTES) throw new Error('the request is too large');
+  }
+  return JSON.parse(body);
+}
+
+/** Serves each validator at `/NAME` until the signal is aborted, with a certificate that is kept current. */
+export class AdmissionServer {
+  readonly #options: Options;
+  readonly #server: Server;
+  readonly #listeners = new Set<() => void>();
+  #listener: Listener | undefined;
+  #serving: Serving | undefined;
+
+  constructor(options: Options) {
+    const { log, signal } = options;
+    this.#options = options;
+    this.#server = createServer(TIMEOUTS, (request, response) => {
+      this.#respond(request, response).catch(() => response.writeHead(400).end());
+    });
+    const queue: WorkQueue = new WorkQueue({
+      signal,
+      work: (key) => this.#refresh().then(() => queue.addAfter(key, REFRESH_MS)),
+      onError: (_, error, failures) => {
+        if (failures === 3) log.warn({ cause: messageOf(error) }, 'cannot serve admission; will retry');
+      },
+    });
+    queue.add('refresh');
+    signal.addEventListener('abort', () => this.#server.close());
+  }
+
+  /** Undefined until it listens. */
+  get serving(): Serving | undefined {
+    return this.#serving;
+  }
+
+  /** Called after each look at the certificates, about twice a minute, until the signal is aborted. */
+  onRefresh(listener: () => void, signal: AbortSignal): void {
+    this.#listeners.add(listener);
+    signal.addEventListener('abort', () => this.#listeners.delete(listener));
+  }
+
+  async #refresh(): Promise<void> {
+    const { host, port, certificates } = (this.#listener ??= await this.#options.listener());
+    const held = await certificates();
+    const { cert, key } = toServe(held, Date.now()) ?? {};
+    this.#server.setSecureContext({ cert, key });
+    if (!this.#server.listening) {
+      // Two replicas on one node share the host's port. The kernel allows that only to the same user.
+      const options = { host, port, reusePort: port !== 0 };
+      await once(this.#server.listen(options), 'listening');
+    }
+    const address = this.#server.address();
+    const trust = Buffer.from(held.map((one) => one.cert).join('')).toString('base64');
+    this.#serving = { host, port: typeof address === 'object' && address ? address.port : port, trust };
+    for (const listener of this.#listeners) listener();
+  }
+
+  async #respond(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { validators, reviews, log } = this.#options;
+    const validator = validators.find(({ name }) => request.url?.split('?')[0] === `/${name}`);
+    if (!validator || request.method !== 'POST') return void response.writeHead(404).end();
+    const review = AdmissionReview.parse(await readBody(request)).request;
+    const reply = await answer(validator, review, log);
+    reviews.inc({ webhook: validator.name, allowed: String(reply.response['allowed']) });
+    response.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify(reply));
+  }
+}

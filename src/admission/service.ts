@@ -1,0 +1,127 @@
+import { once } from 'node:events';
+import { connect, isIPv6 } from 'node:net';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../runtime/log.ts';
+import { counter } from '../runtime/metrics.ts';
+import type { JsonObject } from '../model/schema.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
+import { certificatesInMemory, certificatesInSecret } from './certificates.ts';
+import { AdmissionServer, type Listener, type Serving } from './server.ts';
+import { ADMISSION_NAME, ADMISSION_PORT, WEBHOOK_CONFIGURATIONS, webhookOf } from './webhooks.ts';
+import type { Validator } from './review.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { Credentials } from '../kube/credentials.ts';
+import { hasStatus } from '../kube/transport.ts';
+
+export interface AdmissionOptions {
+  readonly kube: KubeClient;
+  readonly credentials: Pick<Credentials, 'server' | 'namespace'>;
+  readonly inPod: boolean;
+  readonly validators: readonly Validator[];
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+/** The address that the API server is reached from, and so the likeliest one that it can call back. */
+async function addressTowards({ hostname, port }: URL): Promise<string> {
+  const socket = connect({ host: hostname.replace(/^\[|]$/g, ''), port: Number(port || 443) });
+  try {
+    await once(socket, 'connect', { signal: AbortSignal.timeout(10_000) });
+    return socket.localAddress ?? '';
+  } finally {
+    socket.destroy();
+  }
+}
+
+async function listenerOf({
+  kube,
+  credentials: { server, namespace },
+  inPod,
+}: AdmissionOptions): Promise<Listener> {
+  if (inPod) {
+    const secret = { namespace, name: ADMISSION_NAME };
+    return {
+      port: ADMISSION_PORT,
+      certificates: certificatesInSecret(kube, secret, `${ADMISSION_NAME}.${namespace}.svc`),
+    };
+  }
+  const host = await addressTowards(server);
+  return { host, port: 0, certificates: certificatesInMemory(host) };
+}
+
+/** Every replica serves. The leader tells the API server where, and whom to trust. */
+export class Admission {
+  readonly reviews = counter('patchbay_admission_reviews_total', 'Objects that admission has reviewed.', [
+    'webhook',
+    'allowed',
+  ]);
+  readonly #options: AdmissionOptions;
+  readonly #server: AdmissionServer;
+  readonly #ref: { readonly name: string };
+  #registered: { readonly uid: string; readonly resourceVersion: string } | undefined;
+
+  constructor(options: AdmissionOptions) {
+    this.#options = options;
+    this.#ref = { name: options.inPod ? ADMISSION_NAME : `${ADMISSION_NAME}-process` };
+    this.#server = new AdmissionServer({
+      ...options,
+      reviews: this.reviews,
+      listener: () => listenerOf(options),
+    });
+  }
+
+  get serves(): boolean {
+    return this.#server.serving !== undefined;
+  }
+
+  /** Keeps the webhooks registered until the term ends. */
+  register(term: AbortSignal): void {
+    const queue = new WorkQueue({
+      signal: term,
+      work: () => this.#write(),
+      onError: (name, error, failures) => {
+        if (failures === 3)
+          this.#options.log.warn(
+            { name, cause: messageOf(error) },
+            'cannot register the webhooks; will retry',
+          );
+      },
+    });
+    const wake = (): void => queue.add(this.#ref.name);
+    this.#server.onRefresh(wake, term);
+    wake();
+  }
+
+  /** A plain process takes its address back, unless a successor has written its own. */
+  async withdraw(): Promise<void> {
+    const { kube, inPod } = this.#options;
+    if (inPod || !this.#registered) return;
+    await kube.delete(WEBHOOK_CONFIGURATIONS, this.#ref, this.#registered).catch(() => {});
+  }
+
+  #clientConfig({ name }: Validator, { host = '', port, trust: caBundle }: Serving): JsonObject {
+    const { inPod, credentials } = this.#options;
+    if (inPod)
+      return {
+        caBundle,
+        service: { namespace: credentials.namespace, name: ADMISSION_NAME, path: `/${name}` },
+      };
+    return { caBundle, url: `https://${isIPv6(host) ? `[${host}]` : host}:${port}/${name}` };
+  }
+
+  async #write(): Promise<void> {
+    const { kube, validators, inPod } = this.#options;
+    const { serving } = this.#server;
+    if (!serving) return;
+    const webhooks = validators.map((validator) =>
+      webhookOf(validator, this.#clientConfig(validator, serving)),
+    );
+    const { metadata } = await kube
+      .patch(WEBHOOK_CONFIGURATIONS, this.#ref, { webhooks })
+      .catch((error: unknown) => {
+        if (inPod || !hasStatus(error, 404)) throw error;
+        return kube.create(WEBHOOK_CONFIGURATIONS, { metadata: this.#ref, webhooks });
+      });
+    this.#registered = { uid: metadata.uid, resourceVersion: metadata.resourceVersion };
+  }
+}

@@ -1,0 +1,100 @@
+import { readFileSync } from 'node:fs';
+import { mkdir, readdir, rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Fault, messageOf } from '../../model/fault.ts';
+import { Scheduler } from '../../runtime/scheduler.ts';
+import { SandboxRecord } from '../../model/record.ts';
+import { isObject, parseOrFault } from '../../model/schema.ts';
+import { append, lastLine, replace, syncFolder } from './file.ts';
+
+export interface DamagedRecord {
+  /** Where it is now. */
+  readonly file: string;
+  readonly cause: string;
+}
+
+/** A file that has grown past this, and past four records, is written afresh. */
+const ROOM_BYTES = 32 * 1024;
+
+/** One file for each sandbox, with a line for each write. Calls for one key must not overlap. */
+export class Journal {
+  readonly #folder: string;
+  /** By key, for the files that exist. One that may end in half a line counts as full. */
+  readonly #sizes = new Map<string, number>();
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  /** A record that cannot be understood is renamed to `*.damaged`, and the rest still load. */
+  async load(): Promise<{ records: SandboxRecord[]; damaged: DamagedRecord[] }> {
+    await mkdir(this.#folder, { recursive: true, mode: 0o700 });
+    const scheduler = new Scheduler();
+    const records: SandboxRecord[] = [];
+    const damaged: DamagedRecord[] = [];
+    for (const name of await readdir(this.#folder)) {
+      const path = join(this.#folder, name);
+      if (name.endsWith('.new')) await rm(path, { force: true });
+      if (!name.endsWith('.json')) continue;
+      try {
+        const text = await scheduler.run(() => readFileSync(path, 'utf8'));
+        // What a power cut leaves of a first write, which nothing has acted on.
+        if (text.replaceAll('\0', '') === '') await rm(path);
+        else records.push(this.#parse(text, path));
+      } catch (error) {
+        if (error instanceof Fault && error.reason === 'JournalTooNew') throw error;
+        const file = await rename(path, `${path}.damaged`).then(
+          () => `${path}.damaged`,
+          () => path,
+        );
+        damaged.push({ file, cause: messageOf(error) });
+      }
+    }
+    for (const { key } of records) this.#sizes.set(key, Infinity);
+    return { records, damaged };
+  }
+
+  /**
+   * An `intent` has reached the disk on return, so an effect that outlives a reboot may follow.
+   * After `progress`, a power cut may bring back an earlier record, back to the last intent, but never half of one.
+   */
+  async write(record: SandboxRecord, kind: 'intent' | 'progress'): Promise<void> {
+    const { key } = record;
+    const [path, line, size] = [this.#pathOf(key), `${JSON.stringify(record)}\n`, this.#sizes.get(key)];
+    const bytes = Buffer.byteLength(line);
+    const fits = size !== undefined && size <= Math.max(ROOM_BYTES, 4 * bytes);
+    this.#sizes.set(key, Infinity);
+    try {
+      await (fits ? append(path, size, line, kind === 'intent') : replace(path, line, size !== undefined));
+      this.#sizes.set(key, fits ? size + bytes : bytes);
+    } catch (error) {
+      const why = `the journal in ${this.#folder} cannot be written (${messageOf(error)})`;
+      throw new Fault('JournalFailed', `${why}; make room on that disk, or mend it`, { cause: error });
+    }
+  }
+
+  /** Synced, since a record that came back would be torn down again, perhaps on a device with a new owner. */
+  async remove(key: string): Promise<void> {
+    await rm(this.#pathOf(key), { force: true });
+    this.#sizes.delete(key);
+    await syncFolder(this.#folder);
+  }
+
+  #pathOf(key: string): string {
+    return join(this.#folder, `${encodeURIComponent(key)}.json`);
+  }
+
+  #parse(text: string, path: string): SandboxRecord {
+    const value = lastLine(text);
+    if (isObject(value) && typeof value['version'] === 'number' && value['version'] > 1) {
+      throw new Fault(
+        'JournalTooNew',
+        `${path} is in format ${value['version']}; run the release that wrote it`,
+      );
+    }
+    const record = parseOrFault(SandboxRecord, value, 'JournalFailed');
+    if (this.#pathOf(record.key) !== path)
+      throw new Fault('JournalFailed', "it holds another sandbox's record");
+    return record;
+  }
+}

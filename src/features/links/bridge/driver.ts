@@ -1,0 +1,156 @@
+import { isDeepStrictEqual } from 'node:util';
+import {
+  changePortVlans,
+  initialVlans,
+  portFlags,
+  type PortFlags,
+  portVlans,
+  setPortFlags,
+} from '../../../linux/bridge-ports.ts';
+import { type Host, openSandbox } from '../../../linux/host.ts';
+import {
+  deleteLink,
+  findLink,
+  getLink,
+  type KernelLink,
+  setLink,
+  setLinkOffLoop,
+} from '../../../linux/links.ts';
+import { setSysctl } from '../../../linux/sysctl.ts';
+import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
+import type { Driver, Health, Link, LinkJob } from '../../../model/driver.ts';
+import { quote } from '../../../model/text.ts';
+import {
+  acceptsBridge,
+  type BridgeConfig,
+  bridgeLease,
+  bridgeSettings,
+  usesVlans,
+  validateBridge,
+  wantedVlans,
+} from './config.ts';
+import { ensureBridge, ensureGateways, isOwnBridge } from './host.ts';
+import { applySettings, changedSettings, recordOf, unrequestedMac } from '../link-settings.ts';
+import { EMPTY_LEASE } from '../../../model/address-source.ts';
+
+const VETH_MTU = 1500;
+
+function portName(job: LinkJob, link: Link | undefined): string {
+  return link?.hostInterfaces[1]?.name ?? hostVethName(job.attachment);
+}
+
+/** A bridge that an operator made has an uplink that only the operator can put back, so a repair waits for it. */
+function mayCreateBridge(config: BridgeConfig, former: Link | undefined): boolean {
+  return former?.dependsOn[0] !== config.bridge || former.details?.ownBridge === true;
+}
+
+function wantedFlags(config: BridgeConfig): PortFlags {
+  return { hairpin: config.hairpinMode, isolated: config.portIsolation };
+}
+
+function ensurePortFlags(host: Host, port: KernelLink, config: BridgeConfig): void {
+  const wanted = wantedFlags(config);
+  if (!isDeepStrictEqual(portFlags(port), wanted)) setPortFlags(host, port.index, wanted);
+}
+
+/** Waits for the port to forward, then reads the bridge, whose MAC may have changed with its ports. */
+async function hostSide(
+  host: Host,
+  config: BridgeConfig,
+  portIndex: number,
+  firstMac: string | undefined,
+): Promise<Omit<Link, 'index'>> {
+  const port = await whenRunning(host, portIndex);
+  const bridge = getLink(host, config.bridge);
+  return {
+    hostInterfaces: [bridge, port].map(({ name, mac }) => ({ name, mac })),
+    dependsOn: [config.bridge, port.name],
+    details: { ownBridge: isOwnBridge(bridge), unrequestedMac: firstMac },
+  };
+}
+
+async function create(host: Host, job: LinkJob, former?: Link): Promise<Link> {
+  const { attachment, lease } = job;
+  const config = bridgeSettings(job);
+  using sandbox = openSandbox(host, attachment.sandbox.netns);
+  const bridge = ensureBridge(host, config, mayCreateBridge(config, former));
+  const { outer, peer } = createVeth(host, {
+    name: hostVethName(attachment),
+    master: bridge.index,
+    mtu: config.mtu,
+    peer: { namespace: sandbox, name: attachment.interface, mac: config.mac },
+  });
+  ensurePortFlags(host, outer, config);
+  const initial = initialVlans(bridge);
+  changePortVlans(host, outer.index, initial, wantedVlans(config, initial));
+  ensureGateways(host, bridge, config, lease);
+  // With hairpin mode the link would hear its own probe, and give up its link-local address.
+  if (lease.ips.length > 0) setSysctl(sandbox, `ipv6/conf/${peer.name}/accept_dad`, '0');
+  await job.beforeUp?.(peer.index);
+  if (!config.disableContainerInterface) {
+    setLink(sandbox, peer.index, { up: true });
+    await whenRunning(sandbox, peer.index);
+  }
+  const firstMac = config.mac === undefined ? peer.mac : unrequestedMac(attachment, former);
+  return { ...recordOf(peer), ...(await hostSide(host, config, outer.index, firstMac)) };
+}
+
+async function update(host: Host, before: LinkJob, after: LinkJob, link: Link): Promise<Link> {
+  const [old, config] = [bridgeSettings(before), bridgeSettings(after)];
+  const { index, master } = getLink(host, portName(after, link));
+  const bridge = ensureBridge(host, config, mayCreateBridge(config, link));
+  // A port joins in the default VLAN, so it stays down until it has its own.
+  if (master !== bridge.index) await setLinkOffLoop(host, index, { up: false, master: bridge.index });
+  const port = getLink(host, index);
+  ensurePortFlags(host, port, config);
+  if (usesVlans(old) || usesVlans(config)) {
+    changePortVlans(host, index, portVlans(host, index), wantedVlans(config, initialVlans(bridge)));
+  }
+  ensureGateways(host, bridge, config, after.lease);
+  const mac = unrequestedMac(after.attachment, link);
+  const settings = changedSettings(old, config, { mac, mtu: VETH_MTU });
+  if (!port.up || settings.mtu !== undefined) setLink(host, index, { up: true, mtu: settings.mtu });
+  using sandbox = openSandbox(host, after.attachment.sandbox.netns);
+  return { ...(await applySettings(sandbox, link, settings)), ...(await hostSide(host, config, index, mac)) };
+}
+
+function damage(host: Host, config: BridgeConfig, port: KernelLink): string | undefined {
+  const bridge = findLink(host, config.bridge);
+  const named = `bridge ${quote(config.bridge)}`;
+  if (!bridge) return `${named} was deleted`;
+  if (port.master !== bridge.index) return `${port.name} is no longer on ${named}`;
+  if (!bridge.up) return `${named} is down`;
+  if (!port.up) return `${port.name} is down`;
+  if (config.portIsolation && !portFlags(port).isolated) return `${port.name} is no longer isolated`;
+  if (!usesVlans(config)) return undefined;
+  const intact = isDeepStrictEqual(portVlans(host, port.index), wantedVlans(config, initialVlans(bridge)));
+  return intact ? undefined : `the VLANs of ${port.name} were changed`;
+}
+
+/** The ends of a veth pair vanish together, so the host's end tells all, whatever the Pod did to its own. */
+function check(host: Host, job: LinkJob, link: Link): Health {
+  const port = findLink(host, portName(job, link));
+  if (!port) return { kind: 'gone', why: 'the veth pair was deleted' };
+  const why = damage(host, bridgeSettings(job), port);
+  return why === undefined ? { kind: 'healthy' } : { kind: 'broken', why };
+}
+
+export function bridgeDriver(host: Host): Driver {
+  return {
+    name: 'bridge',
+    accepts: acceptsBridge,
+    validate: ({ plugin }) => validateBridge(plugin),
+    addressing: (job) => bridgeLease(bridgeSettings(job), job.lease),
+    create: (job, former) => create(host, job, former),
+    canUpdate(...requests) {
+      const [before, after] = requests.map((request) => bridgeSettings({ ...request, lease: EMPTY_LEASE }));
+      return before?.disableContainerInterface === after?.disableContainerInterface;
+    },
+    update: (before, after, link) => update(host, before, after, link),
+    check: async (job, link) => check(host, job, link),
+    async remove(job, link) {
+      const port = findLink(host, portName(job, link));
+      if (port) await deleteLink(host, port.index);
+    },
+  };
+}

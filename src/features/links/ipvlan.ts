@@ -1,0 +1,28 @@
+import * as z from 'zod';
+import { attribute } from '../../linux/codec.ts';
+import type { Host } from '../../linux/host.ts';
+import type { Driver } from '../../model/driver.ts';
+import { COMMON_KEYS, configReader, LinkName, Mtu } from './native-config.ts';
+import { stackedDriver } from './stacked-link.ts';
+
+const IFLA_IPVLAN_MODE = 1;
+const MODES = { l2: 0, l3: 1, l3s: 2 } as const;
+
+const Config = z.object({
+  ...COMMON_KEYS,
+  master: LinkName.optional(),
+  mode: z.enum(['', 'l2', 'l3', 'l3s']).optional(),
+  mtu: Mtu.optional(),
+  linkInContainer: z.boolean().optional(),
+});
+
+export const ipvlanConfig = configReader('ipvlan', Config, { vlan: 'set "master" to a VLAN link' });
+
+export function ipvlanDriver(host: Host): Driver {
+  return stackedDriver(host, {
+    name: 'ipvlan',
+    config: ipvlanConfig,
+    mac: 'fixed',
+    data: ({ mode }) => [attribute.u16(IFLA_IPVLAN_MODE, MODES[mode || 'l2'])],
+  });
+}

@@ -1,0 +1,36 @@
+import * as z from 'zod';
+import { attribute } from '../../linux/codec.ts';
+import type { Host } from '../../linux/host.ts';
+import type { Driver } from '../../model/driver.ts';
+import { COMMON_KEYS, configReader, LinkName, Mac, MacHolder, Mtu } from './native-config.ts';
+import { stackedDriver } from './stacked-link.ts';
+
+const IFLA_MACVLAN = { MODE: 1, BC_QUEUE_LEN: 7 } as const;
+const MODES = { private: 1, vepa: 2, bridge: 4, passthru: 8 } as const;
+
+const Config = z.object({
+  ...COMMON_KEYS,
+  master: LinkName.optional(),
+  mode: z.enum(['', 'bridge', 'private', 'vepa', 'passthru']).optional(),
+  mtu: Mtu.optional(),
+  mac: Mac.optional(),
+  linkInContainer: z.boolean().optional(),
+  bcqueuelen: z.uint32().optional(),
+  runtimeConfig: MacHolder.optional(),
+});
+
+const VLAN_HINT = 'set "master" to a VLAN link, such as eth1.100';
+
+export const macvlanConfig = configReader('macvlan', Config, { vlan: VLAN_HINT, vlanId: VLAN_HINT });
+
+export function macvlanDriver(host: Host): Driver {
+  return stackedDriver(host, {
+    name: 'macvlan',
+    config: macvlanConfig,
+    mac: 'own',
+    data: ({ mode, bcqueuelen }) => [
+      attribute.u32(IFLA_MACVLAN.MODE, MODES[mode || 'bridge']),
+      attribute.u32(IFLA_MACVLAN.BC_QUEUE_LEN, bcqueuelen || undefined),
+    ],
+  });
+}

@@ -1,0 +1,123 @@
+// Pure decisions about a port that exists.
+import { isDeepStrictEqual } from 'node:util';
+import type { Lease, Route } from '../../../model/address-source.ts';
+import { Fault } from '../../../model/fault.ts';
+import { formatCidr, parseCidr, parseIp } from '../../../model/ip.ts';
+import type { JsonObject } from '../../../model/schema.ts';
+import type { Device, Verdict } from '../neutron-port.ts';
+import type { Agent, Network, Port, Subnet } from '../openstack/api.ts';
+
+/** Reported by deploy/neutron/patchbay_sriov_agent.py. */
+const FIX_MARK = 'patchbay_sees_pod_vfs';
+const FIX_REMEDY = "run that agent through Patchbay's deploy/neutron/patchbay_sriov_agent.py";
+const SCOPE_LINK = 253;
+
+export function isBound(port: Port): boolean {
+  return !['unbound', 'binding_failed', undefined].includes(port['binding:vif_type']);
+}
+
+/** In Neutron's spelling, for the profile and the Node's annotation. */
+export function pciInfo(device: Device): JsonObject {
+  return {
+    pci_slot: device.pciSlot,
+    pci_vendor_info: device.pciVendorInfo,
+    physical_network: device.physicalNetwork ?? null,
+  };
+}
+
+/**
+ * The update that binds the port to this host and VF, if one is needed. Neutron replaces a profile whole, so others'
+ * keys are sent back. It tries a failed binding again at any update.
+ */
+export function bindingUpdate(port: Port, host: string, device: Device | undefined): JsonObject | undefined {
+  const current = port['binding:profile'] ?? {};
+  const capabilities: unknown[] = Array.isArray(current['capabilities']) ? current['capabilities'] : [];
+  const profile = {
+    ...current,
+    ...(device && pciInfo(device)),
+    ...(device?.switchdev && { capabilities: [...new Set([...capabilities, 'switchdev'])] }),
+  };
+  const settled = isBound(port) && port['binding:host_id'] === host && isDeepStrictEqual(profile, current);
+  return settled ? undefined : { 'binding:host_id': host, 'binding:profile': profile };
+}
+
+/** A default route is left out: only the Pod's `default-route` may take that from the primary network. */
+function routesOf({ host_routes }: Subnet): Route[] {
+  return host_routes
+    .filter(({ destination }) => !destination.endsWith('/0'))
+    .map(({ destination: dst, nexthop }) =>
+      parseIp(nexthop)?.value === 0n ? { dst, scope: SCOPE_LINK } : { dst, gw: nexthop },
+    );
+}
+
+/** Under Open vSwitch the binding names no VLAN, because Neutron's own agent tags the representor. */
+export function leaseOf(port: Port, network: Network | undefined, subnets: readonly Subnet[]): Lease {
+  const ips = port.fixed_ips.map(({ ip_address, subnet_id }) => {
+    const subnet = subnets.find(({ id }) => id === subnet_id);
+    const [ip, range] = [parseIp(ip_address), parseCidr(subnet?.cidr ?? '')];
+    if (!ip || !range) throw new Fault('UnknownSubnet', `Neutron does not show the subnet of ${ip_address}`);
+    return { address: formatCidr({ ...ip, prefix: range.prefix }), gateway: subnet?.gateway_ip ?? undefined };
+  });
+  const used = subnets.filter(({ id }) => port.fixed_ips.some(({ subnet_id }) => subnet_id === id));
+  const nameservers = [...new Set(used.flatMap((subnet) => subnet.dns_nameservers))];
+  return {
+    portId: port.id,
+    mac: port.mac_address,
+    vlan: port['binding:vif_details']?.vlan,
+    mtu: network?.mtu,
+    ips,
+    routes: used.flatMap(routesOf),
+    dns: nameservers.length > 0 ? { nameservers } : undefined,
+  };
+}
+
+export interface Situation {
+  readonly port: Port;
+  readonly host: string;
+  readonly physicalNetwork: string | undefined;
+  readonly device: Device | undefined;
+  /** The host's SR-IOV agent, where Neutron shows one. */
+  readonly agent: Agent | undefined;
+}
+
+function whyDown({ port, host, device, agent }: Situation): Verdict {
+  const down = `Neutron port ${port.id} is ${port.status}`;
+  if (!port.admin_state_up)
+    return { reason: 'AdminDown', message: `${down} because it is disabled in Neutron` };
+  const itsAgent = `Neutron's SR-IOV agent on ${host}`;
+  const sriov = port['binding:vif_type'] === 'hw_veb';
+  if (sriov && agent?.alive === false)
+    return { reason: 'AgentDown', message: `${down}, and ${itsAgent} is not alive` };
+  const blind = sriov && device?.kernel && port.status === 'DOWN' && !agent?.configurations[FIX_MARK];
+  if (blind) {
+    const cause = agent ? `because ${itsAgent}` : 'and stays so under the stock SR-IOV agent, which';
+    return {
+      reason: 'AgentCannotSeeVf',
+      message: `${down} ${cause} cannot see a kernel VF inside a Pod; ${FIX_REMEDY}`,
+    };
+  }
+  return { reason: 'AwaitingNeutron', message: `${down} until Neutron's agent on ${host} reports its VF` };
+}
+
+/** Traffic does not depend on what Neutron's agent sees, so its lapses leave a working Pod ready. */
+export function isUsable({ reason }: Verdict, before = false): boolean {
+  if (reason === 'Active' || reason === 'AgentCannotSeeVf') return true;
+  return before && (reason === 'AgentDown' || reason === 'AwaitingNeutron');
+}
+
+export function judge(situation: Situation): Verdict {
+  const { port, host, device, physicalNetwork } = situation;
+  if (!isBound(port)) {
+    const mapping = physicalNetwork ? ` and maps ${physicalNetwork}` : '';
+    return {
+      reason: 'BindingFailed',
+      message:
+        `Neutron port ${port.id} is ${port['binding:vif_type'] ?? 'unbound'} on host ${host}; check that Neutron's ` +
+        `SR-IOV agent (for switchdev, its Open vSwitch or OVN agent) is alive under that host name${mapping}`,
+    };
+  }
+  if (!device)
+    return { reason: 'AwaitingDevice', message: `Neutron port ${port.id} waits for the node's VF` };
+  if (port.status === 'ACTIVE') return { reason: 'Active', message: `Neutron port ${port.id} is ACTIVE` };
+  return whyDown(situation);
+}

@@ -1,0 +1,72 @@
+import * as z from 'zod';
+import type { KubeClient } from '../../../kube/client.ts';
+import { SECRETS } from '../../../kube/core.ts';
+import { type KubeObject, Metadata, type Resource } from '../../../kube/resource.ts';
+import type { Settings } from '../../../kinds/patchbay-config.ts';
+import { Fault, faultAbout } from '../../../model/fault.ts';
+import { OpenStackApi } from '../openstack/api.ts';
+import { readCloud } from '../openstack/clouds.ts';
+import { Session } from '../openstack/session.ts';
+import { type Neutron, NeutronSettings } from '../settings.ts';
+
+export interface Connection {
+  readonly api: OpenStackApi;
+  readonly settings: Neutron;
+  /** The `device_owner` of this cluster's ports. It is set by the call that creates one, which a tag is not. */
+  readonly owner: string;
+}
+
+export interface ConnectorParts {
+  readonly kube: KubeClient;
+  readonly settings: Settings;
+  /** Patchbay's own. */
+  readonly namespace: string;
+  readonly signal: AbortSignal;
+}
+
+const NAMESPACES: Resource<KubeObject> = {
+  apiVersion: 'v1',
+  kind: 'Namespace',
+  plural: 'namespaces',
+  schema: z.object({ metadata: Metadata }),
+};
+
+/** Reads the Secret for each piece of work, so that new credentials count at once. Keeps the session while it stays. */
+export class Connector {
+  readonly #parts: ConnectorParts;
+  #clusterId: string | undefined;
+  #last: { readonly version: string; readonly api: OpenStackApi } | undefined;
+
+  constructor(parts: ConnectorParts) {
+    this.#parts = parts;
+  }
+
+  async connect(): Promise<Connection> {
+    const { kube, namespace, signal } = this.#parts;
+    const settings = this.#parts.settings.read(NeutronSettings).neutron;
+    if (!settings) throw new Fault('NotAllowed', 'PatchbayConfig has no spec.neutron');
+
+    this.#clusterId ??= (await kube.get(NAMESPACES, { name: 'kube-system' }))?.metadata.uid;
+    if (!this.#clusterId) throw new Fault('ApiUnavailable', 'the cluster has no namespace kube-system yet');
+
+    const subject = `Secret ${namespace}/${settings.secretName}`;
+    const secret = await kube.get(SECRETS, { namespace, name: settings.secretName });
+    if (!secret)
+      throw new Fault('InvalidCredentials', `there is no ${subject}; create it with the key clouds.yaml`);
+    const version = `${secret.metadata.resourceVersion}/${settings.cloud}`;
+    if (this.#last?.version !== version) {
+      const files = Object.entries(secret.data ?? {}).map(
+        ([key, data]) => [key, Buffer.from(data, 'base64').toString()] as const,
+      );
+      try {
+        this.#last = {
+          version,
+          api: new OpenStackApi(new Session(readCloud(new Map(files), settings.cloud), signal)),
+        };
+      } catch (error) {
+        throw faultAbout(`clouds.yaml in ${subject}`, error);
+      }
+    }
+    return { api: this.#last.api, settings, owner: `compute:patchbay-${this.#clusterId}` };
+  }
+}

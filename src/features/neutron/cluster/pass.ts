@@ -1,0 +1,293 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { KubeClient } from '../../../kube/client.ts';
+import { type Node, NODES, PODS } from '../../../kube/core.ts';
+import type { EventRecorder } from '../../../kube/events.ts';
+import { hasStatus } from '../../../kube/transport.ts';
+import type { Lease } from '../../../model/address-source.ts';
+import { asFault, Fault } from '../../../model/fault.ts';
+import { withoutPrefix } from '../../../model/ip.ts';
+import { printable } from '../../../model/text.ts';
+import {
+  NEUTRON_PORTS,
+  type NeutronPort,
+  NODE_LABEL,
+  nodeLabel,
+  type PortStatus,
+  type Verdict,
+  verdictOf,
+} from '../neutron-port.ts';
+import type { Port } from '../openstack/api.ts';
+import { answered, ROLE_REMEDY } from '../openstack/errors.ts';
+import { bindingUpdate, isBound, isUsable, judge, leaseOf, pciInfo } from './binding.ts';
+import type { Connection, Connector } from './connection.ts';
+import { annotate, removeAnnotations } from './pci-annotations.ts';
+import { formerIps, isInFullView, place, type Placement } from './placement.ts';
+
+export interface PassParts {
+  readonly kube: KubeClient;
+  readonly events: EventRecorder;
+  readonly connector: Connector;
+}
+
+const FINALIZER = 'patchbay.dev/neutron-port';
+const HOST_ANNOTATION = 'patchbay.dev/neutron-host';
+/** These change by themselves or at a retry. For the rest, the next listing shows any change. */
+const POLLED = new Set(['AwaitingNeutron', 'BindingFailed']);
+const EXPECTED = new Set(['Active', 'AwaitingDevice', 'AwaitingNeutron']);
+
+function hostOf({ metadata }: Node): string {
+  return metadata.annotations?.[HOST_ANNOTATION] ?? metadata.name;
+}
+
+/**
+ * One pass over one NeutronPort. Its port is found by `device_id`, which is the object's UID, and never by what the
+ * status says. So a pass may stop anywhere, and a forged status cannot point it at another's port.
+ */
+export class Pass {
+  readonly #parts: PassParts;
+  #object: NeutronPort;
+  /** Neutron's status for the port, once this pass has read it. */
+  #state: string | undefined;
+
+  constructor(parts: PassParts, object: NeutronPort) {
+    this.#parts = parts;
+    this.#object = object;
+    this.#state = object.status?.portId && 'UNKNOWN';
+  }
+
+  /** Throws, after writing the cause in the status, while another pass is needed. */
+  async run(): Promise<void> {
+    try {
+      const node = await this.#parts.kube.get(NODES, { name: this.#object.spec.nodeName });
+      const ending = this.#object.metadata.deletionTimestamp && !this.#isHeldBy(node);
+      await (ending ? this.#remove() : this.#provide(node));
+    } catch (error) {
+      // A write that lost a race is simply made again.
+      if (!answered(error, 412) && !hasStatus(error, 409)) await this.#report(asFault(error));
+      throw error;
+    }
+  }
+
+  async #remove(): Promise<void> {
+    const { metadata, spec } = this.#object;
+    if (!metadata.finalizers?.includes(FINALIZER)) return;
+    const { api, owner } = await this.#parts.connector.connect();
+    const ports = await api.ports({ device_owner: owner, device_id: metadata.uid });
+    await removeAnnotations(
+      this.#parts.kube,
+      spec.nodeName,
+      ports.map(({ id }) => id),
+    );
+    for (const port of ports) await api.deletePort(port);
+    await this.#setFinalizers(metadata.finalizers.filter((name) => name !== FINALIZER));
+  }
+
+  /** Whether a VF may still have the port's MAC, on a node that will withdraw it. */
+  #isHeldBy(node: Node | undefined): boolean {
+    const { metadata, spec } = this.#object;
+    return Boolean(node && spec.device) && metadata.labels?.[NODE_LABEL] === nodeLabel(spec.nodeName);
+  }
+
+  async #provide(node: Node | undefined): Promise<void> {
+    if (!(await this.#hasPod(node))) return;
+    if (!node) throw new Fault('NodeNotFound', `there is no Node ${this.#object.spec.nodeName}`);
+    const connection = await this.#parts.connector.connect();
+    const { api } = connection;
+    const host = hostOf(node);
+    const found = await this.#find(connection);
+    let port = found ?? (await this.#createOrWithdraw(connection, host));
+
+    const { device } = this.#object.spec;
+    const physicalNetwork = this.#object.status?.physicalNetwork;
+    // The reply to a create carries a revision that is already stale, so the next pass does what is left.
+    const update = found && bindingUpdate(port, host, device);
+    if (update) port = await api.updatePort(port, update);
+    this.#state = port.status;
+    if (device) await annotate(this.#parts.kube, node, port.id, pciInfo(device));
+
+    const lease = await this.#lease(connection, port);
+    const agent = device && port.status !== 'ACTIVE' ? await api.sriovAgent(host) : undefined;
+    const verdict = judge({ port, host, physicalNetwork, device, agent });
+    await this.#report(verdict, { lease, usable: isUsable(verdict, this.#object.status?.usable) });
+    // A port that was made again has no profile yet.
+    if (POLLED.has(verdict.reason) || (!found && device)) throw new Fault(verdict.reason, verdict.message);
+  }
+
+  /** Without its Pod the object is deleted, unless a node may still have the port's MAC on a VF. */
+  async #hasPod(node: Node | undefined): Promise<boolean> {
+    const { kube } = this.#parts;
+    const { metadata, spec } = this.#object;
+    const pod = await kube.get(PODS, { namespace: metadata.namespace, name: spec.pod.name });
+    // The kubelet knows a static Pod by another UID than the API server does.
+    const uids = [pod?.metadata.uid, pod?.metadata.annotations?.['kubernetes.io/config.mirror']];
+    if (uids.includes(spec.pod.uid) && pod?.spec.nodeName === spec.nodeName) return true;
+    if (this.#isHeldBy(node))
+      throw new Fault(
+        'PodNotFound',
+        `the Pod is gone; the port stays until ${spec.nodeName} has restored its VF`,
+      );
+    await kube.delete(NEUTRON_PORTS, metadata, { uid: metadata.uid });
+    return false;
+  }
+
+  /** A create that timed out can land after its retry. Such a twin is deleted. */
+  async #find(connection: Connection): Promise<Port | undefined> {
+    const { api, owner } = connection;
+    const { metadata, spec, status } = this.#object;
+    const ports = await api.ports({ device_owner: owner, device_id: metadata.uid });
+    let port = ports.find(({ id }) => id === status?.portId);
+    if (!port && status?.portId) {
+      // To credentials that lost their role, or belong to another region, every port looks deleted.
+      if (!isInFullView((await api.networks({ id: status.networkId ?? '' }))[0]))
+        throw new Fault(
+          'MissingRole',
+          `Neutron hides port ${status.portId} and its network, or both are deleted; ${ROLE_REMEDY}`,
+        );
+      this.#state = undefined;
+      const message = `port ${status.portId} was deleted in Neutron, and is being made again`;
+      await removeAnnotations(this.#parts.kube, spec.nodeName, [status.portId]);
+      await this.#report({ reason: 'PortDeleted', message }, { portId: undefined, usable: false });
+    }
+    if (!port && ports.length > 0) {
+      const placement = await this.#place(connection);
+      port = ports.find(({ network_id }) => network_id === placement.networkId);
+      if (port) await this.#adopt(port, placement);
+    }
+    for (const twin of ports) if (twin !== port) await api.deletePort(twin);
+    if (port) this.#state = port.status;
+    return port;
+  }
+
+  /** A lease that no port can back must leave the Pod, since Neutron may give its addresses to another. */
+  async #createOrWithdraw(connection: Connection, host: string): Promise<Port> {
+    try {
+      return await this.#create(connection, host);
+    } catch (error) {
+      if (!/^(Api|Keystone|Neutron)Unavailable$/.test(asFault(error).reason))
+        await this.#write({ lease: undefined });
+      throw error;
+    }
+  }
+
+  async #create(connection: Connection, host: string): Promise<Port> {
+    const { api, owner } = connection;
+    const { metadata, spec, status } = this.#object;
+    const placement = await this.#place(connection);
+    if (!metadata.finalizers?.includes(FINALIZER))
+      await this.#setFinalizers([...(metadata.finalizers ?? []), FINALIZER]);
+    const fields = {
+      name: `${metadata.namespace}/${spec.pod.name}/${spec.interface}`.slice(0, 255),
+      description: `Patchbay, for Pod ${spec.pod.uid}`,
+      device_owner: owner,
+      device_id: metadata.uid,
+      network_id: placement.networkId,
+      project_id: placement.projectId,
+      mac_address: spec.request.mac,
+      fixed_ips: placement.fixedIps,
+      security_groups: placement.securityGroups,
+      'binding:vnic_type': 'direct',
+      'binding:host_id': host,
+      'binding:profile': spec.request.switchdev ? { capabilities: ['switchdev'] } : undefined,
+    };
+    const port =
+      (status?.lease && (await this.#recreate(connection, fields, status.lease))) ??
+      (await api.createPort(fields));
+    await this.#adopt(port, placement);
+    return port;
+  }
+
+  /** With the MAC and addresses that the Pod still uses. Undefined if they can no longer be had. */
+  async #recreate(
+    { api }: Connection,
+    fields: { network_id: string },
+    lease: Lease,
+  ): Promise<Port | undefined> {
+    try {
+      const subnets = await api.subnets(fields.network_id);
+      const fixed_ips = formerIps(
+        lease.ips.map(({ address }) => withoutPrefix(address)),
+        subnets,
+      );
+      return await api.createPort({ ...fields, mac_address: lease.mac, fixed_ips });
+    } catch (error) {
+      if (asFault(error).reason !== 'AddressUnavailable' && !answered(error, 400)) throw error;
+      await this.#write({ lease: undefined });
+      return undefined;
+    }
+  }
+
+  #place(connection: Connection): Promise<Placement> {
+    return place(connection, this.#object.metadata.namespace ?? '', this.#object.spec.request);
+  }
+
+  #adopt(port: Port, { networkId, physicalNetwork }: Placement): Promise<void> {
+    this.#state = port.status;
+    return this.#write({ portId: port.id, networkId, physicalNetwork });
+  }
+
+  /** The network and its subnets are read again only when the port has changed. */
+  async #lease({ api }: Connection, port: Port): Promise<Lease | undefined> {
+    const last = this.#object.status?.lease;
+    const known = last && [
+      last.portId,
+      last.mac,
+      last.vlan,
+      last.ips.map(({ address }) => withoutPrefix(address)),
+    ];
+    const addresses = port.fixed_ips.map(({ ip_address }) => ip_address);
+    const current = [port.id, port.mac_address, port['binding:vif_details']?.vlan, addresses];
+    if (!isBound(port) || isDeepStrictEqual(known, current)) return last;
+    const [[network], subnets] = await Promise.all([
+      api.networks({ id: port.network_id }),
+      api.subnets(port.network_id),
+    ]);
+    return leaseOf(port, network, subnets);
+  }
+
+  /** Fails if the object has changed or gone, so that no port is made for one that will not be finalized. */
+  async #setFinalizers(finalizers: readonly string[]): Promise<void> {
+    const { metadata } = this.#object;
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion, finalizers } };
+    this.#object = await this.#parts.kube.patch(NEUTRON_PORTS, metadata, patch);
+  }
+
+  async #report({ reason, message }: Verdict, change: PortStatus = {}): Promise<void> {
+    const { metadata, status } = this.#object;
+    const before = status?.conditions?.[0];
+    const ready = reason === 'Active' ? 'True' : 'False';
+    const lastTransitionTime =
+      before?.status === ready ? before.lastTransitionTime : new Date().toISOString();
+    const condition = {
+      type: 'Ready',
+      status: ready,
+      reason,
+      message: printable(message),
+      lastTransitionTime,
+    };
+    await this.#write({ ...change, conditions: [condition] });
+    if (reason === verdictOf(status)?.reason || EXPECTED.has(reason)) return;
+    const { apiVersion, kind } = NEUTRON_PORTS;
+    const subject = {
+      apiVersion,
+      kind,
+      namespace: metadata.namespace,
+      name: metadata.name,
+      uid: metadata.uid,
+    };
+    this.#parts.events.record(subject, { type: 'Warning', reason, message });
+  }
+
+  async #write(change: PortStatus): Promise<void> {
+    const { metadata, status } = this.#object;
+    const value: unknown = JSON.parse(JSON.stringify({ ...status, ...change, state: this.#state }));
+    if (isDeepStrictEqual(value, status)) return;
+    const patch = [
+      { op: 'test', path: '/metadata/uid', value: metadata.uid },
+      { op: 'add', path: '/status', value },
+    ];
+    this.#object = await this.#parts.kube.patch(NEUTRON_PORTS, metadata, patch, {
+      type: 'json',
+      subresource: 'status',
+    });
+  }
+}

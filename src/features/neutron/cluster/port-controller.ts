@@ -1,0 +1,108 @@
+import type { Node } from '../../../kube/core.ts';
+import type { EventRecorder } from '../../../kube/events.ts';
+import { Informer } from '../../../kube/informer.ts';
+import { keyOf } from '../../../kube/resource.ts';
+import { messageOf } from '../../../model/fault.ts';
+import type { Log } from '../../../runtime/log.ts';
+import { WorkQueue } from '../../../runtime/work-queue.ts';
+import { NEUTRON_PORTS, type NeutronPort } from '../neutron-port.ts';
+import { NeutronSettings } from '../settings.ts';
+import { Connector, type ConnectorParts } from './connection.ts';
+import { Pass } from './pass.ts';
+import { sweep } from './sweep.ts';
+
+export interface PortControllerParts extends ConnectorParts {
+  readonly log: Log;
+  readonly nodes: Informer<Node>;
+  readonly events: EventRecorder;
+}
+
+/** Pods are not watched, so each is looked for this often. */
+const RECHECK_MS = 300_000;
+
+/** The cluster half: runs a pass over a NeutronPort when it, its port, its Node or the settings change. */
+export class PortController {
+  readonly #parts: PortControllerParts;
+  readonly #connector: Connector;
+  readonly #objects: Informer<NeutronPort>;
+  readonly #queue: WorkQueue;
+  readonly #resyncs: WorkQueue;
+  /** How each object's ports looked in the last listing, by its UID. */
+  #listed = new Map<string, string>();
+
+  constructor(parts: PortControllerParts) {
+    const { kube, log, signal } = parts;
+    this.#parts = parts;
+    this.#connector = new Connector(parts);
+    this.#objects = new Informer(kube, NEUTRON_PORTS, { log, signal, optional: true });
+    this.#queue = new WorkQueue({
+      signal,
+      concurrency: 8,
+      longestRetryMs: 15_000,
+      work: (key) => this.#pass(key),
+      onError: (key, error) => log.debug({ key, cause: messageOf(error) }, 'a NeutronPort is not ready'),
+    });
+    this.#resyncs = new WorkQueue({
+      signal,
+      longestRetryMs: 15_000,
+      work: () => this.#resync(),
+      onError: (_, error, failures) => {
+        if (failures > 1) return;
+        log.warn({ cause: messageOf(error) }, "cannot sweep Neutron's ports; will retry");
+        // No port should go on saying ACTIVE on the strength of an old answer.
+        this.#listed.clear();
+        this.#enqueue(() => true);
+      },
+    });
+  }
+
+  start(): void {
+    this.#objects.onChange((before, after) => {
+      // Deletion raises the generation too. A status write does not, so it cannot cut a backoff short.
+      if (after && before?.metadata.generation !== after.metadata.generation)
+        this.#queue.add(keyOf(after.metadata));
+    });
+    this.#objects.onListed(() => this.#resyncs.add('ports'));
+    this.#parts.nodes.onChange((before, after) => {
+      if (!after) this.#enqueue(({ spec }) => spec.nodeName === before?.metadata.name);
+    });
+    const current = (): string => JSON.stringify(this.#parts.settings.read(NeutronSettings.catch({})));
+    let last = current();
+    this.#parts.settings.onChange(() => {
+      if (last === current()) return;
+      last = current();
+      this.#resyncs.add('ports');
+      this.#enqueue(() => true);
+    });
+  }
+
+  #enqueue(wanted: (object: NeutronPort) => boolean): void {
+    for (const object of this.#objects.list().filter(wanted)) this.#queue.add(keyOf(object.metadata));
+  }
+
+  async #pass(key: string): Promise<void> {
+    const { kube, events } = this.#parts;
+    const [namespace, name = ''] = key.split('/');
+    // The informer's copy may predate this controller's own last write.
+    const object = await kube.get(NEUTRON_PORTS, { namespace, name });
+    if (!object) return;
+    this.#queue.addAfter(key, RECHECK_MS);
+    await new Pass({ kube, events, connector: this.#connector }, object).run();
+  }
+
+  /** Neutron has no watch, so one listing stands in for it. */
+  async #resync(): Promise<void> {
+    const { neutron } = this.#parts.settings.read(NeutronSettings);
+    if (!neutron || !this.#objects.loaded) return;
+    const ports = await sweep({ ...this.#parts, objects: this.#objects }, await this.#connector.connect());
+    const before = this.#listed;
+    const listed = new Map<string, string>();
+    for (const { device_id, id, revision_number, status } of ports)
+      listed.set(device_id, `${listed.get(device_id) ?? ''} ${id}/${revision_number}/${status}`);
+    this.#listed = listed;
+    this.#enqueue(({ metadata: { uid }, status }) =>
+      listed.has(uid) ? listed.get(uid) !== before.get(uid) : status?.portId !== undefined,
+    );
+    this.#resyncs.addAfter('ports', (neutron.resyncSeconds ?? 15) * 1000);
+  }
+}

@@ -1,0 +1,53 @@
+import type { KubeClient } from '../../../kube/client.ts';
+import type { Node } from '../../../kube/core.ts';
+import type { Informer } from '../../../kube/informer.ts';
+import { messageOf } from '../../../model/fault.ts';
+import type { Log } from '../../../runtime/log.ts';
+import { NEUTRON_PORTS, type NeutronPort } from '../neutron-port.ts';
+import type { Port } from '../openstack/api.ts';
+import type { Connection } from './connection.ts';
+import { annotatedPorts, removeAnnotations } from './pci-annotations.ts';
+
+export interface SweepParts {
+  readonly kube: KubeClient;
+  readonly log: Log;
+  readonly nodes: Informer<Node>;
+  readonly objects: Informer<NeutronPort>;
+}
+
+function unowned(ports: readonly Port[], objects: readonly NeutronPort[]): Port[] {
+  const uids = new Set(objects.map(({ metadata }) => metadata.uid));
+  return ports.filter(({ device_id }) => !uids.has(device_id));
+}
+
+/**
+ * Deletes this cluster's ports that no NeutronPort owns, and Node annotations that have no port. Returns the rest.
+ * Each thing is read before what would keep it, so one that is being made is never taken for an orphan.
+ */
+export async function sweep(
+  { kube, log, nodes, objects }: SweepParts,
+  { api, owner }: Connection,
+): Promise<Port[]> {
+  const annotated = nodes.list().map((node) => ({ name: node.metadata.name, ids: annotatedPorts(node) }));
+  const ports = await api.ports({ device_owner: owner });
+  const suspects = unowned(ports, objects.list());
+  const orphans = suspects.length > 0 ? unowned(suspects, (await kube.list(NEUTRON_PORTS)).items) : [];
+  const kept = ports.filter((port) => !orphans.includes(port));
+
+  const keptIds = new Set(kept.map(({ id }) => id));
+  for (const { name, ids } of annotated)
+    await removeAnnotations(
+      kube,
+      name,
+      ids.filter((id) => !keptIds.has(id)),
+    );
+  for (const orphan of orphans) {
+    // One that Neutron will not delete, such as a trunk's parent, must not stop the rest.
+    await api.deletePort(orphan).then(
+      () => log.info({ port: orphan.id }, 'deleted a Neutron port that no NeutronPort owns'),
+      (error: unknown) =>
+        log.warn({ port: orphan.id, cause: messageOf(error) }, 'cannot delete an orphaned port; will retry'),
+    );
+  }
+  return kept;
+}

@@ -1,0 +1,69 @@
+// Pure: what the journal's records say about NeutronPorts.
+import { isDeepStrictEqual } from 'node:util';
+import { keyOf } from '../../../kube/resource.ts';
+import type { AddressJob, Lease } from '../../../model/address-source.ts';
+import { qualifiedName } from '../../../model/attachment.ts';
+import type { AttachmentRecord, SandboxRecord } from '../../../model/record.ts';
+import { isObject } from '../../../model/schema.ts';
+import type { Remark } from '../../../model/status.ts';
+import { isEnding, type NeutronPort, verdictOf } from '../neutron-port.ts';
+import { memberOf, objectName } from './request.ts';
+
+export const SOURCE = 'neutron';
+
+/** An attachment that uses a NeutronPort, or is about to. */
+export interface Holder {
+  /** The NeutronPort's. */
+  readonly key: string;
+  readonly sandboxKey: string;
+  readonly job: AddressJob;
+  readonly record: Readonly<AttachmentRecord>;
+}
+
+export function objectKey(job: AddressJob): string {
+  return keyOf({ namespace: job.attachment.sandbox.pod.namespace, name: objectName(job) });
+}
+
+export function holdersIn({ key, sandbox, attachments }: Readonly<SandboxRecord>): Holder[] {
+  return attachments.flatMap((record) => {
+    const ipam =
+      record.source?.name === SOURCE && record.phase !== 'releasing' && memberOf(record.spec)?.['ipam'];
+    if (!isObject(ipam)) return [];
+    const job = { attachment: { ...record.spec, sandbox }, ipam };
+    return [{ key: objectKey(job), sandboxKey: key, job, record }];
+  });
+}
+
+/** The lease of a port that exists and has been bound. */
+export function offeredLease(object: NeutronPort | undefined): Lease | undefined {
+  const { lease, portId } = object?.status ?? {};
+  return object && !isEnding(object) && lease?.portId === portId ? lease : undefined;
+}
+
+/**
+ * Whether the link has to be set anew. A port that was made again with the same MAC and addresses differs only in
+ * its ID, which matters to a representor alone.
+ */
+export function isOutdated(lease: Lease, object: NeutronPort | undefined): boolean {
+  if (!object || isEnding(object)) return true;
+  const facts = ({ mac, vlan, ips, portId }: Lease): unknown[] => [
+    mac,
+    vlan,
+    ips.map(({ address }) => address).toSorted(),
+    object.spec.request.switchdev && portId,
+  ];
+  const offered = object.status?.lease;
+  return offered === undefined || !isDeepStrictEqual(facts(offered), facts(lease));
+}
+
+export function remarkOn({ record: { spec, lease } }: Holder, object: NeutronPort | undefined): Remark {
+  const subject = { interface: spec.interface, network: qualifiedName(spec.network) };
+  const verdict = verdictOf(object?.status);
+  if (!verdict || !lease || isOutdated(lease, object)) {
+    const cause = verdict && !object?.status?.lease ? `: ${verdict.message}` : '';
+    const message = `its Neutron port is being replaced${cause}`;
+    return { ...subject, reason: 'PortReplaced', message, ready: false };
+  }
+  const reason = verdict.reason === 'Active' ? 'Attached' : verdict.reason;
+  return { ...subject, reason, message: verdict.message, ready: object?.status?.usable ?? false };
+}

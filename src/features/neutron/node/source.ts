@@ -1,0 +1,96 @@
+import type { Settings } from '../../../kinds/patchbay-config.ts';
+import type { VirtualFunction } from '../../../linux/pci.ts';
+import type { AddressJob, AddressSource, Lease } from '../../../model/address-source.ts';
+import type { Attachment } from '../../../model/attachment.ts';
+import { Fault } from '../../../model/fault.ts';
+import { verdictOf } from '../neutron-port.ts';
+import { grantsOf, NeutronSettings } from '../settings.ts';
+import { isOutdated, objectKey, offeredLease, SOURCE } from './holder.ts';
+import type { NodePorts } from './node-ports.ts';
+import { requireOnPhysicalNetwork } from './physical-network.ts';
+import { isNeutron, requestOf } from './request.ts';
+
+export interface SourceParts {
+  readonly settings: Settings;
+  /** Starts the watch at its first call. */
+  readonly ports: () => NodePorts;
+  /** Every VF that the attachment's driver might choose. */
+  readonly candidates: (attachment: Attachment) => readonly VirtualFunction[];
+}
+
+const PATIENCE_MS = 20_000;
+/** A retry has had its wait, and must not keep one of the engine's turns from other Pods. */
+const RETRY_PATIENCE_MS = 1000;
+
+async function awaitLease(ports: NodePorts, job: AddressJob): Promise<Lease> {
+  const key = objectKey(job);
+  const earlier = ports.get(key)?.metadata;
+  const deadline = AbortSignal.timeout(
+    earlier && !earlier.deletionTimestamp ? RETRY_PATIENCE_MS : PATIENCE_MS,
+  );
+  for (;;) {
+    const changed = ports.nextChange(key, deadline).then(
+      () => true,
+      () => false,
+    );
+    const object = ports.get(key);
+    const lease = offeredLease(object);
+    if (lease) return lease;
+    const verdict = object?.metadata.deletionTimestamp ? undefined : verdictOf(object?.status);
+    if (verdict) throw new Fault(verdict.reason, verdict.message);
+    if (!object) await ports.create(job);
+    if (await changed) continue;
+    const waiting = object?.metadata.deletionTimestamp ? 'is still being deleted' : 'has no port yet';
+    throw new Fault(
+      'AwaitingController',
+      `NeutronPort ${key} ${waiting}; check that Patchbay's controller runs and that Neutron answers it`,
+    );
+  }
+}
+
+/** Leases what the controller wrote in a NeutronPort. The node never speaks to OpenStack. */
+export function neutronSource({ settings, ports, candidates }: SourceParts): AddressSource {
+  return {
+    name: SOURCE,
+    accepts: isNeutron,
+
+    validate(job) {
+      requestOf(job);
+      const { namespace } = job.attachment.sandbox.pod;
+      // Only a quick answer: which networks are granted is for the controller to decide.
+      if (settings.known && grantsOf(settings.read(NeutronSettings).neutron, namespace).length === 0) {
+        const remedy = 'add it to neutron.grants in PatchbayConfig';
+        throw new Fault('NotAllowed', `namespace ${namespace} may use no Neutron network; ${remedy}`);
+      }
+      return [];
+    },
+
+    async claim(job) {
+      const { attachment } = job;
+      const key = objectKey(job);
+      const elsewhere = ports()
+        .holdersOf(key)
+        .some((holder) => holder.job.attachment.sandbox.id !== attachment.sandbox.id);
+      if (elsewhere)
+        throw new Fault('AddressUnavailable', "the Pod's previous sandbox still has its Neutron port");
+      const lease = await awaitLease(ports(), job);
+      const physicalNetwork = ports().get(key)?.status?.physicalNetwork;
+      if (physicalNetwork !== undefined) {
+        const mappings = settings.read(NeutronSettings).neutron?.physicalNetworks ?? [];
+        const resource = attachment.device && attachment.network.resourceName;
+        requireOnPhysicalNetwork(physicalNetwork, mappings, { resource, vfs: candidates(attachment) });
+      }
+      return { ...lease, ips: lease.ips.map((ip) => ({ ...ip, claim: `neutron/${key}/${ip.address}` })) };
+    },
+
+    restore(job, lease) {
+      const outdated = ports().loaded && isOutdated(lease, ports().get(objectKey(job)));
+      return Promise.resolve(outdated ? lease.ips : []);
+    },
+
+    release(job) {
+      ports().release(job);
+      return Promise.resolve();
+    },
+  };
+}

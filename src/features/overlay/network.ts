@@ -1,0 +1,71 @@
+// What an overlay's NAD says. Pure.
+import * as z from 'zod';
+import type { Lease } from '../../model/address-source.ts';
+import { type Attachment, type PluginConfig, qualifiedName } from '../../model/attachment.ts';
+import type { LinkRequest } from '../../model/driver.ts';
+import { Fault } from '../../model/fault.ts';
+import { familyOf } from '../../model/ip.ts';
+import { ipamOf } from '../../model/network.ts';
+import { parseOrFault } from '../../model/schema.ts';
+import { quote } from '../../model/text.ts';
+import { IPV6_MINIMUM_MTU } from './mtu.ts';
+
+export const ALLOWED_NAMESPACES = 'patchbay.dev/allowed-namespaces';
+
+const Config = z.object({ mtu: z.int().min(576).max(65535).optional() });
+const Routed = z.object({ routes: z.array(z.object({ dst: z.string() })) });
+const KNOWN_KEYS = new Set(
+  'cniVersion cniVersions name type driver mtu ipam dns args capabilities runtimeConfig prevResult disableCheck disableGC'.split(
+    ' ',
+  ),
+);
+
+const isDefault = ({ dst }: { dst: string }): boolean => dst.endsWith('/0');
+
+export function askedMtu(plugin: PluginConfig): number | undefined {
+  return parseOrFault(Config, plugin, 'InvalidNetwork').mtu;
+}
+
+/** A config that is no NAD, and a CNI call that names no Pod, come from the node's root and not from a tenant. */
+function requireAllowed({ network, sandbox }: Attachment): void {
+  const { namespace } = sandbox.pod;
+  const listed = (network.annotations[ALLOWED_NAMESPACES] ?? '')
+    .split(',')
+    .flatMap((entry) => entry.trim() || []);
+  if (!network.namespace || !namespace) return;
+  if ([network.namespace, ...listed].includes(namespace) || listed.includes('*')) return;
+  throw new Fault(
+    'NotAllowed',
+    `the overlay ${qualifiedName(network)} does not serve the namespace ${quote(namespace)}; ` +
+      `its owner can add that to its annotation ${ALLOWED_NAMESPACES}`,
+  );
+}
+
+export function validateOverlay({ attachment, plugin }: LinkRequest): string[] {
+  requireAllowed(attachment);
+  askedMtu(plugin);
+  const unknown = Object.keys(plugin).filter((key) => !KNOWN_KEYS.has(key));
+  const warnings = unknown
+    .slice(0, 5)
+    .map((key) => `${quote(key)} has no effect on an overlay network; remove it`);
+  if (Routed.safeParse(ipamOf(plugin)).data?.routes.some(isDefault)) {
+    warnings.push(
+      'an overlay ignores a default route in ipam.routes; a Pod can ask for one with "default-route"',
+    );
+  }
+  return warnings;
+}
+
+/** The Pod's default route and DNS stay the primary network's. */
+export function overlayLease(lease: Lease): Lease {
+  return { ...lease, routes: lease.routes.filter((route) => !isDefault(route)), dns: undefined };
+}
+
+/** Below its minimum the kernel takes IPv6 off the link, and says only that an address was refused. */
+export function requireRoomForIpv6({ ips }: Lease, mtu: number): void {
+  if (mtu >= IPV6_MINIMUM_MTU || ips.every(({ address }) => familyOf(address) === 4)) return;
+  throw new Fault(
+    'InvalidNetwork',
+    `IPv6 needs an MTU of ${IPV6_MINIMUM_MTU}, and this overlay's is ${mtu}; raise its mtu or the underlay's`,
+  );
+}

@@ -1,0 +1,28 @@
+import type { KernelLink } from '../../linux/links.ts';
+import type { NewVeth } from '../../linux/veth.ts';
+import type { Health, LinkJob } from '../../model/driver.ts';
+
+export interface Port {
+  /** Ports with the same overlay share a layer 2 across nodes. A NAD's is `namespace/name`. */
+  readonly overlay: string;
+  /** Of the veth's end in the overlay's namespace. Unique on the node. */
+  readonly name: string;
+  /** The largest that the underlay carries, unless given. */
+  readonly mtu?: number | undefined;
+}
+
+/**
+ * Veths into overlays, for Pods and for the node itself. The node is on an overlay for as long as it has a port
+ * there, also across restarts of the agent.
+ */
+export interface OverlayPorts {
+  /** Makes the veth, and gives its far end, which is up. After a failure, call `unplug`. */
+  plug(port: Port, peer: NewVeth['peer'], beforeUp?: LinkJob['beforeUp']): Promise<KernelLink>;
+  /** The MTU that such a port gets. Throws a Fault for one that does not fit. */
+  mtuOf(port: Port): Promise<number>;
+  /** Mends the way from the port to the other nodes, and sets its MTU if one is given. */
+  mend(port: Port): Promise<void>;
+  check(port: Port): Promise<Health>;
+  /** Deletes both ends, and with the last port all else. Needs no API server. Repeatable. */
+  unplug(name: string): Promise<void>;
+}

@@ -1,0 +1,37 @@
+import { isDeepStrictEqual } from 'node:util';
+import { getLink } from '../../linux/links.ts';
+import type { Namespace } from '../../linux/namespace.ts';
+import { addRemote, FLOOD_MAC, listRemotes, removeRemote } from '../../linux/vxlan.ts';
+import type { Segment } from './naming.ts';
+import type { Peer } from './peers.ts';
+
+const REREAD_MS = 60_000;
+
+/**
+ * The forwarding tables of one namespace's VXLAN links. The kernel lists them only with every learned MAC, whose
+ * number is up to the Pods, so they are read when what is wanted changes and otherwise seldom.
+ */
+export class Remotes {
+  #last: { readonly wanted: Map<number, Set<string>>; readonly at: number } | undefined;
+
+  /** Has each segment flood to the peers that share it, and forget the MACs that it learned from any other. */
+  set(inner: Namespace, segments: readonly Segment[], peers: readonly Peer[]): void {
+    const sharing = (name: string): string[] =>
+      peers.flatMap(({ networks, address }) => (networks.includes(name) ? [address] : []));
+    const wanted = new Map(
+      segments.map(({ name, vxlan }) => [getLink(inner, vxlan).index, new Set(sharing(name))]),
+    );
+    const at = performance.now();
+    if (this.#last && at - this.#last.at < REREAD_MS && isDeepStrictEqual(wanted, this.#last.wanted)) return;
+    this.#last = undefined;
+    const missing = structuredClone(wanted);
+    for (const remote of listRemotes(inner)) {
+      if (!wanted.get(remote.index)?.has(remote.address)) removeRemote(inner, remote);
+      else if (remote.mac === FLOOD_MAC) missing.get(remote.index)?.delete(remote.address);
+    }
+    for (const [index, addresses] of missing) {
+      for (const address of addresses) addRemote(inner, { index, mac: FLOOD_MAC, address });
+    }
+    this.#last = { wanted, at };
+  }
+}

@@ -1,0 +1,131 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { closeSync, constants, openSync, readFileSync, rmSync, writeSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Host } from '../../linux/host.ts';
+import { UserspaceWireGuard } from '../../linux/wireguard/userspace.ts';
+import type { WireGuardDevice } from '../../linux/wireguard/device.ts';
+import { Fault, hasCode, messageOf } from '../../model/fault.ts';
+import { printable } from '../../model/text.ts';
+import { LAUNCHER, LAUNCHER_FIFO, LAUNCHER_FOLDER, SOCKET_FOLDER } from './launcher.ts';
+import { poll } from '../../runtime/poll.ts';
+
+export interface Place {
+  readonly host: Host;
+  readonly runDir: string;
+  /** A child would end with the agent's container, so an agent in a Pod starts none. */
+  readonly inPod: boolean;
+}
+
+const LAUNCHER_WITHIN_MS = 3000;
+const STARTED_WITHIN_MS = 10_000;
+const STOPPED_WITHIN_MS = 2000;
+
+function unavailable(why: string): Fault {
+  return new Fault(
+    'NoWireGuard',
+    `this node's kernel has no WireGuard, and ${why}; an overlay never runs unencrypted`,
+  );
+}
+
+/** The wireguard-go process behind one link. It is never the agent's to wait for, and outlives it. */
+export class WireGuardGo {
+  readonly #place: Place;
+  readonly #link: string;
+  readonly #sockets: readonly string[];
+  readonly #logFile: string;
+
+  constructor(place: Place, link: string) {
+    this.#place = place;
+    this.#link = link;
+    const folders = [join(place.runDir, LAUNCHER_FOLDER), SOCKET_FOLDER];
+    this.#sockets = folders.map((folder) => join(folder, `${link}.sock`));
+    this.#logFile = join(place.runDir, 'overlay/wireguard-go.log');
+  }
+
+  /** Undefined where none is running. */
+  async find(): Promise<WireGuardDevice | undefined> {
+    for (const path of this.#sockets) {
+      const device = new UserspaceWireGuard(path);
+      try {
+        await device.apply({});
+        return device;
+      } catch (error) {
+        if (hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE')) continue;
+        // One that is only starved still carries packets, and one that hangs keeps its port: neither can be replaced.
+        const remedy = `end that process, or delete this node's Pod of ${LAUNCHER}`;
+        throw new Fault('NoWireGuard', `wireguard-go fails (${messageOf(error)}); ${remedy}`, {
+          cause: error,
+        });
+      }
+    }
+    return undefined;
+  }
+
+  /** Its link appears in the host's namespace, where its UDP socket stays for good. */
+  async start(): Promise<WireGuardDevice> {
+    const { inPod } = this.#place;
+    const launched = await poll(inPod ? LAUNCHER_WITHIN_MS : 0, () => this.#askLauncher());
+    if (!launched && inPod) throw unavailable(`no Pod of the DaemonSet ${LAUNCHER} is running on it`);
+    const failure = launched ? undefined : await this.#spawn();
+    const device = await poll(STARTED_WITHIN_MS, () => {
+      const said = failure?.();
+      if (said !== undefined) throw unavailable(`wireguard-go did not start: ${said}`);
+      return this.find();
+    });
+    if (device) return device;
+    throw unavailable(
+      `wireguard-go did not start (see ${launched ? `the log of ${LAUNCHER}` : this.#logFile})`,
+    );
+  }
+
+  /**
+   * Call once its link is deleted, at which it frees its port and deletes its socket, even if that is a successor's
+   * by then. One that lingers exits when the socket is deleted for it.
+   */
+  async stop(): Promise<void> {
+    await poll(STOPPED_WITHIN_MS, async () => ((await this.find().catch(() => false)) ? undefined : true));
+    for (const path of [...this.#sockets, this.#logFile]) rmSync(path, { force: true });
+  }
+
+  #askLauncher(): true | undefined {
+    const fifo = join(this.#place.runDir, LAUNCHER_FOLDER, LAUNCHER_FIFO);
+    let fd;
+    try {
+      fd = openSync(fifo, constants.O_WRONLY | constants.O_NONBLOCK);
+      writeSync(fd, `${this.#link}\n`);
+      return true;
+    } catch (error) {
+      if (hasCode(error, 'ENOENT', 'ENXIO', 'EPIPE')) return undefined;
+      throw error;
+    } finally {
+      if (fd !== undefined) closeSync(fd);
+    }
+  }
+
+  /** Gives a function that tells what the process said, once it has exited. */
+  async #spawn(): Promise<() => string | undefined> {
+    const log = openSync(this.#logFile, 'w', 0o600);
+    try {
+      const child = this.#place.host.enter(() =>
+        spawn('wireguard-go', ['--foreground', this.#link], {
+          cwd: '/',
+          detached: true,
+          stdio: ['ignore', log, log],
+          env: { PATH: process.env['PATH'], WG_PROCESS_FOREGROUND: '1' },
+        }),
+      );
+      child.unref();
+      await once(child, 'spawn');
+      return () =>
+        child.exitCode === null ? undefined : printable(readFileSync(this.#logFile, 'utf8').trim(), 300);
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT')) throw error;
+      throw unavailable(
+        'wireguard-go is not on the PATH: load the wireguard module, or install wireguard-go',
+      );
+    } finally {
+      closeSync(log);
+    }
+  }
+}

@@ -1,0 +1,137 @@
+import { existsSync } from 'node:fs';
+import type { Host } from '../../linux/host.ts';
+import { findLink } from '../../linux/links.ts';
+import { messageOf } from '../../model/fault.ts';
+import type { Log } from '../../runtime/log.ts';
+import type { Phase, Sandboxes } from '../../model/record.ts';
+import { Database, TIMING, type Timing } from './ovsdb/database.ts';
+import { parseEndpoint, sameSocket } from './ovsdb/endpoint.ts';
+import type { Plugged, Replica } from './ovsdb/replica.ts';
+import { driftOf, errorOf, isHeldBy, isPatchbays, unplugOperations } from './port.ts';
+import { Details, placeOf } from './state.ts';
+
+const NEEDING_PORT: ReadonlySet<Phase> = new Set(['adding', 'attached', 'changing']);
+
+export interface SupervisorOptions {
+  readonly host: Host;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  readonly timing?: Timing;
+}
+
+/** Owns the connections to OVSDB. It reports ports that others changed, and removes those that Patchbay lost. */
+export class Supervisor {
+  readonly #options: SupervisorOptions;
+  readonly #databases: Database[] = [];
+  /** Those that were away when a port was to be removed. */
+  readonly #owingSweep = new Set<Database>();
+  /** What was last wrong with each port, so that a fault that lasts is reported once. */
+  readonly #problems = new Map<Database, ReadonlyMap<string, string>>();
+  #sandboxes: Sandboxes | undefined;
+
+  constructor(options: SupervisorOptions) {
+    this.#options = options;
+  }
+
+  database(socket: string): Database {
+    const known = this.#databases.find((database) => sameSocket(database.socket, socket));
+    if (known) return known;
+    const database: Database = new Database(socket, {
+      signal: this.#options.signal,
+      timing: this.#options.timing ?? TIMING,
+      needed: () => this.#owingSweep.has(database) || this.#users(database).length > 0,
+      onChange: (replica, first) => {
+        this.#report(database, replica, first);
+        if (first) void this.#sweep(database);
+      },
+    });
+    this.#databases.push(database);
+    return database;
+  }
+
+  /** Needs the whole journal: a port that it does not list may be taken for dead. */
+  start(sandboxes: Sandboxes): void {
+    this.#sandboxes = sandboxes;
+    for (const { attachments } of sandboxes.records()) {
+      for (const place of attachments.flatMap(({ state }) => placeOf(state) ?? [])) this.#visit(place.socket);
+    }
+  }
+
+  /** Sweeps behind each socket that exists. A node without Open vSwitch is left alone. */
+  visit(sockets: readonly string[]): void {
+    for (const socket of sockets) {
+      const endpoint = parseEndpoint(socket);
+      if (endpoint && (!('path' in endpoint) || existsSync(endpoint.path))) this.#visit(socket);
+    }
+  }
+
+  /** Has the database swept once it is back, which it may be already. */
+  sweepLater(database: Database): void {
+    this.#owingSweep.add(database);
+    void this.#sweep(database);
+  }
+
+  #visit(socket: string): void {
+    this.database(socket)
+      .read(0)
+      .catch((error: unknown) => this.#options.log.debug({ cause: messageOf(error) }, 'OVSDB is away'));
+  }
+
+  #users(database: Database) {
+    return [...(this.#sandboxes?.records() ?? [])].flatMap((record) =>
+      record.attachments
+        .filter(({ state }) => sameSocket(placeOf(state)?.socket ?? '', database.socket))
+        .map((attachment) => ({ record, attachment })),
+    );
+  }
+
+  /** A failing change alters its port and puts it back: a report of that would cut its backoff short. */
+  #report(database: Database, replica: Replica, first: boolean): void {
+    const before = first ? undefined : this.#problems.get(database);
+    const problems = new Map<string, string>();
+    for (const { record, attachment } of this.#users(database)) {
+      if (attachment.phase !== 'attached') continue;
+      const port = Details.safeParse(attachment.link?.details).data?.port;
+      const problem = port && (driftOf(replica, port) ?? errorOf(replica, port.name));
+      if (!port || problem === undefined) continue;
+      problems.set(port.name, problem);
+      const changing = record.attachments.some(
+        ({ phase, spec }) => phase === 'changing' && spec.interface === attachment.spec.interface,
+      );
+      if (!changing && before?.get(port.name) !== problem) this.#sandboxes?.checkLinks(record.key);
+    }
+    this.#problems.set(database, problems);
+  }
+
+  /** A port whose record is lost stays while its Pod can still use it. */
+  #isDead(plugged: Plugged, sandboxes: Sandboxes): boolean {
+    if (!isPatchbays(plugged)) return false;
+    const recorded = [...sandboxes.records()].some(({ sandbox, attachments }) =>
+      attachments.some(
+        ({ spec, state, phase }) =>
+          NEEDING_PORT.has(phase) &&
+          placeOf(state) !== undefined &&
+          isHeldBy(plugged, { sandbox: sandbox.id, contIface: spec.interface }),
+      ),
+    );
+    const netns = plugged.port.external_ids.get('contNetns') ?? '';
+    return !recorded && (!findLink(this.#options.host, plugged.port.name) || !existsSync(netns));
+  }
+
+  async #sweep(database: Database): Promise<void> {
+    const sandboxes = this.#sandboxes;
+    if (!sandboxes) return;
+    const { log } = this.#options;
+    let dead: Plugged[] = [];
+    try {
+      await database.change((replica) => {
+        dead = [...replica.plugged.values()].filter((plugged) => this.#isDead(plugged, sandboxes));
+        return unplugOperations(dead);
+      }, 0);
+      this.#owingSweep.delete(database);
+      if (dead.length > 0) log.info({ ports: dead.map(({ port }) => port.name) }, 'removed dead OVS ports');
+    } catch (error) {
+      log.warn({ socket: database.socket, cause: messageOf(error) }, 'cannot remove dead OVS ports');
+    }
+  }
+}

@@ -1,0 +1,168 @@
+import { findSandbox, openSandbox } from '../../linux/host.ts';
+import { findLink, getLink, moveLink, setLinkOffLoop } from '../../linux/links.ts';
+import { parsePciAddress } from '../../linux/pci.ts';
+import { mayBelongTo, NO_MAC } from '../../linux/vf.ts';
+import type { Driver, Health, Link, LinkJob, LinkRequest } from '../../model/driver.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
+import { type Cards, presentVf } from './cards.ts';
+import { chooseVf, originOf } from './choose.ts';
+import { parseConfig, type Wanted, wantedBy } from './config.ts';
+import { type Netdev, type Slot, VfControl } from './control.ts';
+import { restoreVf } from './restore.ts';
+import { missedSettings, recordDiffers, targetOf } from './settings.ts';
+import { poll } from '../../runtime/poll.ts';
+import { describeVf, stateOf, type VfState } from './state.ts';
+
+const CARRIER_WAIT_MS = 500;
+
+function requireVf(cards: Cards, state: VfState) {
+  const vf = presentVf(cards, state);
+  if (vf?.driver === state.driver) return vf;
+  throw new Fault('DeviceUnavailable', `${describeVf(state)} was removed or bound to another driver`);
+}
+
+/** A write that succeeds and does not hold must fail, or its link event would start repair after repair. */
+function confirm(control: VfControl, state: VfState, wanted: Wanted): void {
+  const missed = missedSettings(state.settings, wanted, control.read());
+  if (missed.length === 0) return;
+  const problem = `${describeVf(state)} does not keep ${missed.join(', ')}`;
+  throw new Fault('KernelRefused', `${problem}; ask for a value that this card supports, or leave it out`);
+}
+
+/** Takes the VF from one job's settings to another's. What `after` no longer names goes back to what it was. */
+async function configure(
+  control: VfControl,
+  state: VfState,
+  [before, after]: [Wanted, Wanted],
+  netdev?: Netdev,
+) {
+  // What a card may refuse comes first, so that retries of a refused change never touch the VLAN or the MAC.
+  const { vlan, ...optional } = targetOf(state.settings, before, after);
+  await control.configure(optional);
+  const mtu = after.mtu ?? state.netdev?.mtu;
+  if (netdev && mtu !== undefined && before.mtu !== after.mtu) await control.setMtu(netdev, mtu);
+  if (vlan) await control.configure({ vlan });
+  if (before.mac !== after.mac || recordDiffers(after, control.read())) {
+    const mac = after.mac ?? state.netdev?.mac;
+    if (netdev && mac !== undefined) await control.setLinkMac(netdev, mac);
+    await control.setRecordedMac(after.mac ?? state.settings.mac, { locked: after.mac !== undefined });
+  }
+  confirm(control, state, after);
+}
+
+function linkOf(vf: Slot, facts: Pick<Link, 'index' | 'mac' | 'mtu'>): Link {
+  const { index, mac, mtu } = facts;
+  const pci = { 'pci-address': vf.address, 'pf-pci-address': vf.pfAddress };
+  const deviceInfo = { type: 'pci', version: '1.1.0', pci };
+  return { index, mac, mtu, hostInterfaces: [], dependsOn: [vf.pfName], deviceInfo };
+}
+
+/** Nothing moves. The process that opens the device sets its MTU, which can be at most the PF's. */
+async function configureUserspace(cards: Cards, state: VfState, jobs: [Wanted, Wanted]): Promise<Link> {
+  const vf = requireVf(cards, state);
+  const control = new VfControl(cards.host, vf);
+  await configure(control, state, jobs);
+  const { mac } = control.read();
+  const mtu = jobs[1].mtu ?? getLink(cards.host, vf.pfName).mtu;
+  return linkOf(vf, { mac: mac === NO_MAC ? undefined : mac, mtu });
+}
+
+async function create(cards: Cards, job: LinkJob): Promise<Link> {
+  const { host } = cards;
+  const {
+    interface: name,
+    sandbox: { netns },
+  } = job.attachment;
+  const [state, wanted] = [stateOf(job), wantedBy(job)];
+  if (!state.netdev) return configureUserspace(cards, state, [{}, wanted]);
+
+  const vf = requireVf(cards, state);
+  using sandbox = openSandbox(host, netns);
+  if (vf.netdev === undefined) {
+    const remedy = 'free it in the namespace that has it';
+    throw new Fault('DeviceUnavailable', `${describeVf(vf)} has no link on the host; ${remedy}`);
+  }
+  const { index } = getLink(host, vf.netdev);
+  // All is set before the move, so the Pod never has the VF outside its VLAN.
+  await configure(new VfControl(host, vf), state, [{}, wanted], { namespace: host, index });
+  await moveLink(host, index, sandbox, { name });
+  const moved = getLink(sandbox, name);
+  await job.beforeUp?.(moved.index);
+  await setLinkOffLoop(sandbox, moved.index, { up: true });
+  // The announcement of its addresses would be lost before the carrier is there.
+  if (findLink(host, vf.pfName)?.carrier && wanted.linkState !== 'disable') {
+    await poll(CARRIER_WAIT_MS, () => findLink(sandbox, moved.index)?.running);
+  }
+  return linkOf(vf, moved);
+}
+
+async function update(cards: Cards, before: LinkJob, after: LinkJob, { index }: Link): Promise<Link> {
+  const state = stateOf(after);
+  const jobs: [Wanted, Wanted] = [wantedBy(before), wantedBy(after)];
+  if (index === undefined) return configureUserspace(cards, state, jobs);
+  const vf = requireVf(cards, state);
+  using sandbox = openSandbox(cards.host, after.attachment.sandbox.netns);
+  await configure(new VfControl(cards.host, vf), state, jobs, { namespace: sandbox, index });
+  return linkOf(vf, getLink(sandbox, index));
+}
+
+function check(cards: Cards, job: LinkJob, { index }: Link): Health {
+  const [state, wanted] = [stateOf(job), wantedBy(job)];
+  const name = describeVf(state);
+  const vf = presentVf(cards, state);
+  if (!vf) return { kind: 'gone', why: `${name} was removed` };
+  if (vf.driver !== state.driver)
+    return { kind: 'gone', why: `${name} is no longer bound to ${state.driver}` };
+  if (index !== undefined) {
+    using sandbox = findSandbox(cards.host, job.attachment.sandbox.netns);
+    const link = sandbox && findLink(sandbox, index);
+    if (!link || !mayBelongTo(link, state.address)) return { kind: 'gone', why: `${name} left the Pod` };
+  }
+  const lost = missedSettings(state.settings, wanted, new VfControl(cards.host, vf).read());
+  return lost.length > 0 ? { kind: 'broken', why: `${name} lost ${lost.join(', ')}` } : { kind: 'healthy' };
+}
+
+function validate(cards: Cards, request: LinkRequest): string[] {
+  const origin = originOf(request, cards.pools);
+  const { deviceID, logFile } = parseConfig(request.plugin);
+  const warnings = [];
+  if (origin.kind === 'kubelet' && deviceID && parsePciAddress(deviceID) !== parsePciAddress(origin.id)) {
+    warnings.push(`deviceID ${quote(deviceID)} is ignored: the kubelet gave the Pod ${origin.id}`);
+  }
+  if (logFile) warnings.push("logFile is ignored: SR-IOV's messages are in the agent's log");
+  return warnings;
+}
+
+/** Equal for two requests that the same VF can serve. */
+function originKey({ attachment, plugin }: LinkRequest): string {
+  const { pool, deviceID } = parseConfig(plugin);
+  const { device, selection } = attachment;
+  return JSON.stringify(pool === undefined ? [device?.id] : [pool, selection.deviceId ?? deviceID]);
+}
+
+/**
+ * Gives a Pod a VF, with sriov-cni's keys and `pool`. Another driver can use it for its VF side, by passing a
+ * `plugin` of those keys: `prepare` returns a `VfState`, which every later call needs as `job.state`.
+ */
+export function sriovDriver(cards: Cards): Driver & Required<Pick<Driver, 'prepare'>> {
+  return {
+    name: 'sriov',
+    standalone: true,
+    accepts: (plugin) =>
+      plugin.type === 'sriov' || (plugin.type === 'patchbay' && plugin['driver'] === 'sriov'),
+    validate: (request) => validate(cards, request),
+    prepare: async (request, preparation) => chooseVf(cards, request, preparation),
+    create: (job) => create(cards, job),
+    canUpdate: (before, after) => originKey(before) === originKey(after),
+    update: (before, after, link) => update(cards, before, after, link),
+    check: async (job, link) => check(cards, job, link),
+    remove: (job, link, netns) =>
+      restoreVf(
+        cards,
+        stateOf(job),
+        { netns, index: link?.index, name: job.attachment.interface },
+        wantedBy(job),
+      ),
+  };
+}

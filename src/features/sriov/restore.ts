@@ -1,0 +1,136 @@
+// Gives a VF back as it was found, from the journal's record alone.
+import { createHash } from 'node:crypto';
+import { findSandbox } from '../../linux/host.ts';
+import { findLink, type KernelLink, listLinks, moveLink, setLinkOffLoop } from '../../linux/links.ts';
+import { macFromBytes } from '../../linux/codec.ts';
+import { deviceOf, mayBelongTo, NO_MAC } from '../../linux/vf.ts';
+import { Fault, messageOf } from '../../model/fault.ts';
+import { type Cards, presentVf } from './cards.ts';
+import type { Wanted } from './config.ts';
+import { VfControl } from './control.ts';
+import { changesTo, unreportedPrivileges } from './settings.ts';
+import { poll } from '../../runtime/poll.ts';
+import { describeVf, type VfState } from './state.ts';
+
+const RETURN_WAIT_MS = 3000;
+
+/** Where the attachment left the VF's link. With no index, `create` did not finish. */
+export interface Whereabouts {
+  readonly netns: string | undefined;
+  readonly index: number | undefined;
+  readonly name: string;
+}
+
+/** A name that no other link has, for the way home: both of the VF's other names may be taken on the host. */
+function parkingName({ address }: VfState): string {
+  return `pbvf${address.replace(/\W/g, '').slice(-11)}`;
+}
+
+async function recall({ host }: Cards, state: VfState, { netns, index, name }: Whereabouts): Promise<void> {
+  using sandbox = findSandbox(host, netns);
+  if (!sandbox) return;
+  const links = listLinks(sandbox);
+  const expected = (link: KernelLink) => (index === undefined ? link.name === name : link.index === index);
+  const link =
+    links.find((one) => deviceOf(one) === state.address) ??
+    links.find((one) => mayBelongTo(one, state.address) && expected(one));
+  if (link) await moveLink(sandbox, link.index, host, { name: parkingName(state) });
+}
+
+function hostLinkOf(cards: Cards, state: VfState): KernelLink | undefined {
+  const name = presentVf(cards, state)?.netdev;
+  const link = findLink(cards.host, name ?? parkingName(state));
+  return link && mayBelongTo(link, state.address) ? link : undefined;
+}
+
+/** The name may be held for a moment by another VF, which a deleted namespace sent home under its Pod's name. */
+async function restoreName(
+  { host, log }: Cards,
+  state: VfState,
+  link: KernelLink,
+  name: string,
+): Promise<void> {
+  if (link.name === name) return;
+  const rename = (to: string) => setLinkOffLoop(host, link.index, { name: to });
+  const isFree = () => (findLink(host, name)?.index ?? link.index) === link.index;
+  if (link.up) await setLinkOffLoop(host, link.index, { up: false });
+  if (!isFree()) await rename(parkingName(state));
+  if (await poll(RETURN_WAIT_MS, isFree)) await rename(name);
+  else log.warn({ vf: state.address, name, now: parkingName(state) }, "another link has taken a VF's name");
+}
+
+/** Locally administered, and different for each VF of each node. */
+function spareMac({ incarnation, address }: VfState): string {
+  const digest = createHash('sha256').update(`${incarnation}/${address}`).digest();
+  return macFromBytes(Buffer.concat([Uint8Array.of(2), digest], 6));
+}
+
+async function restoreRecordedMac(control: VfControl, state: VfState): Promise<void> {
+  const { settings, netdev } = state;
+  try {
+    await control.setRecordedMac(settings.mac);
+  } catch (error) {
+    // Some cards cannot go back to having no MAC on record.
+    if (settings.mac !== NO_MAC) throw error;
+    await control.setRecordedMac(netdev?.mac ?? spareMac(state));
+  }
+}
+
+type Step = () => Promise<void>;
+
+function settingSteps({ log }: Cards, control: VfControl, state: VfState, wanted: Wanted): Step[] {
+  // A card that does not report a setting may lack it, and then it refused the job's value too.
+  const tolerate = (error: unknown) =>
+    log.warn(
+      { vf: state.address, cause: messageOf(error) },
+      'cannot reset a setting that the card does not report',
+    );
+  return [
+    ...changesTo(state.settings, control.read()).map((change) => () => control.configure(change)),
+    ...unreportedPrivileges(state.settings, wanted).map(
+      (change) => () => control.configure(change).catch(tolerate),
+    ),
+  ];
+}
+
+/** A refused step does not keep the later ones from running. Throws the first failure. */
+async function runAll(steps: readonly Step[]): Promise<void> {
+  const failures: unknown[] = [];
+  for (const step of steps) await step().catch((error: unknown) => failures.push(error));
+  if (failures.length > 0) throw failures[0];
+}
+
+/**
+ * Repeatable. A VF whose link is neither in the sandbox nor on the host is left alone, and this fails: a deleted
+ * namespace lets its devices go some time later, and until then the VF must keep its VLAN and its owner.
+ */
+export async function restoreVf(
+  cards: Cards,
+  state: VfState,
+  whereabouts: Whereabouts,
+  wanted: Wanted,
+): Promise<void> {
+  const { host } = cards;
+  const vf = presentVf(cards, state);
+  if (!vf) return;
+  const control = new VfControl(host, vf);
+  const original = vf.driver === state.driver ? state.netdev : undefined;
+  if (!original) {
+    return runAll([...settingSteps(cards, control, state, wanted), () => restoreRecordedMac(control, state)]);
+  }
+
+  if (vf.netdev === undefined) await recall(cards, state, whereabouts);
+  const link = await poll(RETURN_WAIT_MS, () => hostLinkOf(cards, state));
+  if (!link) {
+    const cause = 'a process still holds the network namespace that has it';
+    throw new Fault('DeviceUnavailable', `${describeVf(vf)} is not back on the host yet: ${cause}`);
+  }
+  const netdev = { namespace: host, index: link.index };
+  await runAll([
+    ...settingSteps(cards, control, state, wanted),
+    () => control.setMtu(netdev, original.mtu),
+    () => control.setLinkMac(netdev, original.mac).then(() => restoreRecordedMac(control, state)),
+    () => restoreName(cards, state, link, original.name),
+    () => setLinkOffLoop(host, link.index, { up: original.up }),
+  ]);
+}

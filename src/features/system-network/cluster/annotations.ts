@@ -1,0 +1,37 @@
+import { NODES } from '../../../kube/core.ts';
+import type { Labels } from '../selector.ts';
+import { DEFAULT_ANNOTATION_KEY, type LiveMigration } from '../settings.ts';
+import { standingOf } from '../standing.ts';
+import { eachOf, type View } from './view.ts';
+
+/** Names a configured key that the Node has, so that it is still removed after the setting has changed. */
+const KEY_ANNOTATION = 'patchbay.dev/migration-iface-key';
+
+/** The merge patch that leaves `key`, and no earlier key, naming the interface. Empty where all is in order. */
+export function annotationChanges(
+  present: Labels,
+  key: string,
+  name: string | undefined,
+): Record<string, string | null> {
+  const wanted = {
+    [DEFAULT_ANNOTATION_KEY]: undefined,
+    [present[KEY_ANNOTATION] ?? key]: undefined,
+    [KEY_ANNOTATION]: key === DEFAULT_ANNOTATION_KEY ? undefined : name && key,
+    [key]: name,
+  };
+  const changed = Object.entries(wanted).filter(([one, value]) => present[one] !== value);
+  return Object.fromEntries(changed.map(([one, value]) => [one, value ?? null]));
+}
+
+export function annotateNodes(
+  { kube, nodes, networks, reporters }: View,
+  settings: LiveMigration,
+): Promise<void> {
+  const network = networks.get({ name: settings.systemNetworkName ?? '' });
+  return eachOf(nodes.list(), async (node) => {
+    const { metadata } = node;
+    const name = network && standingOf(network, node, reporters.get(metadata)).up?.interface;
+    const annotations = annotationChanges(metadata.annotations ?? {}, settings.annotationKey, name);
+    if (Object.keys(annotations).length > 0) await kube.patch(NODES, metadata, { metadata: { annotations } });
+  });
+}

@@ -1,0 +1,72 @@
+import { same } from '../../../model/equality.ts';
+import { layoutOf } from '../layout.ts';
+import type { Problem } from '../report.ts';
+import { selectorOf } from '../selector.ts';
+import { problemOf, selects, standingOf } from '../standing.ts';
+import { type Status, SYSTEM_NETWORKS, type SystemNetwork } from '../system-network.ts';
+import { eachOf, loop, type View } from './view.ts';
+
+/** Keeps the object far below etcd's limit. Each PatchbayNode has its own reason. */
+const MAX_LISTED = 1000;
+
+/** What is wrong with the spec whatever the nodes say. */
+export function flawOf(
+  { spec }: SystemNetwork,
+  capacityOf: View['capacityOf'],
+  wanted: number,
+): Problem | undefined {
+  try {
+    layoutOf(spec);
+    selectorOf(spec);
+    const capacity = capacityOf(spec.ipam);
+    if (capacity >= wanted) return undefined;
+    const message = `the range ${spec.ipam.range} has ${capacity} addresses for ${wanted} nodes; widen it`;
+    return { reason: 'RangeTooSmall', message };
+  } catch (error) {
+    return { ...problemOf(error), reason: 'InvalidSpec' };
+  }
+}
+
+function unreadyNodes(notReady: NonNullable<Status['notReady']>, wanted: number): Problem | undefined {
+  if (wanted === 0) return { reason: 'NoNodes', message: 'spec.nodeSelector selects no node' };
+  const first = notReady.find(({ reason }) => reason !== 'Pending') ?? notReady[0];
+  const count = `${notReady.length} of ${wanted} nodes are not ready`;
+  return first && { reason: first.reason, message: `${count}; ${first.node}: ${first.message}` };
+}
+
+export function statusOf(network: SystemNetwork, { nodes, reporters, capacityOf }: View): Status {
+  const selected = nodes.list().filter((node) => selects(network, node));
+  const wanted = selected.length;
+  const notReady = selected
+    .flatMap((node) => {
+      const { problem } = standingOf(network, node, reporters.get(node.metadata));
+      return problem ? [{ node: node.metadata.name, ...problem }] : [];
+    })
+    .toSorted((a, b) => a.node.localeCompare(b.node));
+  const problem = flawOf(network, capacityOf, wanted) ?? unreadyNodes(notReady, wanted);
+  const status = problem ? 'False' : 'True';
+  const former = network.status?.conditions?.find((condition) => condition.status === status);
+  const lastTransitionTime = former?.lastTransitionTime ?? new Date().toISOString().replace(/\.\d+/, '');
+  const verdict = problem ?? { reason: 'NodesReady', message: `${wanted} of ${wanted} nodes are ready` };
+  return {
+    observedGeneration: network.metadata.generation,
+    wanted,
+    ready: wanted - notReady.length,
+    conditions: [{ type: 'Ready', status, lastTransitionTime, ...verdict }],
+    notReady: notReady.slice(0, MAX_LISTED),
+  };
+}
+
+export function keepStatus(view: View): void {
+  const { kube, nodes, networks, reporters } = view;
+  const wake = loop(view, "write a SystemNetwork's status", () =>
+    eachOf(networks.list(), async (network) => {
+      const status = statusOf(network, view);
+      if (same({ ...network.status, ...status }, network.status)) return;
+      const patch = { metadata: { resourceVersion: network.metadata.resourceVersion }, status };
+      await kube.patch(SYSTEM_NETWORKS, network.metadata, patch, { subresource: 'status' });
+    }),
+  );
+  for (const informer of [nodes, networks, reporters]) informer.onChange(wake);
+  wake();
+}

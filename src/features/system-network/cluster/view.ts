@@ -1,0 +1,50 @@
+import type { KubeClient } from '../../../kube/client.ts';
+import type { Node } from '../../../kube/core.ts';
+import type { Informer } from '../../../kube/informer.ts';
+import { messageOf } from '../../../model/fault.ts';
+import type { Log } from '../../../runtime/log.ts';
+import { WorkQueue } from '../../../runtime/work-queue.ts';
+import type { Reporter } from '../report.ts';
+import type { Ipam, SystemNetwork } from '../system-network.ts';
+
+/** What the leader's loops share. The informers are loaded. */
+export interface View {
+  readonly kube: KubeClient;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  readonly nodes: Informer<Node>;
+  readonly networks: Informer<SystemNetwork>;
+  readonly reporters: Informer<Reporter>;
+  /** How many addresses the allocator can give out. Throws a Fault for a block that it refuses. */
+  readonly capacityOf: (ipam: Ipam) => bigint;
+}
+
+/** Every agent watches what is written, so a larger cluster is written to less often. */
+const gatherMs = (nodes: number): number => Math.min(50 + 5 * nodes, 3000);
+
+/** Gives a function that has `pass` run soon. A burst of calls makes one run, and a failed run is repeated. */
+export function loop({ log, signal, nodes }: View, what: string, pass: () => Promise<void>): () => void {
+  let due = false;
+  const queue = new WorkQueue({
+    signal,
+    longestRetryMs: 10_000,
+    work: () => {
+      due = false;
+      return pass();
+    },
+    onError: (_, error, failures) => {
+      if (failures === 3) log.warn({ cause: messageOf(error) }, `cannot ${what}; will retry`);
+    },
+  });
+  return () => {
+    if (!due) queue.addAfter(what, gatherMs(nodes.list().length));
+    due = true;
+  };
+}
+
+/** One object that cannot be written does not hold up the others. */
+export async function eachOf<T>(items: readonly T[], work: (item: T) => Promise<unknown>): Promise<void> {
+  const failures: unknown[] = [];
+  for (const item of items) await work(item).catch((error: unknown) => failures.push(error));
+  if (failures.length > 0) throw failures[0];
+}

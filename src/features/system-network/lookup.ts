@@ -1,0 +1,31 @@
+// Fresh reads, for those who decide once and keep no watch: admission, the CLI and a path check.
+import type { KubeClient } from '../../kube/client.ts';
+import { NODES } from '../../kube/core.ts';
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
+import { Fault } from '../../model/fault.ts';
+import { parseOrFault } from '../../model/schema.ts';
+import { quote } from '../../model/text.ts';
+import { REPORTERS } from './report.ts';
+import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from './settings.ts';
+import { migrationAddress, type MigrationFacts, UNAVAILABLE } from './standing.ts';
+import { SYSTEM_NETWORKS } from './system-network.ts';
+
+export function liveMigrationIn(spec: unknown): LiveMigration {
+  return liveMigrationOf(parseOrFault(SystemNetworkSettings, spec ?? {}, 'InvalidConfig', 'spec'));
+}
+
+export async function readMigrationFacts(kube: KubeClient): Promise<MigrationFacts> {
+  const settings = liveMigrationIn((await kube.get(PATCHBAY_CONFIGS, { name: 'default' }))?.spec);
+  const name = settings.systemNetworkName;
+  return { settings, network: name ? await kube.get(SYSTEM_NETWORKS, { name }) : undefined };
+}
+
+export async function readMigrationAddress(
+  kube: KubeClient,
+  facts: MigrationFacts,
+  name: string,
+): Promise<string> {
+  const [node, reporter] = await Promise.all([kube.get(NODES, { name }), kube.get(REPORTERS, { name })]);
+  if (!node) throw new Fault(UNAVAILABLE, `there is no Node ${quote(name)}; see \`kubectl get nodes\``);
+  return migrationAddress(facts, node, reporter);
+}

@@ -1,0 +1,110 @@
+// Pods on a system network. Each is a sibling of the node's interface, made by the macvlan or the overlay driver.
+import * as z from 'zod';
+import { qualifiedName } from '../../../model/attachment.ts';
+import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
+import { Fault } from '../../../model/fault.ts';
+import { PLUGIN_TYPE } from '../../../model/names.ts';
+import { same } from '../../../model/equality.ts';
+import { parseOrFault } from '../../../model/schema.ts';
+import { quote } from '../../../model/text.ts';
+import { DRIVER_NAME, PRIVATE_ANNOTATION } from '../nad.ts';
+import type { Grant } from '../settings.ts';
+import type { Keeper } from './keeper.ts';
+import { namesOf } from './naming.ts';
+
+export interface DriverParts {
+  readonly keeper: Pick<Keeper, 'has' | 'segment' | 'problem' | 'kubeVirtNamespace'>;
+  readonly grants: () => readonly Grant[];
+  readonly macvlan: Driver;
+  readonly overlay: Driver;
+}
+
+const Config = z.object({ systemNetwork: z.string('give the name of a SystemNetwork').min(1).max(253) });
+const State = z.object({ mtu: z.int(), master: z.string().optional(), overlay: z.string().optional() });
+
+function networkIn({ plugin }: LinkRequest): string {
+  return parseOrFault(Config, plugin, 'InvalidNetwork').systemNetwork;
+}
+
+export function validateSystemNetwork(request: LinkRequest): string[] {
+  networkIn(request);
+  return ['master', 'vlan', 'mtu']
+    .filter((key) => key in request.plugin)
+    .map((key) => `"${key}" has no effect: the SystemNetwork decides it`);
+}
+
+function requireGranted({ keeper, grants }: DriverParts, request: LinkRequest): void {
+  const name = networkIn(request);
+  const { network, sandbox } = request.attachment;
+  const { namespace } = sandbox.pod;
+  if (PRIVATE_ANNOTATION in network.annotations && network.namespace !== namespace)
+    throw new Fault('NotAllowed', `${qualifiedName(network)} serves only its own namespace`);
+  const covers = ({ namespaces, networks }: Grant): boolean =>
+    networks.includes(name) && (namespaces.includes(namespace) || namespaces.includes('*'));
+  if (grants().some(covers) || keeper.kubeVirtNamespace(name) === namespace) return;
+  throw new Fault(
+    'NotAllowed',
+    `the SystemNetwork ${quote(name)} is not granted to the namespace ${quote(namespace)}; ` +
+      'an administrator can add it to systemNetworks.grants in the PatchbayConfig',
+  );
+}
+
+export function systemNetworkDriver(parts: DriverParts): Driver {
+  const { keeper } = parts;
+  const inner = (job: LinkJob, state = job.state): [Driver, LinkJob] => {
+    const { mtu, master, overlay } = State.parse(state);
+    if (overlay === undefined) return [parts.macvlan, { ...job, plugin: { type: 'macvlan', master, mtu } }];
+    const network = { ...job.attachment.network, namespace: '', name: overlay };
+    const plugin = { type: PLUGIN_TYPE, driver: 'overlay', mtu };
+    return [parts.overlay, { ...job, plugin, attachment: { ...job.attachment, network } }];
+  };
+  return {
+    name: DRIVER_NAME,
+    standalone: true,
+    accepts: (plugin) => plugin.type === PLUGIN_TYPE && plugin['driver'] === DRIVER_NAME,
+
+    validate(request) {
+      requireGranted(parts, request);
+      return validateSystemNetwork(request);
+    },
+
+    async prepare(request) {
+      const name = networkIn(request);
+      const segment = keeper.segment(name);
+      if (segment) return segment;
+      const cause = keeper.problem(name)?.message ?? 'it does not exist, or does not select this node';
+      throw new Fault('NetworkNotFound', `the SystemNetwork ${quote(name)} is not on this node: ${cause}`, {
+        awaitsLink: namesOf(name).interface,
+      });
+    },
+
+    create(job, former) {
+      const [driver, made] = inner(job);
+      return driver.create(made, former);
+    },
+
+    canUpdate: (before, after) => networkIn(before) === networkIn(after),
+
+    update(before, after, link) {
+      const state = before.state ?? after.state;
+      const [[driver, was], [, is]] = [inner(before, state), inner(after, state)];
+      return driver.update(was, is, link);
+    },
+
+    async check(job, link) {
+      const name = networkIn(job);
+      const segment = keeper.segment(name);
+      // While the node's own interface is being mended, the Pod's may well be sound.
+      const moved = segment ? !same(segment, job.state) : !keeper.has(name);
+      if (moved) return { kind: 'gone', why: `the SystemNetwork ${quote(name)} changed or left this node` };
+      const [driver, made] = inner(job);
+      return driver.check(made, link);
+    },
+
+    async remove(job, link, netns) {
+      if (!job.state) return;
+      const [driver, made] = inner(job);
+      await driver.remove(made, link, netns);
+    },
+  };
+}

@@ -1,0 +1,252 @@
+// A node's interface is a macvlan on the parent or on a VLAN link of it, or else a veth into the overlay.
+import { addAddress, listAddresses, removeAddress } from '../../../linux/addresses.ts';
+import { announce } from '../../../linux/announce.ts';
+import { attribute } from '../../../linux/codec.ts';
+import type { Host } from '../../../linux/host.ts';
+import {
+  createLink,
+  deleteLink,
+  findLink,
+  getLink,
+  type KernelLink,
+  listLinks,
+  setLink,
+  setLinkOffLoop,
+} from '../../../linux/links.ts';
+import { readSysctl, setSysctl } from '../../../linux/sysctl.ts';
+import { whenRunning } from '../../../linux/veth.ts';
+import { Fault } from '../../../model/fault.ts';
+import { familyOf } from '../../../model/ip.ts';
+import type { Layout } from '../layout.ts';
+import type { Endpoint } from '../report.ts';
+import { findParent, requireRoom } from './fit.ts';
+import { namesOf, networkOfLink } from './naming.ts';
+import type { Overlay } from './parts.ts';
+import type { NetworkRecord, Records } from './records.ts';
+import { ensureVlanLink, lowerOf, pruneVlanLinks } from './vlan-links.ts';
+
+const IFLA_MACVLAN_MODE = 1;
+const MACVLAN_MODE_BRIDGE = 4;
+
+/** Where a Pod joins the network on this node. */
+export type Segment = { readonly mtu: number } & ({ readonly master: string } | { readonly overlay: string });
+
+export class Links {
+  readonly #host: Host;
+  readonly #records: Records;
+  readonly #overlay: () => Promise<Overlay>;
+  /** By network: what kept its veth from the tunnel at the last look. A veth has a carrier regardless. */
+  readonly #cutOff = new Map<string, string>();
+
+  /** `overlay` is called only for a network of that type. */
+  constructor(host: Host, records: Records, overlay: () => Promise<Overlay>) {
+    this.#host = host;
+    this.#records = records;
+    this.#overlay = overlay;
+  }
+
+  /** The networks that have an interface here. */
+  networks(): string[] {
+    return listLinks(this.#host).flatMap((link) => networkOfLink(link) ?? []);
+  }
+
+  /** The interface and the links under it, from the top down. */
+  stack(network: string): KernelLink[] {
+    const link = this.#find(network);
+    const lower = link?.kind === 'macvlan' ? lowerOf(this.#host, link) : undefined;
+    return [link, lower, lower?.kind === 'vlan' ? lowerOf(this.#host, lower) : undefined].flatMap(
+      (one) => one ?? [],
+    );
+  }
+
+  segment(network: string): Segment | undefined {
+    const [link, lower] = this.stack(network);
+    if (link?.kind === 'veth') return { mtu: link.mtu, overlay: namesOf(network).overlay };
+    return link && lower && { mtu: link.mtu, master: lower.name };
+  }
+
+  /** Looks at the way from an overlay's interface to the other nodes, for `observe` to go by. */
+  async checkTunnel(network: string): Promise<void> {
+    const onOverlay = this.#find(network)?.kind === 'veth';
+    const health = onOverlay ? await (await this.#overlay()).check(portOf(network)) : undefined;
+    if (health && health.kind !== 'healthy') this.#cutOff.set(network, health.why);
+    else this.#cutOff.delete(network);
+  }
+
+  /** Throws a Fault unless the interface passes packets and has its address. */
+  observe({ name, address }: NetworkRecord): Endpoint {
+    const stack = this.stack(name);
+    const [link] = stack;
+    if (!link) throw new Fault('LinkDown', `the interface ${namesOf(name).interface} is gone`);
+    const dead = stack.findLast(({ up, carrier }) => !up || !carrier);
+    if (dead) {
+      const advice = dead.up ? 'has no carrier; check its cable and switch port' : 'is down; set it up';
+      throw new Fault('LinkDown', `link ${dead.name} ${advice}`);
+    }
+    const why = this.#cutOff.get(name);
+    if (why) throw new Fault('LinkDown', `the interface ${link.name} is cut off: ${why}`);
+    if (!this.#addressesOf(link).includes(address))
+      throw new Fault('LinkDown', `the interface ${link.name} has lost its address ${address}`);
+    return { interface: link.name, address, mtu: link.mtu };
+  }
+
+  /** Throws a Fault for a layout that cannot work here. Changes nothing. */
+  async vet(network: string, layout: Layout): Promise<void> {
+    const stack = this.stack(network);
+    requireRoom(this.#host, layout.subnet, stack[0]?.index);
+    if (layout.parent) this.#parentFor(layout, stack);
+    else await (await this.#overlay()).mtuOf(portOf(network, layout));
+  }
+
+  /** Makes or mends the interface. One that must be replaced works until its successor exists. */
+  async ensure(record: NetworkRecord): Promise<void> {
+    const { name, layout, address, mac } = record;
+    const stack = this.stack(name);
+    const [old] = stack;
+    const present = old ? this.#addressesOf(old) : [];
+    if (!present.includes(address)) requireRoom(this.#host, layout.subnet, old?.index);
+    const names = namesOf(name);
+    const namesake = findLink(this.#host, names.interface);
+    if (namesake && namesake.index !== old?.index)
+      throw new Fault(
+        'InterfaceInUse',
+        `another link is called ${names.interface}; rename it or the network`,
+      );
+    if (findLink(this.#host, names.draft)) await deleteLink(this.#host, names.draft);
+
+    const { link, mtu } = layout.parent ? this.#onParent(record, stack) : await this.#onOverlay(record, old);
+    const replaced = old && old.index !== link.index;
+    if (replaced) await this.#delete(name, old);
+    if (link.name !== names.interface) {
+      await setLinkOffLoop(this.#host, link.index, { up: false });
+      setLink(this.#host, link.index, { name: names.interface, alias: names.alias });
+    }
+    this.#filterArp(name, link.kind === 'macvlan' ? lowerOf(this.#host, link)?.name : undefined);
+    isolate(this.#host, names.interface, address);
+    const changed = { mac: link.mac === mac ? undefined : mac, mtu: link.mtu === mtu ? undefined : mtu };
+    const inOrder = link.up && link.name === names.interface && !changed.mac && !changed.mtu;
+    if (!inOrder) setLink(this.#host, link.index, { ...changed, up: true });
+    const held = this.#addressesOf(link);
+    for (const other of held) if (other !== address) removeAddress(this.#host, link.index, other);
+    if (inOrder && held.length === 1 && held[0] === address) return;
+    addAddress(this.#host, link.index, address);
+    await whenRunning(this.#host, link.index);
+    announce(this.#host, link.index, [address]);
+    if (replaced) await pruneVlanLinks(this.#host);
+  }
+
+  /** Repeatable, and needs no record. */
+  async remove(network: string): Promise<void> {
+    for (const link of [this.#find(network), findLink(this.#host, namesOf(network).draft)]) {
+      if (link) await this.#delete(network, link);
+    }
+    await pruneVlanLinks(this.#host);
+    this.#filterArp(network, undefined);
+  }
+
+  #find(network: string): KernelLink | undefined {
+    const names = namesOf(network);
+    const isOwn = (link: KernelLink): boolean => link.alias === names.alias;
+    const named = findLink(this.#host, names.interface);
+    return named && isOwn(named) ? named : listLinks(this.#host).find(isOwn);
+  }
+
+  #addressesOf({ index }: KernelLink): string[] {
+    return listAddresses(this.#host, index).flatMap(({ address, linkLocal }) => (linkLocal ? [] : address));
+  }
+
+  #parentFor({ parent = {}, vlan, mtu }: Layout, stack: readonly KernelLink[]): KernelLink {
+    const link = findParent(this.#host, parent, stack[vlan === undefined ? 1 : 2]?.index);
+    if (link.master !== undefined && vlan === undefined) {
+      const master = getLink(this.#host, link.master).name;
+      throw new Fault(
+        'ParentUnusable',
+        `parent link ${link.name} is a port of ${master}; make that the parent`,
+      );
+    }
+    if (mtu !== undefined && mtu > link.mtu) {
+      const message = `mtu ${mtu} is above the ${link.mtu} of parent link ${link.name}; lower it or raise the parent's`;
+      throw new Fault('ParentUnusable', message);
+    }
+    return link;
+  }
+
+  /** Synchronous, so that no other network's pass takes a new VLAN link for an unused one. */
+  #onParent(record: NetworkRecord, stack: readonly KernelLink[]): { link: KernelLink; mtu: number } {
+    const { name, layout, mac } = record;
+    const [old, oldLower] = stack;
+    const parent = this.#parentFor(layout, stack);
+    if (!parent.up && !stack.some(({ index }) => index === parent.index)) {
+      // A spare card starts down. Once up, it must not learn a default route.
+      setSysctl(this.#host, `ipv6/conf/${parent.name}/accept_ra`, '0');
+      setLink(this.#host, parent.index, { up: true });
+    }
+    const lower =
+      layout.vlan === undefined
+        ? parent
+        : ensureVlanLink(this.#host, getLink(this.#host, parent.index), layout.vlan);
+    const mtu = layout.mtu ?? lower.mtu;
+    if (old && oldLower?.index === lower.index) return { link: old, mtu };
+    const { draft } = namesOf(name);
+    const data = [attribute.u32(IFLA_MACVLAN_MODE, MACVLAN_MODE_BRIDGE)];
+    createLink(this.#host, { kind: 'macvlan', name: draft, parent: lower.index, mac, mtu, data });
+    return { link: getLink(this.#host, draft), mtu };
+  }
+
+  async #onOverlay(
+    record: NetworkRecord,
+    old: KernelLink | undefined,
+  ): Promise<{ link: KernelLink; mtu: number }> {
+    const { name, layout, mac } = record;
+    const [overlay, port] = [await this.#overlay(), portOf(name, layout)];
+    if (old?.kind === 'veth') {
+      const mtu = layout.mtu ?? (await overlay.mtuOf(port).catch(() => old.mtu));
+      const sound = mtu === old.mtu && (await overlay.check(port)).kind === 'healthy';
+      if (!sound) await overlay.mend({ ...port, mtu });
+      return { link: old, mtu };
+    }
+    try {
+      const link = await overlay.plug(port, { namespace: this.#host, name: namesOf(name).draft, mac });
+      return { link, mtu: link.mtu };
+    } catch (error) {
+      await overlay.unplug(port.name);
+      throw error;
+    }
+  }
+
+  /**
+   * Left alone, the lower link answers ARP for the interface's address first, and takes its traffic.
+   * A link that is no longer the lower one gets its setting back.
+   */
+  #filterArp(network: string, lower: string | undefined): void {
+    const record = this.#records.get(network);
+    if (!record) return;
+    const key = (link: string): string => `ipv4/conf/${link}/arp_filter`;
+    if (record.arpFiltered !== undefined && record.arpFiltered !== lower) {
+      setSysctl(this.#host, key(record.arpFiltered), '0');
+      this.#records.write({ ...record, arpFiltered: undefined });
+    }
+    if (lower === undefined || readSysctl(this.#host, key(lower)) !== '0') return;
+    this.#records.write({ ...record, arpFiltered: lower });
+    setSysctl(this.#host, key(lower), '1');
+  }
+
+  async #delete(network: string, link: KernelLink): Promise<void> {
+    if (link.kind === 'veth') await (await this.#overlay()).unplug(namesOf(network).port);
+    await deleteLink(this.#host, link.index);
+  }
+}
+
+function portOf(network: string, { mtu }: Partial<Layout> = {}): Parameters<Overlay['check']>[0] {
+  const { overlay, port } = namesOf(network);
+  return { overlay, name: port, mtu };
+}
+
+/** The interface forwards nothing, does not answer for the node's other addresses, and learns no route. */
+function isolate(host: Host, link: string, address: string): void {
+  setSysctl(host, `ipv4/conf/${link}/forwarding`, '0');
+  setSysctl(host, `ipv4/conf/${link}/arp_ignore`, '1');
+  setSysctl(host, `ipv4/conf/${link}/arp_announce`, '2');
+  setSysctl(host, `ipv6/conf/${link}/accept_ra`, '0');
+  setSysctl(host, `ipv6/conf/${link}/disable_ipv6`, familyOf(address) === 6 ? '0' : '1');
+}

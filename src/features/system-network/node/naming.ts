@@ -1,0 +1,45 @@
+// A later release finds the links of an earlier one by these.
+import { createHash } from 'node:crypto';
+import { macFromBytes } from '../../../linux/codec.ts';
+import type { KernelLink } from '../../../linux/links.ts';
+
+const ALIAS_PREFIX = 'patchbay:';
+const LONGEST_NAME = 15;
+
+function digest(text: string, digits = 10): string {
+  return createHash('sha256').update(text).digest('hex').slice(0, digits);
+}
+
+export function namesOf(network: string) {
+  const plain = `sys-${network}`;
+  const fits = plain.length <= LONGEST_NAME && !network.includes('.');
+  return {
+    interface: fits ? plain : `${plain.slice(0, 8).replaceAll('.', '-')}_${digest(network, 6)}`,
+    /** Marks the interface as this network's, whatever it is called. */
+    alias: (ALIAS_PREFIX + network).slice(0, 255),
+    /** The interface's name until it is ready to take its place. */
+    draft: `sysn${digest(network)}`,
+    /** No NAD's overlay has a colon in its name. */
+    overlay: `system:${network}`,
+    port: `sysp${digest(network)}`,
+  };
+}
+
+/** The network whose interface this is. */
+export function networkOfLink({ alias, kind }: KernelLink): string | undefined {
+  const marked = alias?.startsWith(ALIAS_PREFIX) && (kind === 'macvlan' || kind === 'veth');
+  return marked ? alias?.slice(ALIAS_PREFIX.length) : undefined;
+}
+
+export function vlanLinkName(parent: KernelLink, id: number): string {
+  return `sysv${digest(`${parent.index}.${id}`)}`;
+}
+
+export function isOwnVlanLink({ kind, name }: KernelLink): boolean {
+  return kind === 'vlan' && /^sysv[0-9a-f]{10}$/.test(name);
+}
+
+/** Locally administered, and the same after a reboot, so that neighbours' caches stay right. */
+export function macOf(node: string, networkUid: string): string {
+  return macFromBytes(Buffer.from(`02${digest(`${node}/${networkUid}`)}`, 'hex'));
+}

@@ -1,0 +1,32 @@
+// What the node half takes from other capabilities.
+import type { KernelLink } from '../../../linux/links.ts';
+import type { NewVeth } from '../../../linux/veth.ts';
+import type { Health } from '../../../model/driver.ts';
+import type { Ipam } from '../system-network.ts';
+
+/** The node's own claims in the cluster allocator. Addresses have their prefix length. */
+export interface NodeAddresses {
+  /** `former` if it is in the range and no other has it, else one that the node holds already, else a free one. */
+  claim(network: string, ipam: Ipam, former: string | undefined): Promise<string>;
+  /** Frees all that the node holds for the network, except `keep`. */
+  release(network: string, keep?: string): Promise<void>;
+  /** The networks that the node holds an address for. */
+  networks(): Promise<string[]>;
+  /** The listener is told when a claim may have been taken away. */
+  onDoubt(listener: () => void): void;
+}
+
+interface Port {
+  readonly overlay: string;
+  readonly name: string;
+  readonly mtu?: number | undefined;
+}
+
+/** Veths into the encrypted overlay. */
+export interface Overlay {
+  plug(port: Port, peer: NewVeth['peer']): Promise<KernelLink>;
+  mtuOf(port: Port): Promise<number>;
+  mend(port: Port): Promise<void>;
+  check(port: Port): Promise<Health>;
+  unplug(name: string): Promise<void>;
+}

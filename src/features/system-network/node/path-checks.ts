@@ -1,0 +1,53 @@
+import type { KubeClient } from '../../../kube/client.ts';
+import type { Node } from '../../../kube/core.ts';
+import type { Informer } from '../../../kube/informer.ts';
+import type { Host } from '../../../linux/host.ts';
+import { readMigrationAddress, readMigrationFacts } from '../lookup.ts';
+import { CHECK_PREFIX, type PathCheck } from '../report.ts';
+import { problemOf } from '../standing.ts';
+import { provePath } from './path.ts';
+
+interface Parts {
+  readonly nodeName: string;
+  readonly host: Host;
+  readonly kube: KubeClient;
+  readonly nodes: Informer<Node>;
+  readonly publish: (checks: readonly PathCheck[] | undefined) => void;
+}
+
+const MAX_CHECKS = 32;
+
+/** A request names a node and never an address, so the agent probes nothing but the cluster's own nodes. */
+async function check({ kube, host, nodeName }: Parts, id: string, target: string): Promise<PathCheck> {
+  try {
+    const facts = await readMigrationFacts(kube);
+    const from = await readMigrationAddress(kube, facts, nodeName);
+    const to = await readMigrationAddress(kube, facts, target);
+    return { id, bytes: await provePath(host, { from, to, dedicated: facts.network !== undefined }) };
+  } catch (error) {
+    return { id, problem: problemOf(error).message };
+  }
+}
+
+/** Answers each request on the Node once, and shows the answer for as long as the request stands. */
+export function answerPathChecks(parts: Parts): void {
+  const answers = new Map<string, PathCheck | undefined>();
+  const publish = (): void => {
+    const given = [...answers.values()].flatMap((answer) => answer ?? []);
+    parts.publish(given.length > 0 ? given : undefined);
+  };
+  parts.nodes.onChange((_, node) => {
+    const requests = Object.entries(node?.metadata.annotations ?? {})
+      .filter(([key]) => key.startsWith(CHECK_PREFIX))
+      .map(([key, target]) => [key.slice(CHECK_PREFIX.length), target] as const);
+    // IDs begin with the time, so requests that were abandoned give way.
+    const newest = new Map(requests.toSorted(([a], [b]) => (a < b ? -1 : 1)).slice(-MAX_CHECKS));
+    for (const id of answers.keys()) if (!newest.has(id)) answers.delete(id);
+    for (const [id, target] of newest) {
+      if (answers.has(id)) continue;
+      answers.set(id, undefined);
+      void check(parts, id, target).then((answer) => answers.has(id) && answers.set(id, answer) && publish());
+    }
+    publish();
+  });
+}

@@ -1,0 +1,43 @@
+// The VLAN link between a parent and the macvlans of the node and its Pods.
+import { attribute } from '../../../linux/codec.ts';
+import type { Host } from '../../../linux/host.ts';
+import {
+  createLink,
+  deleteLink,
+  findLink,
+  getLink,
+  type KernelLink,
+  listLinks,
+  setLink,
+} from '../../../linux/links.ts';
+import { setSysctl } from '../../../linux/sysctl.ts';
+import { isOwnVlanLink, vlanLinkName } from './naming.ts';
+
+const IFLA_VLAN_ID = 1;
+
+export function lowerOf(host: Host, { parent, parentNamespace }: KernelLink): KernelLink | undefined {
+  return parent === undefined || parentNamespace !== undefined ? undefined : findLink(host, parent);
+}
+
+/** A parent has one link for each VLAN, so one that is there is shared, and stays its owner's. */
+export function ensureVlanLink(host: Host, parent: KernelLink, id: number): KernelLink {
+  const name = vlanLinkName(parent, id);
+  const carries = (link: KernelLink): boolean =>
+    link.kind === 'vlan' && link.data.u16(IFLA_VLAN_ID) === id && lowerOf(host, link)?.index === parent.index;
+  const found = findLink(host, name) ?? listLinks(host).find(carries);
+  if (found && !isOwnVlanLink(found)) return found;
+  if (!found)
+    createLink(host, { kind: 'vlan', name, parent: parent.index, data: [attribute.u16(IFLA_VLAN_ID, id)] });
+  const link = found ?? getLink(host, name);
+  setSysctl(host, `ipv6/conf/${link.name}/disable_ipv6`, '1');
+  if (link.mtu !== parent.mtu) setLink(host, link.index, { mtu: parent.mtu });
+  if (!link.up && parent.up) setLink(host, link.index, { up: true });
+  return getLink(host, link.index);
+}
+
+/** Deletes Patchbay's VLAN links that carry no interface of the node, and with them any of Pods. */
+export async function pruneVlanLinks(host: Host): Promise<void> {
+  const links = listLinks(host);
+  const used = new Set(links.flatMap(({ kind, parent }) => (kind === 'macvlan' ? [parent] : [])));
+  for (const { index } of links.filter(isOwnVlanLink)) if (!used.has(index)) await deleteLink(host, index);
+}

@@ -1,0 +1,22 @@
+import type * as z from 'zod';
+import type { KubeObject, Resource } from '../kube/resource.ts';
+
+export interface CustomResource {
+  readonly resource: Resource<KubeObject>;
+  readonly scope: 'Cluster' | 'Namespaced';
+  /** The object without `apiVersion`, `kind` and `metadata`. `.describe()` and `.meta()` reach the CRD. */
+  readonly body: z.ZodObject;
+  readonly description: string;
+  readonly shortNames?: readonly string[];
+  readonly statusSubresource?: boolean;
+  readonly columns?: readonly { name: string; type: string; jsonPath: string; priority?: number }[];
+}
+
+/** What a capability adds to the API. */
+export interface Feature {
+  readonly crds?: readonly CustomResource[];
+  /** Its fields of PatchbayConfig's `spec`. */
+  readonly settings?: z.ZodObject;
+  /** Its fields of PatchbayNode's `status`. */
+  readonly nodeStatus?: z.ZodObject;
+}

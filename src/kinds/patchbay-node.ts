@@ -1,0 +1,97 @@
+import { isDeepStrictEqual } from 'node:util';
+import * as z from 'zod';
+import { messageOf } from '../model/fault.ts';
+import type { Log } from '../runtime/log.ts';
+import { JsonObject } from '../model/schema.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { Node } from '../kube/core.ts';
+import { Informer } from '../kube/informer.ts';
+import { API_VERSION, Metadata, type Resource } from '../kube/resource.ts';
+
+const PatchbayNode = z.object({ metadata: Metadata, status: JsonObject.optional() });
+export type PatchbayNode = Readonly<z.infer<typeof PatchbayNode>>;
+export const PATCHBAY_NODES: Resource<PatchbayNode> = {
+  apiVersion: API_VERSION,
+  kind: 'PatchbayNode',
+  plural: 'patchbaynodes',
+  schema: PatchbayNode,
+};
+
+/**
+ * Keeps this node's PatchbayNode as its capabilities describe it: each owns whole fields of `status`, and labels.
+ * The object belongs to the Node, so it goes when the Node does, and is not made while there is none.
+ */
+export class NodePublisher {
+  readonly #kube: KubeClient;
+  readonly #name: string;
+  readonly #nodes: Informer<Node>;
+  readonly #published: Informer<PatchbayNode>;
+  readonly #queue: WorkQueue;
+  readonly #fields = new Map<string, unknown>();
+  readonly #labels = new Map<string, string | undefined>();
+
+  constructor(
+    kube: KubeClient,
+    nodes: Informer<Node>,
+    options: { name: string; log: Log; signal: AbortSignal },
+  ) {
+    const { name, log, signal } = options;
+    this.#kube = kube;
+    this.#name = name;
+    this.#nodes = nodes;
+    this.#published = new Informer(kube, PATCHBAY_NODES, {
+      log,
+      signal,
+      fieldSelector: `metadata.name=${name}`,
+    });
+    this.#queue = new WorkQueue({
+      signal,
+      work: () => this.#write(),
+      onError: (_, error, failures) => {
+        if (failures === 3)
+          log.warn({ cause: messageOf(error) }, 'cannot write the PatchbayNode; will retry');
+      },
+    });
+    for (const informer of [nodes, this.#published]) {
+      informer.onChange(() => this.#queue.add(name));
+      informer.onListed(() => this.#queue.add(name));
+    }
+  }
+
+  /** Undefined removes the field. A field that was never published stays as an earlier run left it. */
+  publish(field: string, value: unknown): void {
+    this.#fields.set(field, value);
+    this.#queue.add(this.#name);
+  }
+
+  /** Undefined removes the label. */
+  label(key: string, value: string | undefined): void {
+    this.#labels.set(key, value);
+    this.#queue.add(this.#name);
+  }
+
+  async #write(): Promise<void> {
+    const name = this.#name;
+    const node = this.#nodes.get({ name });
+    if (!node || !this.#published.loaded) return;
+    const current = this.#published.get({ name });
+    const overlay = (base: object | undefined, entries: Map<string, unknown>): unknown =>
+      JSON.parse(JSON.stringify({ ...base, ...Object.fromEntries(entries) }));
+    const status = overlay(current?.status, this.#fields);
+    const labels = overlay(current?.metadata.labels, this.#labels);
+    const ownerReferences = [{ apiVersion: 'v1', kind: 'Node', name, uid: node.metadata.uid }];
+    if (!current) {
+      await this.#kube.create(PATCHBAY_NODES, { metadata: { name, labels, ownerReferences }, status });
+      return;
+    }
+    const now = [current.status ?? {}, current.metadata.labels ?? {}, current.metadata.ownerReferences];
+    if (isDeepStrictEqual(now, [status, labels, ownerReferences])) return;
+    const patch = [
+      { op: 'add', path: '/status', value: status },
+      { op: 'add', path: '/metadata/labels', value: labels },
+      { op: 'add', path: '/metadata/ownerReferences', value: ownerReferences },
+    ];
+    await this.#kube.patch(PATCHBAY_NODES, { name }, patch, { type: 'json' });
+  }
+}

@@ -1,0 +1,87 @@
+import { existsSync } from 'node:fs';
+import * as z from 'zod';
+import { coalesced } from '../runtime/coalesced.ts';
+import { Fault } from '../model/fault.ts';
+import { callUnary } from './grpc.ts';
+
+export interface RuntimeSandbox {
+  readonly id: string;
+  /** The Pod's UID as the kubelet has it, which for a static Pod is not its mirror's. */
+  readonly uid: string;
+}
+
+export const USUAL_RUNTIME_SOCKETS = [
+  '/run/containerd/containerd.sock',
+  '/run/k3s/containerd/containerd.sock',
+  '/run/crio/crio.sock',
+  '/run/cri-dockerd.sock',
+];
+
+const LIST = `
+  message Request {}
+  message Reply { repeated Sandbox items = 1; }
+  message Sandbox { string id = 1; Metadata metadata = 2; int32 state = 3; }
+  message Metadata { string uid = 2; }`;
+const READY = 0;
+const Listed = z.object({
+  items: z.array(z.object({ id: z.string(), metadata: z.object({ uid: z.string() }), state: z.int() })),
+});
+
+const STATUS = `
+  message Request { string id = 1; bool verbose = 2; }
+  message Reply { map<string, string> info = 2; }`;
+const Status = z.object({ info: z.record(z.string(), z.string()) });
+const Namespace = z.object({ type: z.string(), path: z.string().optional() });
+const Info = z.object({ runtimeSpec: z.object({ linux: z.object({ namespaces: z.array(Namespace) }) }) });
+
+/** The container runtime, at the first of these sockets that answers. */
+export class ContainerRuntime {
+  readonly #sockets: readonly string[];
+
+  constructor(sockets: readonly string[]) {
+    this.#sockets = sockets;
+  }
+
+  /** A whole node's sandboxes may ask at once, so they share a call. */
+  readonly readySandboxes = coalesced(async (): Promise<readonly RuntimeSandbox[]> => {
+    const { items } = await this.#call('ListPodSandbox', LIST, {}, Listed);
+    return items
+      .filter(({ state }) => state === READY)
+      .map(({ id, metadata }) => ({ id, uid: metadata.uid }));
+  });
+
+  /** The CRI has no field for this; containerd and CRI-O both put the OCI spec in the verbose status. */
+  async netnsOf(id: string): Promise<string | undefined> {
+    const { info } = await this.#call('PodSandboxStatus', STATUS, { id, verbose: true }, Status);
+    const spec = Info.safeParse(JSON.parse(info['info'] ?? '{}')).data?.runtimeSpec;
+    return spec?.linux.namespaces.find(({ type }) => type === 'network')?.path;
+  }
+
+  async #call<T>(
+    name: string,
+    messages: string,
+    request: Record<string, unknown>,
+    reply: z.ZodType<T>,
+  ): Promise<T> {
+    const tried = this.#sockets.join(', ');
+    let failure: unknown = new Fault(
+      'RuntimeUnavailable',
+      `no container runtime at ${tried}; pass --runtime-socket`,
+    );
+    // Docker's containerd has a socket too, and serves no CRI on it.
+    for (const socket of this.#sockets.filter((path) => existsSync(path))) {
+      try {
+        return await callUnary({
+          socket,
+          method: `/runtime.v1.RuntimeService/${name}`,
+          messages,
+          request,
+          reply,
+        });
+      } catch (error) {
+        failure = error;
+      }
+    }
+    throw failure;
+  }
+}

@@ -1,0 +1,45 @@
+import * as z from 'zod';
+import { coalesced } from '../runtime/coalesced.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import { callUnary } from './grpc.ts';
+
+const MESSAGES = `
+  message Request {}
+  message Reply { repeated Pod pods = 1; }
+  message Pod { string name = 1; string namespace = 2; repeated Container containers = 3; }
+  message Container { repeated Devices devices = 2; }
+  message Devices { string resource = 1; repeated string ids = 2; }`;
+
+const Devices = z.object({ resource: z.string(), ids: z.array(z.string()) });
+const Container = z.object({ devices: z.array(Devices) });
+const Reply = z.object({
+  pods: z.array(z.object({ name: z.string(), namespace: z.string(), containers: z.array(Container) })),
+});
+
+/** The kubelet refuses more than 100 calls a second, or 10 at once, from all its clients together. */
+const GAP_MS = 25;
+
+/** The devices that the kubelet gave a Pod, by resource name, each list sorted. */
+export type Grants = ReadonlyMap<string, readonly string[]>;
+export type PodDevices = (pod: { readonly namespace: string; readonly name: string }) => Promise<Grants>;
+
+export function podDevicesAt(socket: string): PodDevices {
+  const method = '/v1.PodResourcesLister/List';
+  const list = coalesced(
+    () => callUnary({ socket, method, messages: MESSAGES, request: {}, reply: Reply }),
+    GAP_MS,
+  );
+  return async (pod) => {
+    const { pods } = await list().catch((error: unknown) => {
+      throw new Fault('DeviceUnavailable', `the kubelet's ${socket} does not answer: ${messageOf(error)}`);
+    });
+    const granted = new Map<string, string[]>();
+    const own = pods.filter(({ namespace, name }) => namespace === pod.namespace && name === pod.name);
+    for (const { resource, ids } of own.flatMap(({ containers }) =>
+      containers.flatMap(({ devices }) => devices),
+    )) {
+      granted.set(resource, [...new Set([...(granted.get(resource) ?? []), ...ids])].toSorted());
+    }
+    return granted;
+  };
+}

@@ -1,0 +1,93 @@
+import type { DefaultRoute, PodNetns } from '../model/pod-netns.ts';
+import { familyOf } from '../model/ip.ts';
+import { listAddresses } from './addresses.ts';
+import { announce } from './announce.ts';
+import { configureLink } from './configure.ts';
+import { findSandbox, type Host, openSandbox } from './host.ts';
+import { deleteLink, findLink, listLinks, setLinkOffLoop } from './links.ts';
+import type { Namespace } from './namespace.ts';
+import { samePath } from './route-plan.ts';
+import {
+  addRoute,
+  defaultDestination,
+  type KernelRoute,
+  listDefaultRoutes,
+  MAIN_TABLE,
+  removeRoute,
+} from './routes.ts';
+
+function kernelRoute({ family, ...route }: DefaultRoute): KernelRoute {
+  const metric = route.metric || (family === 6 ? 1024 : 0);
+  return { ...route, metric, destination: defaultDestination(family), table: MAIN_TABLE };
+}
+
+function findDefaultRoute(sandbox: Namespace, route: DefaultRoute): KernelRoute | undefined {
+  const wanted = kernelRoute(route);
+  return listDefaultRoutes(sandbox).find(
+    (other) => samePath(wanted, other) && wanted.metric === other.metric,
+  );
+}
+
+export function linuxPodNetns(host: Host): PodNetns {
+  return {
+    identify(netns) {
+      using sandbox = findSandbox(host, netns);
+      return sandbox && { inode: sandbox.inode, cookie: sandbox.cookie() };
+    },
+
+    async links(netns) {
+      using sandbox = openSandbox(host, netns);
+      const all = listAddresses(sandbox).filter(({ linkLocal }) => !linkLocal);
+      return listLinks(sandbox).map(({ index, name, mac, mtu }) => {
+        const addresses = all.filter((entry) => entry.index === index).map(({ address }) => address);
+        return { index, name, mac, mtu, addresses };
+      });
+    },
+
+    async configure(netns, index, change) {
+      using sandbox = openSandbox(host, netns);
+      configureLink(sandbox, index, change);
+    },
+
+    hostMasterOf(name) {
+      const link = findLink(host, name);
+      return link && ((link.master ? findLink(host, link.master)?.name : undefined) ?? null);
+    },
+
+    async renameLink(netns, index, name) {
+      using sandbox = openSandbox(host, netns);
+      await setLinkOffLoop(sandbox, index, { up: false });
+      await setLinkOffLoop(sandbox, index, { name });
+    },
+
+    async removeLink(netns, index) {
+      using sandbox = findSandbox(host, netns);
+      if (sandbox) await deleteLink(sandbox, index);
+    },
+
+    async announce(netns, index, addresses) {
+      using sandbox = findSandbox(host, netns);
+      if (sandbox) announce(sandbox, index, addresses);
+    },
+
+    async defaultRoutes(netns) {
+      using sandbox = openSandbox(host, netns);
+      return listDefaultRoutes(sandbox).map(
+        ({ destination, index, gateway, metric, source, mtu, onlink }) => {
+          return { family: familyOf(destination), index, gateway, metric, source, mtu, onlink };
+        },
+      );
+    },
+
+    async addDefaultRoute(netns, route) {
+      using sandbox = openSandbox(host, netns);
+      if (!findDefaultRoute(sandbox, route)) addRoute(sandbox, kernelRoute(route));
+    },
+
+    async removeDefaultRoute(netns, route) {
+      using sandbox = findSandbox(host, netns);
+      const found = sandbox && findDefaultRoute(sandbox, route);
+      if (sandbox && found) removeRoute(sandbox, found);
+    },
+  };
+}

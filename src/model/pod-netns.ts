@@ -1,0 +1,59 @@
+import * as z from 'zod';
+import type { Lease } from './address-source.ts';
+
+export interface PodLink {
+  readonly index: number;
+  readonly name: string;
+  readonly mac?: string;
+  readonly mtu: number;
+  /** With prefix lengths; link-local addresses left out. */
+  readonly addresses: readonly string[];
+}
+
+/** A default route of the main table, or one next hop of it. Stored in the journal. */
+export const DefaultRoute = z.object({
+  family: z.literal([4, 6]),
+  index: z.int(),
+  gateway: z.string().optional(),
+  metric: z.int(),
+  source: z.string().optional(),
+  mtu: z.int().optional(),
+  onlink: z.boolean().optional(),
+});
+export type DefaultRoute = Readonly<z.infer<typeof DefaultRoute>>;
+
+export interface AddressChange {
+  /** What the link was given before. Only the difference is applied, and what is already so is no error. */
+  readonly before: Lease;
+  readonly after: Lease;
+  /** True on a running Pod, where a new route ranks behind an existing one to the same destination. */
+  readonly live: boolean;
+}
+
+export interface NetnsIdentity {
+  readonly inode: number;
+  readonly cookie?: number;
+}
+
+/** The inside of a sandbox's network namespace, named by its path. No call keeps the namespace open. */
+export interface PodNetns {
+  /** What tells this namespace from a later one at the same path, or undefined if there is none. */
+  identify(netns: string): NetnsIdentity | undefined;
+  links(netns: string): Promise<readonly PodLink[]>;
+  /** Addresses that stay, and their routes, lose no packet. */
+  configure(netns: string, index: number, change: AddressChange): Promise<void>;
+  /** The name of a host link's bridge or bond, null where it has none, and undefined where there is no such link. */
+  hostMasterOf(name: string): string | null | undefined;
+  /** Leaves the link down. */
+  renameLink(netns: string, index: number, name: string): Promise<void>;
+  /** Deletes a virtual link. One that is gone already is no error. */
+  removeLink(netns: string, index: number): Promise<void>;
+  /** Sends gratuitous ARP and neighbour advertisements for addresses with prefix lengths. Best effort. */
+  announce(netns: string, index: number, addresses: readonly string[]): Promise<void>;
+  /** In the order that the kernel prefers them. */
+  defaultRoutes(netns: string): Promise<readonly DefaultRoute[]>;
+  /** Adds it beside any others. One that is there already is no error. */
+  addDefaultRoute(netns: string, route: DefaultRoute): Promise<void>;
+  /** One that is gone already is no error. */
+  removeDefaultRoute(netns: string, route: DefaultRoute): Promise<void>;
+}

@@ -1,0 +1,96 @@
+// What a delegate is asked for. A runtime passes a config, not the NAD on which identity and grants depend.
+import * as z from 'zod';
+import type { CniRequest } from '../../cni/protocol.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { PODS } from '../../kube/core.ts';
+import type { PodDevices } from '../../kubelet/pod-resources.ts';
+import { parseNetworksAnnotation } from '../../model/annotation.ts';
+import type { AttachmentSpec, Network, NetworkConfig, PodRef, Selection } from '../../model/attachment.ts';
+import { Fault } from '../../model/fault.ts';
+import { NETWORKS_ANNOTATION } from '../../model/names.ts';
+import { nameInterfaces } from '../../model/interface-names.ts';
+import { readNetworkConfig, writtenPart } from '../../model/network.ts';
+import { same } from '../../model/equality.ts';
+import { readSelection } from '../../model/selection.ts';
+import { quote } from '../../model/text.ts';
+import { runtimeConfigOf, sandboxOf } from '../cni-verbs.ts';
+import type { Networks } from '../networks.ts';
+
+export interface SpecParts {
+  readonly kube: KubeClient;
+  readonly networks: Networks;
+  readonly podDevices: PodDevices;
+}
+
+export function configOf({ config }: CniRequest): NetworkConfig {
+  return readNetworkConfig({ ...config, prevResult: undefined, runtimeConfig: undefined }, '');
+}
+
+/** The Pod's entries, with the one for this interface first. */
+async function selectionsOf(kube: KubeClient, ref: PodRef, ifName: string): Promise<Selection[]> {
+  const pod = ref.name ? await kube.get(PODS, ref) : undefined;
+  const { selections } = parseNetworksAnnotation(
+    pod?.metadata.annotations?.[NETWORKS_ANNOTATION],
+    ref.namespace,
+  );
+  const own = selections[nameInterfaces(selections, []).indexOf(ifName)];
+  return own ? [own, ...selections] : [...selections];
+}
+
+/** The NAD that the Pod selects or, for a caller with no such Pod, the only one that has this config. */
+async function networkOf({ kube, networks }: SpecParts, request: CniRequest): Promise<Network> {
+  const [config, { pod }] = [configOf(request), sandboxOf(request)];
+  const fits = (network: Network | Fault): network is Network =>
+    !(network instanceof Fault) &&
+    network.config.name === config.name &&
+    network.config.plugins.some((plugin) => same(writtenPart(plugin), writtenPart(config.plugins[0] ?? {})));
+  for (const selection of await selectionsOf(kube, pod, request.ifName)) {
+    const network = await networks.fetch(selection);
+    if (fits(network)) return { ...network, config };
+  }
+  const matches = (await networks.fetchAll()).filter(fits);
+  const own = matches.filter(({ namespace }) => namespace === pod.namespace);
+  const [network, other] = own.length > 0 ? own : matches;
+  if (network && !other) return { ...network, config };
+  const subject = `the config ${quote(config.name)}`;
+  if (!network)
+    throw new Fault('NetworkNotFound', `no NetworkAttachmentDefinition has ${subject}; create one that does`);
+  throw new Fault(
+    'InvalidNetwork',
+    `several NetworkAttachmentDefinitions have ${subject}; give each its own "name"`,
+  );
+}
+
+/** Multus writes the kubelet's device into the config, and a tenant can write one there too. */
+async function deviceOf(
+  parts: SpecParts,
+  request: CniRequest,
+  { resourceName }: Network,
+): Promise<AttachmentSpec['device']> {
+  const id = z.string().safeParse(request.config['deviceID']).data;
+  if (!id || !resourceName) return undefined;
+  const granted = await parts.podDevices(sandboxOf(request).pod);
+  if (granted.get(resourceName)?.includes(id)) return { id };
+  throw new Fault(
+    'NotAllowed',
+    `the kubelet did not give this Pod the device ${quote(id)}; request ${quote(resourceName)}`,
+  );
+}
+
+export async function delegatedSpec(parts: SpecParts, request: CniRequest): Promise<AttachmentSpec> {
+  const network = await networkOf(parts, request);
+  const [args, runtimeConfig] = [new Map(request.args), runtimeConfigOf(request)];
+  const asked = {
+    name: network.name,
+    ips: runtimeConfig['ips'] ?? args.get('IP') ?? null,
+    mac: runtimeConfig['mac'] ?? args.get('MAC') ?? null,
+  };
+  const selection = readSelection(asked, network.namespace, () => {});
+  return {
+    interface: request.ifName,
+    selection,
+    network,
+    device: await deviceOf(parts, request, network),
+    runtimeConfig,
+  };
+}

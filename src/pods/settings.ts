@@ -1,0 +1,64 @@
+import * as z from 'zod';
+import { NADS } from '../kube/core.ts';
+import type { Feature } from '../kinds/custom-resource.ts';
+
+const names = z.array(z.string());
+
+export const PodSettings = z.object({
+  defaultNetworks: z
+    .array(z.string().regex(/^([a-z0-9-]+\/)?[a-z0-9.-]+(@[\w.-]{1,15})?$/))
+    .default([])
+    .describe(
+      'Networks that every new Pod outside systemNamespaces gets, each as `[namespace/]name[@interface]`.',
+    ),
+  systemNamespaces: names.default(['kube-system']).describe('Namespaces whose Pods get no defaultNetworks.'),
+  networksNamespace: z
+    .string()
+    .default('kube-system')
+    .describe(
+      'Where a name without a namespace is looked up, in defaultNetworks and the default-network annotation.',
+    ),
+  namespaceIsolation: z
+    .boolean()
+    .default(false)
+    .describe('Confines a Pod to the NADs of its namespace and of globalNamespaces.'),
+  globalNamespaces: names
+    .default(['default'])
+    .describe('Namespaces whose NADs every Pod may use under namespaceIsolation.'),
+  primaryOnlyNamespaces: names
+    .default(['kube-system'])
+    .describe('Namespaces whose Pods start on the primary network alone while the API server is away.'),
+});
+export type PodSettings = z.infer<typeof PodSettings>;
+
+const Owed = z.object({ pod: z.string(), interface: z.string(), network: z.string(), cause: z.string() });
+
+export const AgentStatus = z.object({
+  version: z.string(),
+  mode: z.string(),
+  pod: z.string().optional().describe("The agent's Pod. Absent for a plain process."),
+  primaryNetwork: z.string().optional(),
+  problem: z.string().optional().describe('Why new Pods on this node do not come to Patchbay.'),
+});
+export type AgentStatus = Readonly<z.infer<typeof AgentStatus>>;
+
+export const PodsStatus = z.object({
+  agent: AgentStatus.optional(),
+  owedTeardowns: z.array(Owed).optional().describe('Teardowns that failed and are being retried.'),
+});
+
+export const podsFeature: Feature = {
+  crds: [
+    {
+      resource: NADS,
+      scope: 'Namespaced',
+      shortNames: ['net-attach-def', 'nad'],
+      description: 'A network that Pods can be attached to.',
+      body: z.object({
+        spec: z.object({ config: z.string().optional().describe('A CNI config, as JSON.') }).optional(),
+      }),
+    },
+  ],
+  settings: PodSettings,
+  nodeStatus: PodsStatus,
+};
