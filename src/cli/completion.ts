@@ -3,9 +3,9 @@ import { type Command, type Option } from 'commander';
 import * as z from 'zod';
 import { NADS, NODES, PODS } from '../kube/core.ts';
 import { type KubeObject, Metadata, type Resource } from '../kube/resource.ts';
-import { attachmentsOf } from './attachments.ts';
-import { type ClusterOptions, connect, contextNames } from './connect.ts';
-import { listAll, readPod } from './lookup.ts';
+import { attachmentsOf } from './cluster/attachments.ts';
+import { type ClusterOptions, connect, contextNames } from './cluster/connect.ts';
+import { listAll, readPod } from './cluster/lookup.ts';
 
 export const SCRIPTS = {
   bash: `_patchbay() {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { table, usesColour } from './output.ts';
-import { drawSvg } from './topology-svg.ts';
-import { drawTree } from './topology-tree.ts';
+import { drawSvg } from './topology/svg.ts';
+import { drawTree } from './topology/tree.ts';
 
 const HOSTILE = '<a>&\u001b[2J';
 const segments = (ports) => [{ name: 'ns/blue', description: HOSTILE, nodes: [{ name: 'w1', ports }] }];

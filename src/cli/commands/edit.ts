@@ -26,12 +26,12 @@ export function addEditCommands(program: Command): void {
   const attach = withEntryOptions(editCommand(program, 'attach <pod> <network>', 'add a network to a Pod'))
     .option('-i, --interface <name>', "the interface's name (default: the next netN)")
     .action(async (pod: string, network: string) =>
-      (await import('../edit.ts')).attach(pod, network, attach.optsWithGlobals()),
+      (await import('../edit/edit.ts')).attach(pod, network, attach.optsWithGlobals()),
     );
 
   const detach = editCommand(program, 'detach <pod> <interface>', 'remove an interface from a Pod').action(
     async (pod: string, name: string) =>
-      (await import('../edit.ts')).detach(pod, name, detach.optsWithGlobals()),
+      (await import('../edit/edit.ts')).detach(pod, name, detach.optsWithGlobals()),
   );
 
   const set = withEntryOptions(
@@ -40,7 +40,7 @@ export function addEditCommands(program: Command): void {
     .option('--no-default-route', 'give the default route back')
     .option('--network <network>', 'move it to another network')
     .action(async (pod: string, name: string) =>
-      (await import('../edit.ts')).set(pod, name, set.optsWithGlobals()),
+      (await import('../edit/edit.ts')).set(pod, name, set.optsWithGlobals()),
     );
 
   const release = program
@@ -50,6 +50,6 @@ export function addEditCommands(program: Command): void {
     .option('--force', 'free it although something may still be using it')
     .option('--dry-run', 'only say who holds it')
     .action(async (address: string) =>
-      (await import('../release.ts')).release(address, release.optsWithGlobals()),
+      (await import('../addresses/release.ts')).release(address, release.optsWithGlobals()),
     );
 }

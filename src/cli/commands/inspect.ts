@@ -14,7 +14,9 @@ function addGet(program: Command): void {
       .description(description)
       .addOption(outputOption('json', 'yaml', 'wide'))
       .option('--no-headers', 'leave the header line out')
-      .action(async (names: string[]) => (await import('../get.ts'))[kind](names, command.optsWithGlobals()));
+      .action(async (names: string[]) =>
+        (await import('../inspect/get.ts'))[kind](names, command.optsWithGlobals()),
+      );
   }
 }
 
@@ -24,14 +26,14 @@ function addMigration(program: Command): void {
     .command('address <node>')
     .description('print the address to migrate to')
     .action(async (node: string) => {
-      const { migrationAddress } = await import('../migration.ts');
+      const { migrationAddress } = await import('../inspect/migration.ts');
       console.log(await migrationAddress(node, program.opts()));
     });
   migration
     .command('check <source> <target>')
     .description('say whether full-size packets pass between two nodes')
     .action(async (source: string, target: string) => {
-      const { migrationCheck } = await import('../migration.ts');
+      const { migrationCheck } = await import('../inspect/migration.ts');
       console.log(await migrationCheck(source, target, program.opts()));
     });
 }
@@ -44,19 +46,21 @@ export function addInspectCommands(program: Command): void {
     .command('explain <pod>')
     .description('put what a Pod asks for beside what it has, with the cause and the remedy')
     .addOption(outputOption('json', 'yaml'))
-    .action(async (pod: string) => (await import('../explain.ts')).explain(pod, explain.optsWithGlobals()));
+    .action(async (pod: string) =>
+      (await import('../inspect/explain.ts')).explain(pod, explain.optsWithGlobals()),
+    );
 
   const topology = withScope(program.command('topology'))
     .description('draw networks, nodes and Pods')
     .addOption(outputOption('tree', 'svg', 'json', 'yaml'))
-    .action(async () => (await import('../topology.ts')).topology(topology.optsWithGlobals()));
+    .action(async () => (await import('../topology/topology.ts')).topology(topology.optsWithGlobals()));
 
   const doctor = program
     .command('doctor')
     .description('check the install and each node')
     .option('--bundle <file>', 'also write a support bundle with no secrets in it, as .tar.gz')
     .addOption(outputOption('json', 'yaml'))
-    .action(async () => (await import('../doctor.ts')).doctor(doctor.optsWithGlobals()));
+    .action(async () => (await import('../doctor/doctor.ts')).doctor(doctor.optsWithGlobals()));
 
   const validate = program
     .command('validate')
@@ -70,7 +74,7 @@ export function addInspectCommands(program: Command): void {
     .option('--strict', 'fail on warnings too')
     .addOption(outputOption('json', 'yaml'))
     .action(async (more: string[]) =>
-      (await import('../validate.ts')).validate(more, validate.optsWithGlobals()),
+      (await import('../validate/validate.ts')).validate(more, validate.optsWithGlobals()),
     );
 
   addMigration(program);

@@ -27,7 +27,7 @@ export function addInstallCommands(program: Command, dist: URL): void {
     .option('--cni-conf-dir <folder>', "the runtime's config folder")
     .option('--kubelet-dir <folder>', "the kubelet's root folder")
     .action(async () => {
-      const { printManifests } = await import('../manifests.ts');
+      const { printManifests } = await import('../install/manifests.ts');
       printManifests(fileURLToPath(new URL('chart', dist)), manifests.optsWithGlobals());
     });
 
@@ -38,14 +38,16 @@ export function addInstallCommands(program: Command, dist: URL): void {
     .option('--force', 'switch even where the plan shows a problem')
     .addOption(timeoutOption(300))
     .addOption(outputOption('json', 'yaml'))
-    .action(async (nodes: string[]) => (await import('../adopt.ts')).adopt(nodes, adopt.optsWithGlobals()));
+    .action(async (nodes: string[]) =>
+      (await import('../adopt/adopt.ts')).adopt(nodes, adopt.optsWithGlobals()),
+    );
 
   program
     .command('export')
     .description(
       "print the address claims as Whereabouts' objects, for the way back (namespace: Whereabouts')",
     )
-    .action(async () => (await import('../export.ts')).exportClaims(program.opts()));
+    .action(async () => (await import('../addresses/export.ts')).exportClaims(program.opts()));
 
   program
     .command('completion')

@@ -1,0 +1,96 @@
+// The claims as Whereabouts' objects, so that it gives none of their addresses again.
+import { ADDRESS_CLAIMS, type AddressClaim } from '../../ipam/address-claim.ts';
+import { poolsOf } from '../../ipam/usage.ts';
+import * as whereabouts from '../../ipam/whereabouts-objects.ts';
+import { type Nad, NADS } from '../../kube/core.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { Fault } from '../../model/fault.ts';
+import { contains, formatCidr, parseIp } from '../../model/ip.ts';
+import { ipamOf } from '../../model/network.ts';
+import type { JsonObject } from '../../model/schema.ts';
+import { readNad } from '../../pods/networks.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { counted, note, stringify } from '../output.ts';
+
+type Page = { range: string; allocations: Record<string, whereabouts.Allocation> };
+
+function objectOf(
+  { apiVersion, kind }: { apiVersion: string; kind: string },
+  metadata: JsonObject,
+  spec: JsonObject,
+): JsonObject {
+  return { apiVersion, kind, metadata, spec };
+}
+
+export function whereaboutsObjects(
+  claims: readonly AddressClaim[],
+  nads: readonly Nad[],
+  namespace: string,
+): { objects: JsonObject[]; leftOut: string[] } {
+  const networks = new Map(nads.map((nad) => [keyOf(nad.metadata), readNad(nad)]));
+  const pages = new Map<string, Page>();
+  const [reservations, leftOut]: [JsonObject[], string[]] = [[], []];
+  for (const { spec } of claims) {
+    const {
+      address,
+      scope = '',
+      holders: [holder],
+      keeper,
+    } = spec;
+    const [ip, found] = [parseIp(address), networks.get(spec.network)];
+    const network = found instanceof Fault ? undefined : found;
+    // Overlays and system networks stay Patchbay's.
+    if (!ip || scope.includes('/')) continue;
+    if (!holder?.pod) {
+      leftOut.push(
+        `${address} is only kept for ${keeper?.kind} ${keeper?.name}, which Whereabouts cannot do`,
+      );
+      continue;
+    }
+    const allocation = whereabouts.allocationOf(holder);
+    const name = whereabouts.reservationName(scope, ip);
+    reservations.push(
+      objectOf(
+        whereabouts.WHEREABOUTS_RESERVATIONS,
+        { name, namespace },
+        { podref: allocation.podref, ifname: allocation.ifname },
+      ),
+    );
+    const sliced = network?.config.plugins.some((plugin) => ipamOf(plugin)?.['node_slice_size']);
+    const subnet =
+      network && !sliced ? poolsOf(network).find((pool) => contains(pool.subnet, ip))?.subnet : undefined;
+    if (!subnet || ip.value - subnet.value > whereabouts.MAX_OFFSET) {
+      leftOut.push(
+        `${address} fits in no IPPool of ${spec.network}, so it gets only a reservation; delete that with its Pod`,
+      );
+      continue;
+    }
+    const page = pages.get(whereabouts.poolName(scope, subnet)) ?? {
+      range: formatCidr(subnet),
+      allocations: {},
+    };
+    page.allocations[String(ip.value - subnet.value)] = allocation;
+    pages.set(whereabouts.poolName(scope, subnet), page);
+  }
+  const pools = [...pages].map(([name, page]) =>
+    objectOf(whereabouts.WHEREABOUTS_POOLS, { name, namespace }, page),
+  );
+  return { objects: [...pools, ...reservations], leftOut };
+}
+
+export async function exportClaims(options: ClusterOptions): Promise<void> {
+  using cluster = await connect(options);
+  const { kube } = cluster;
+  const [claims, nads, pages] = await Promise.all([
+    listAll(kube, ADDRESS_CLAIMS),
+    listAll(kube, NADS),
+    listAll(kube, whereabouts.WHEREABOUTS_POOLS),
+  ]);
+  const namespace =
+    options.namespace ?? pages[0]?.metadata.namespace ?? whereabouts.DEFAULT_WHEREABOUTS_NAMESPACE;
+  const { objects, leftOut } = whereaboutsObjects(claims, nads, namespace);
+  for (const text of leftOut) note(`Warning: ${text}`);
+  process.stdout.write(stringify(objects));
+  note(`${counted(objects.length, 'object')} for the namespace ${namespace}.`);
+}

@@ -1,0 +1,98 @@
+import { ADDRESS_CLAIMS, type AddressClaim, type Holder } from '../../ipam/address-claim.ts';
+import { KEEPER_RESOURCES } from '../../ipam/keepers.ts';
+import { describeClaim } from '../../ipam/ownership.ts';
+import { podIsGone } from '../../ipam/pod-gone.ts';
+import { writtenOffAt } from '../../ipam/reclaimer.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { NODES } from '../../kube/core.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { Fault } from '../../model/fault.ts';
+import { formatIp, parseCidr, parseIp } from '../../model/ip.ts';
+import { quote } from '../../model/text.ts';
+import { isReady } from '../cluster/agents.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { paint } from '../output.ts';
+import { entriesFor, type WhereaboutsEntry } from './whereabouts.ts';
+
+interface Options extends ClusterOptions {
+  readonly scope?: string;
+  readonly force?: boolean;
+  readonly dryRun?: boolean;
+}
+
+/** Why the holder may still be using the address. */
+async function doubtAbout(kube: KubeClient, holder: Holder): Promise<string | undefined> {
+  if (holder.pod && !(await podIsGone(kube, holder)))
+    return `Pod ${holder.pod} still exists; detach ${holder.interface} or delete the Pod`;
+  const node = holder.node ? await kube.get(NODES, { name: holder.node }) : undefined;
+  if (!node || writtenOffAt(node, undefined) === 0) return undefined;
+  if (!holder.pod) return `it is the address of the node ${holder.node} itself`;
+  return isReady(node) ? undefined : `${holder.node} is not Ready, and the Pod may still be running there`;
+}
+
+async function doubtsAbout(
+  kube: KubeClient,
+  claim: AddressClaim | undefined,
+  entries: readonly WhereaboutsEntry[],
+): Promise<string[]> {
+  const { holders = [], keeper } = claim?.spec ?? {};
+  const unclaimed = entries
+    .map(({ holder }) => holder)
+    .filter(({ pod }) => holders.every((holder) => holder.pod !== pod));
+  const doubts = await Promise.all([...holders, ...unclaimed].map((holder) => doubtAbout(kube, holder)));
+  const kept = keeper && (await kube.get(KEEPER_RESOURCES[keeper.kind], keeper));
+  return [
+    ...doubts,
+    kept && `${keeper.kind} ${keeper.namespace}/${keeper.name} keeps it for its next Pod`,
+  ].filter((doubt) => doubt !== undefined);
+}
+
+async function free(
+  kube: KubeClient,
+  claim: AddressClaim | undefined,
+  entries: readonly WhereaboutsEntry[],
+): Promise<void> {
+  if (claim) {
+    const { uid, resourceVersion } = claim.metadata;
+    await kube.delete(ADDRESS_CLAIMS, claim.metadata, { uid, resourceVersion }).catch((error: unknown) => {
+      throw hasStatus(error, 409)
+        ? new Fault('ApiRefused', 'the claim has changed meanwhile, and is left as it is; look again')
+        : error;
+    });
+  }
+  for (const { remove } of entries) await remove();
+}
+
+export async function release(text: string, options: Options): Promise<void> {
+  const ip = parseCidr(text) ?? parseIp(text);
+  if (!ip) throw new Fault('InvalidArgument', `${quote(text)} is not an IP address`);
+  using cluster = await connect(options);
+  const [{ kube }, address] = [cluster, formatIp(ip)];
+  const inScope = ({ scope = '' }: { scope?: string }): boolean => scope === (options.scope ?? scope);
+  const claims = (await listAll(kube, ADDRESS_CLAIMS)).filter(
+    ({ spec }) => spec.address === address && inScope(spec),
+  );
+  const entries = (await entriesFor(kube, ip)).filter(inScope);
+  for (const { spec } of claims)
+    console.log(paint(undefined, `${describeClaim(spec)}, for the network ${spec.network}`));
+  for (const { holder, where } of entries)
+    console.log(paint(undefined, `${address} is held by Pod ${holder.pod} in Whereabouts' ${where}`));
+
+  const scopes = new Set([
+    ...claims.map(({ spec }) => spec.scope ?? ''),
+    ...entries.map(({ scope }) => scope),
+  ]);
+  if (scopes.size === 0) throw new Fault('InvalidArgument', `nothing has claimed ${address}`);
+  if (scopes.size > 1)
+    throw new Fault(
+      'InvalidArgument',
+      `it is in use in several scopes; pass --scope with one of ${[...scopes].map(quote).join(', ')}`,
+    );
+  const doubts = await doubtsAbout(kube, claims[0], entries);
+  if (doubts.length > 0 && !options.force)
+    throw new Fault('AddressInUse', `not released: ${doubts.join('; ')}. --force releases it anyway`);
+  if (!options.dryRun) await free(kube, claims[0], entries);
+  const caveat = doubts.length > 0 ? '; an agent whose node still has it will claim it again' : '';
+  console.log(`${address} is released${options.dryRun ? ' (dry run)' : caveat}`);
+}

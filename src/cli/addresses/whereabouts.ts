@@ -1,0 +1,60 @@
+// What Whereabouts' records say about one address.
+import type { Holder } from '../../ipam/address-claim.ts';
+import { WhereaboutsLedger } from '../../ipam/whereabouts-ledger.ts';
+import {
+  reservationName,
+  WHEREABOUTS_POOLS,
+  WHEREABOUTS_RESERVATIONS,
+} from '../../ipam/whereabouts-objects.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { NODES } from '../../kube/core.ts';
+import { formatIp, type Ip } from '../../model/ip.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { recordedIn } from '../cluster/networks.ts';
+
+export interface WhereaboutsEntry {
+  readonly scope: string;
+  readonly holder: Holder;
+  /** The object that has it. */
+  readonly where: string;
+  readonly remove: () => Promise<unknown>;
+}
+
+/** The entries of pools, and the reservations that no such entry leads to. */
+export async function entriesFor(kube: KubeClient, ip: Ip): Promise<WhereaboutsEntry[]> {
+  const [pages, reservations] = await Promise.all([
+    listAll(kube, WHEREABOUTS_POOLS),
+    listAll(kube, WHEREABOUTS_RESERVATIONS),
+  ]);
+  const nodes = pages.length > 0 ? (await listAll(kube, NODES)).map(({ metadata }) => metadata.name) : [];
+  const pooled = recordedIn(pages, nodes)
+    .filter(({ address }) => address === formatIp(ip))
+    .map((entry): WhereaboutsEntry => {
+      const { scope, page, allocation } = entry;
+      const holder = {
+        node: '',
+        id: allocation.id,
+        interface: allocation.ifname ?? '',
+        pod: allocation.podref,
+      };
+      const ledger = new WhereaboutsLedger(kube, () => page.metadata.namespace);
+      return {
+        scope,
+        holder,
+        where: `IPPool ${page.metadata.name}`,
+        remove: () => ledger.forget(entry, holder),
+      };
+    });
+  const bare = reservationName('', ip);
+  const reserved = reservations
+    .filter(({ metadata }) => `-${metadata.name}`.endsWith(`-${bare}`))
+    .map(({ metadata, spec }): WhereaboutsEntry => ({
+      scope: metadata.name.slice(0, -bare.length).replace(/-$/, ''),
+      holder: { node: '', id: '', interface: 'its interface', pod: spec.podref },
+      where: `reservation ${metadata.name}`,
+      remove: () => kube.delete(WHEREABOUTS_RESERVATIONS, metadata, { uid: metadata.uid }),
+    }));
+  const isPooled = ({ scope, holder }: WhereaboutsEntry): boolean =>
+    pooled.some((one) => one.scope === scope && one.holder.pod === holder.pod);
+  return [...pooled, ...reserved.filter((entry) => !isPooled(entry))];
+}

@@ -1,0 +1,130 @@
+// The agents adopt by themselves. This shows what they will do, lets them onto the nodes, and waits.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ADDRESS_CLAIMS } from '../../ipam/address-claim.ts';
+import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts-objects.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { NADS, type Node, NODES, PODS } from '../../kube/core.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
+import { DAEMON_SETS, selects } from '../../kube/daemon-set.ts';
+import { type AdoptionStep, type Holdings, planAdoption } from './plan.ts';
+import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { type Column, counted, note, type OutputOptions, printData, table } from '../output.ts';
+
+interface Options extends ClusterOptions, OutputOptions {
+  readonly dryRun?: boolean;
+  readonly force?: boolean;
+  readonly timeout: number;
+}
+
+const POLL_MS = 1000;
+const TONES = {
+  adopt: 'green',
+  managed: 'green',
+  keep: undefined,
+  add: 'yellow',
+  change: 'yellow',
+  problem: 'red',
+} as const;
+
+const COLUMNS: readonly Column<AdoptionStep>[] = [
+  { title: 'NODE', cell: ({ node }) => node },
+  { title: 'POD', cell: ({ pod }) => pod },
+  { title: 'INTERFACE', cell: (step) => step.interface },
+  { title: 'NETWORK', cell: ({ network }) => network },
+  { title: 'ADDRESSES', cell: ({ addresses }) => addresses.join(',') },
+  { title: 'ACTION', cell: ({ action }) => ({ text: action, tone: TONES[action] }) },
+  { title: 'NOTE', cell: ({ why }) => why },
+];
+
+async function readHoldings(kube: KubeClient): Promise<Holdings> {
+  const [pods, nads, claims, pages] = await Promise.all([
+    listAll(kube, PODS),
+    listAll(kube, NADS),
+    listAll(kube, ADDRESS_CLAIMS),
+    listAll(kube, WHEREABOUTS_POOLS),
+  ]);
+  return { pods, nads, claims, pages };
+}
+
+async function letAgentsOnto(kube: KubeClient, nodes: readonly Node[]): Promise<void> {
+  const [agents] = await listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR });
+  if (!agents)
+    throw new Fault('NotInstalled', 'Patchbay is not installed; install it first, or pass --dry-run');
+  const selector = Object.entries(agents.spec.template.spec.nodeSelector);
+  for (const { metadata } of nodes.filter((node) => !selects(agents, node))) {
+    const lacking = selector.filter(([key, value]) => metadata.labels?.[key] !== value);
+    const foreign = lacking.find(([key]) => !key.startsWith('patchbay.dev/'));
+    if (foreign)
+      throw new Fault(
+        'InvalidArgument',
+        `the agent runs only on nodes with ${foreign.join('=')}; label ${metadata.name} yourself`,
+      );
+    await kube.patch(NODES, metadata, { metadata: { labels: Object.fromEntries(lacking) } });
+    note(`node/${metadata.name} labelled ${lacking.map((pair) => pair.join('=')).join(',')}`);
+  }
+}
+
+/** What is still to happen, or undefined once all has. */
+async function outstanding(
+  kube: KubeClient,
+  names: readonly string[],
+  steps: readonly AdoptionStep[],
+): Promise<string | undefined> {
+  const [pods, published] = await Promise.all([agentPods(kube), listAll(kube, PUBLISHED).then(named)]);
+  const lacking = names.filter(
+    (name) =>
+      agentStateOf(name, pods, published.get(name)) !== 'Ready' ||
+      published.get(name)?.status.agent?.mode !== 'primary',
+  );
+  if (lacking.length > 0) return `an agent in primary mode on ${lacking.slice(0, 5).join(', ')}`;
+  const waiting = new Set(steps.filter(({ pending }) => pending).map(({ pod }) => pod));
+  return waiting.size > 0 ? `the adoption of ${counted(waiting.size, 'Pod')}` : undefined;
+}
+
+export async function adopt(asked: readonly string[], options: Options): Promise<void> {
+  using cluster = await connect(options);
+  const { kube } = cluster;
+  const all = named(await listAll(kube, NODES, { labelSelector: 'kubernetes.io/os!=windows' }));
+  const unknown = asked.find((name) => !all.has(name));
+  if (unknown !== undefined) throw new Fault('InvalidArgument', `there is no Linux node ${quote(unknown)}`);
+  const names = asked.length > 0 ? asked : [...all.keys()];
+  let plan = planAdoption(await readHoldings(kube), names);
+  let awaited: string | undefined;
+  const risks = options.force
+    ? []
+    : plan.steps.filter(({ action, pending }) => pending && action === 'problem');
+  if (!options.dryRun && risks.length === 0) {
+    await letAgentsOnto(
+      kube,
+      names.flatMap((name) => all.get(name) ?? []),
+    );
+    for (const deadline = Date.now() + options.timeout; ;) {
+      const began = Date.now();
+      plan = planAdoption(await readHoldings(kube), names);
+      const now = await outstanding(kube, names, plan.steps);
+      if (now && now !== awaited) note(`Waiting for ${now}`);
+      awaited = now;
+      if (!awaited || Date.now() > deadline) break;
+      // Each round lists every Pod, so a large cluster is asked less often.
+      await sleep(Math.max(POLL_MS, 4 * (Date.now() - began)));
+    }
+  }
+  if (!printData(plan, options)) {
+    if (plan.steps.length > 0) console.log(table(plan.steps, COLUMNS));
+    for (const text of plan.warnings) note(`Warning: ${text}`);
+    note(
+      `${counted(plan.steps.length, 'interface')} on ${counted(names.length, 'node')}${options.dryRun ? ' (dry run)' : ''}. No Pod is restarted.`,
+    );
+  }
+  if (!options.dryRun && risks.length > 0)
+    throw new Fault(
+      'NotReady',
+      `no node was labelled, because of ${counted(risks.length, 'problem')}; --force goes on anyway`,
+    );
+  if (awaited)
+    throw new Fault('NotReady', `waited ${options.timeout / 1000} s for ${awaited}; see "patchbay doctor"`);
+  if (plan.steps.some(({ action }) => action === 'problem')) process.exitCode = 1;
+}

@@ -1,0 +1,165 @@
+// What the agents will do with the Pods that Multus set up, as far as the API shows it. Pure.
+import type { AddressClaim } from '../../ipam/address-claim.ts';
+import { describeClaim } from '../../ipam/ownership.ts';
+import { poolsOf } from '../../ipam/usage.ts';
+import type { IpPool } from '../../ipam/whereabouts-objects.ts';
+import { kubeletUid, type Nad, type Pod } from '../../kube/core.ts';
+import { keyOf } from '../../kube/resource.ts';
+import type { Network } from '../../model/attachment.ts';
+import { Fault } from '../../model/fault.ts';
+import { contains, parseIp } from '../../model/ip.ts';
+import { readNad } from '../../pods/networks.ts';
+import { checkNetwork } from '../../validation/network.ts';
+import {
+  type AttachmentRow,
+  attachmentsOf,
+  conditionOf,
+  isOver,
+  satisfies,
+  wantedBy,
+} from '../cluster/attachments.ts';
+import { recordedIn } from '../cluster/networks.ts';
+
+export interface Holdings {
+  readonly pods: readonly Pod[];
+  readonly nads: readonly Nad[];
+  readonly claims: readonly AddressClaim[];
+  readonly pages: readonly IpPool[];
+}
+
+export interface AdoptionStep {
+  readonly node: string;
+  readonly pod: string;
+  readonly interface: string;
+  readonly network: string;
+  readonly addresses: readonly string[];
+  readonly action: 'adopt' | 'keep' | 'add' | 'change' | 'managed' | 'problem';
+  readonly why?: string;
+  /** The agent has not spoken for this Pod yet. */
+  readonly pending: boolean;
+}
+
+type Verdict = Pick<AdoptionStep, 'action' | 'why'>;
+
+/** The Pods of the Multus stack that must stop first. */
+export function rivalsAmong(pods: readonly Pod[]): string[] {
+  const rival = pods.find(({ metadata }) => metadata.name.includes('dynamic-networks-controller'));
+  return rival
+    ? [
+        `Multus's hot-plug controller runs (${keyOf(rival.metadata)}), and would act on the same edits; delete its DaemonSet`,
+      ]
+    : [];
+}
+
+/** Those of the row's addresses that come from a cluster-wide pool, each with its scope. */
+function pooled({ actual }: AttachmentRow, network: Network | Fault | undefined): string[] {
+  const pools = network && !(network instanceof Fault) ? poolsOf(network) : [];
+  return (actual?.ips ?? []).flatMap((address) => {
+    const ip = parseIp(address);
+    const pool = ip && pools.find(({ subnet }) => contains(subnet, ip));
+    return pool ? `${pool.scope} ${address}` : [];
+  });
+}
+
+function verdictOn(pod: Pod, row: AttachmentRow, network: Network | Fault | undefined): Verdict {
+  const { wanted, actual } = row;
+  const condition = conditionOf(pod);
+  if (condition?.status === 'Unknown') return { action: 'problem', why: condition.message };
+  if (condition) return row.ready ? { action: 'managed' } : { action: 'problem', why: row.message };
+  if (!wanted)
+    return {
+      action: 'keep',
+      why: wantedBy(pod).fault?.message ?? 'not in the annotation; it stays until the Pod ends',
+    };
+  const fault =
+    network instanceof Fault
+      ? network.reason !== 'NetworkNotFound' && network
+      : network && checkNetwork(network).find(({ severity }) => severity === 'error');
+  if (fault) return { action: 'problem', why: `new Pods will not get this network: ${fault.message}` };
+  if (!actual)
+    return {
+      action: network ? 'add' : 'problem',
+      why: network ? 'in the annotation, and never attached' : 'there is no such network',
+    };
+  if (!satisfies({ ...wanted, defaultRoute: undefined }, actual))
+    return {
+      action: 'change',
+      why: 'it differs from its entry; if that was edited after the start, the edit is applied',
+    };
+  if (wanted.defaultRoute)
+    return { action: 'adopt', why: 'its default-route is put in effect, if Multus has not done that' };
+  return { action: 'adopt', why: network ? undefined : 'its NAD is gone' };
+}
+
+/** Why the Pod would lose the claim's address, as after a node was handed back and its claims were left. */
+function conflictOf({ spec }: AddressClaim, pod: Pod, { wanted }: AttachmentRow): string | undefined {
+  const { holders, keeper } = spec;
+  const keptForIt =
+    keeper !== undefined &&
+    keeper.namespace === pod.metadata.namespace &&
+    (keeper.kind === 'IPAMClaim'
+      ? keeper.name === wanted?.ipamClaim
+      : holders.length === 0 && keeper.member?.startsWith(`${pod.metadata.name} `));
+  if (keptForIt || holders.some(({ podUid }) => podUid === kubeletUid(pod))) return undefined;
+  return `${describeClaim(spec)}, so this Pod would lose it; see "patchbay release ${spec.address}"`;
+}
+
+export function planAdoption(
+  { pods, nads, claims, pages }: Holdings,
+  nodes: readonly string[],
+): { steps: AdoptionStep[]; warnings: string[] } {
+  const networks = new Map(nads.map((nad) => [keyOf(nad.metadata), readNad(nad)]));
+  const running = pods.filter(
+    (pod) => pod.status?.podIP && !pod.spec.hostNetwork && !isOver(pod) && !pod.metadata.deletionTimestamp,
+  );
+  const rows = running.flatMap((pod) =>
+    attachmentsOf(pod).map((row) => ({
+      pod,
+      row,
+      key: keyOf(pod.metadata),
+      held: pooled(row, networks.get(row.network)),
+    })),
+  );
+  const holders = new Map<string, string[]>();
+  for (const { key, held } of rows)
+    for (const one of held) holders.set(one, [...(holders.get(one) ?? []), key]);
+  const claimed = new Map(claims.map((claim) => [`${claim.spec.scope ?? ''} ${claim.spec.address}`, claim]));
+
+  const steps = rows
+    .filter(({ row }) => nodes.includes(row.node ?? ''))
+    .map(({ pod, row, key, held }): AdoptionStep => {
+      const unclaimed = held.filter(
+        (one) => !claimed.get(one)?.spec.holders.some((holder) => holder.pod === key),
+      );
+      const twin = unclaimed.flatMap((one) => holders.get(one) ?? []).find((other) => other !== key);
+      const conflict = twin
+        ? `${twin} has the same address; the one that is adopted second gets another`
+        : held
+            .flatMap((one) => claimed.get(one) ?? [])
+            .map((claim) => conflictOf(claim, pod, row))
+            .find(Boolean);
+      const verdict: Verdict = conflict
+        ? { action: 'problem', why: conflict }
+        : verdictOn(pod, row, networks.get(row.network));
+      const pending = !conditionOf(pod) && (row.wanted !== undefined || unclaimed.length > 0);
+      return {
+        node: row.node ?? '',
+        pod: key,
+        interface: row.interface,
+        network: row.network,
+        addresses: row.actual?.ips ?? [],
+        ...verdict,
+        pending,
+      };
+    });
+  const alive = new Set(pods.filter((pod) => !isOver(pod)).map(({ metadata }) => keyOf(metadata)));
+  const leaked = recordedIn(pages).filter(({ allocation }) => !alive.has(allocation.podref));
+  const leaks = leaked.map(
+    ({ address, allocation }) =>
+      `Whereabouts holds ${address} for ${allocation.podref}, which is gone; "patchbay release ${address}" frees it`,
+  );
+  return {
+    steps: steps.toSorted((a, b) => a.node.localeCompare(b.node)),
+    warnings: [...rivalsAmong(pods), ...leaks],
+  };
+}

@@ -1,0 +1,78 @@
+// Reads from the cluster that several commands share.
+import type { KubeClient, Query } from '../../kube/client.ts';
+import { NADS, type Pod, PODS } from '../../kube/core.ts';
+import type { KubeObject, Ref, Resource } from '../../kube/resource.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { qualifiedName, type Selection } from '../../model/attachment.ts';
+import { Fault } from '../../model/fault.ts';
+import { nearMiss } from '../../model/near-miss.ts';
+import { quote } from '../../model/text.ts';
+import type { Cluster, ClusterOptions } from './connect.ts';
+
+export interface ScopeOptions extends ClusterOptions {
+  readonly allNamespaces?: boolean;
+  readonly selector?: string;
+}
+
+export function scopeOf({ namespace }: Cluster, { allNamespaces, selector }: ScopeOptions): Query {
+  return { namespace: allNamespaces ? undefined : namespace, labelSelector: selector };
+}
+
+/** A kind whose CRD is not installed has no objects. */
+export async function listAll<T extends KubeObject>(
+  kube: KubeClient,
+  resource: Resource<T>,
+  query?: Query,
+): Promise<T[]> {
+  try {
+    return (await kube.list(resource, query)).items;
+  } catch (error) {
+    if (hasStatus(error, 404)) return [];
+    throw error;
+  }
+}
+
+/** For what adds detail, and a tenant may not read. */
+export function unlessForbidden(error: unknown): undefined {
+  if (hasStatus(error, 403)) return undefined;
+  throw error;
+}
+
+/** As kubectl takes it, with or without `pod/`, or as Patchbay's messages have it, with its namespace. */
+export function podRef({ namespace }: Cluster, text: string): Ref {
+  const [name = '', prefix] = text.split('/').toReversed();
+  return {
+    namespace: prefix === undefined || ['po', 'pod', 'pods'].includes(prefix) ? namespace : prefix,
+    name,
+  };
+}
+
+export async function readPod(cluster: Cluster, text: string): Promise<Pod> {
+  const ref = podRef(cluster, text);
+  const pod = ref.name ? await cluster.kube.get(PODS, ref) : undefined;
+  if (pod) return pod;
+  throw new Fault(
+    'PodNotFound',
+    `there is no Pod ${quote(ref.name)} in the namespace ${quote(ref.namespace ?? '')}`,
+  );
+}
+
+/** The network that was probably meant: a near name in the namespace, or the same name in another. */
+export async function meantNetwork(
+  kube: KubeClient,
+  { namespace, name }: Selection,
+): Promise<string | undefined> {
+  const nads =
+    (await listAll(kube, NADS).catch(unlessForbidden)) ??
+    (await listAll(kube, NADS, { namespace }).catch(unlessForbidden)) ??
+    [];
+  const refs = nads.map(({ metadata }) => ({ namespace: metadata.namespace ?? '', name: metadata.name }));
+  const near = nearMiss(
+    name,
+    refs.filter((ref) => ref.namespace === namespace).map((ref) => ref.name),
+  );
+  const meant = near
+    ? { namespace, name: near }
+    : refs.find((ref) => ref.name === name && ref.namespace !== namespace);
+  return meant && qualifiedName(meant);
+}

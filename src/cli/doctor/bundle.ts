@@ -1,0 +1,102 @@
+import { writeFileSync } from 'node:fs';
+import { gzipSync } from 'node:zlib';
+import { createTar } from 'nanotar';
+import pLimit from 'p-limit';
+import type { KubeClient } from '../../kube/client.ts';
+import type { Pod } from '../../kube/core.ts';
+import { keyOf, type Metadata } from '../../kube/resource.ts';
+import { messageOf } from '../../model/fault.ts';
+import { DEFAULT_NETWORK_ANNOTATION, NETWORKS_ANNOTATION } from '../../model/names.ts';
+import { isObject } from '../../model/schema.ts';
+import { VERSION } from '../../model/version.ts';
+import { attachmentsOf, conditionOf } from '../cluster/attachments.ts';
+import type { Check } from './checks.ts';
+import { EVENTS } from '../inspect/explain.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { Redactor } from './redaction.ts';
+import type { Survey } from './survey.ts';
+
+const LOG_LINES = 2000;
+const PARALLEL_LOGS = 8;
+const OWN_ANNOTATION = /^(k8s\.v1\.cni\.cncf\.io|v1\.multus-cni\.io|patchbay\.dev)\//;
+
+/** Other annotations may hold anything, and kubectl's holds a copy of the whole object. */
+function stripped<T extends { metadata: Metadata }>(object: T, redactor: Redactor): object {
+  const annotations = Object.entries(object.metadata.annotations ?? {})
+    .filter(([key]) => OWN_ANNOTATION.test(key))
+    .map(
+      ([key, value]) =>
+        [
+          key,
+          key === NETWORKS_ANNOTATION || key === DEFAULT_NETWORK_ANNOTATION
+            ? redactor.annotation(value)
+            : value,
+        ] as const,
+    );
+  const spec = 'spec' in object && isObject(object.spec) ? object.spec : undefined;
+  const config =
+    typeof spec?.['config'] === 'string' ? { spec: { config: redactor.config(spec['config']) } } : {};
+  return {
+    ...object,
+    metadata: { ...object.metadata, annotations: Object.fromEntries(annotations) },
+    ...config,
+  };
+}
+
+async function logsOf(kube: KubeClient, pods: readonly Pod[]): Promise<[string, string][]> {
+  const turns = pLimit(PARALLEL_LOGS);
+  const logs = pods.map(async ({ metadata: { namespace, name }, spec }): Promise<[string, string][]> => {
+    const read = (previous: boolean): Promise<string> =>
+      turns(() =>
+        kube.read(
+          `/api/v1/namespaces/${namespace}/pods/${name}/log?tailLines=${LOG_LINES}&previous=${previous}`,
+        ),
+      );
+    const [current, previous] = await Promise.all([read(false).catch(messageOf), read(true).catch(() => '')]);
+    const head = `# ${keyOf({ namespace, name })} on ${spec.nodeName}\n`;
+    return [
+      [`logs/${name}.log`, head + current],
+      ...(previous ? [[`logs/${name}.previous.log`, head + previous] satisfies [string, string]] : []),
+    ];
+  });
+  return (await Promise.all(logs)).flat();
+}
+
+export async function writeBundle(
+  file: string,
+  kube: KubeClient,
+  survey: Survey,
+  checks: readonly Check[],
+): Promise<void> {
+  const redactor = new Redactor();
+  const objects = {
+    nodes: survey.nodes,
+    'patchbay-nodes': survey.published,
+    'patchbay-pods': survey.ownPods,
+    config: survey.config ? [survey.config] : [],
+    networks: survey.nads,
+    'system-networks': survey.systemNetworks,
+    claims: survey.claims,
+    'whereabouts-pools': survey.pages,
+    pods: survey.pods.filter((pod) => conditionOf(pod) ?? attachmentsOf(pod).length > 0),
+    events: await listAll(kube, EVENTS, { fieldSelector: 'source=patchbay' }),
+  };
+  const contents = {
+    doctor: { version: VERSION, kubernetes: survey.kubernetes, takenAt: new Date(survey.takenAt), checks },
+    ...Object.fromEntries(
+      Object.entries(objects).map(([name, list]) => [name, list.map((one) => stripped(one, redactor))]),
+    ),
+  };
+  const scrub = redactor.scrubber();
+  const scrubText = (_: string, value: unknown): unknown =>
+    typeof value === 'string' ? scrub(value) : value;
+  const files = [
+    ...Object.entries(contents).map(([name, value]) => [
+      `${name}.json`,
+      `${JSON.stringify(value, scrubText, 2)}\n`,
+    ]),
+    ...(await logsOf(kube, survey.ownPods)).map(([name, text]) => [name, scrub(text)]),
+  ];
+  const archive = createTar(files.map(([name, data]) => ({ name: `patchbay-bundle/${name}`, data })));
+  writeFileSync(file, gzipSync(archive), { mode: 0o600 });
+}

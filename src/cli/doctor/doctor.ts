@@ -1,0 +1,50 @@
+import { writeBundle } from './bundle.ts';
+import { type Check, runChecks } from './checks.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { type Column, counted, note, type OutputOptions, printData, table } from '../output.ts';
+import { takeSurvey } from './survey.ts';
+
+const TONES = { ok: 'green', warning: 'yellow', failure: 'red' } as const;
+const MOST_LINES = 10;
+
+const COLUMNS: readonly Column<Check>[] = [
+  { title: 'RESULT', cell: ({ result }) => ({ text: result, tone: TONES[result] }) },
+  { title: 'CHECK', cell: ({ subject }) => subject },
+  { title: 'DETAIL', cell: ({ message }) => message },
+];
+
+/** A large cluster's healthy nodes become one line, and each other subject has at most a screenful. */
+function abridged(checks: readonly Check[]): Check[] {
+  const groups = new Map<string, Check[]>();
+  for (const check of checks) {
+    const key = check.result === 'ok' && check.subject.startsWith('Node ') ? 'Nodes' : check.subject;
+    groups.set(key, [...(groups.get(key) ?? []), check]);
+  }
+  return [...groups].flatMap(([subject, group]): Check[] => {
+    if (group.length <= MOST_LINES) return group;
+    if (subject === 'Nodes') return [{ subject, result: 'ok', message: `${group.length} are healthy` }];
+    return [
+      ...group.slice(0, MOST_LINES),
+      { subject, result: 'warning', message: `and ${group.length - MOST_LINES} more; -o yaml has all` },
+    ];
+  });
+}
+
+export async function doctor(
+  options: ClusterOptions & OutputOptions & { readonly bundle?: string },
+): Promise<void> {
+  using cluster = await connect(options);
+  const survey = await takeSurvey(cluster.kube);
+  const checks = runChecks(survey);
+  const count = (wanted: Check['result']): number => checks.filter(({ result }) => result === wanted).length;
+  if (count('failure') > 0) process.exitCode = 1;
+  if (!printData({ checks }, options)) {
+    console.log(table(abridged(checks), COLUMNS));
+    note(`${counted(count('failure'), 'failure')}, ${counted(count('warning'), 'warning')}.`);
+  }
+  if (options.bundle === undefined) return;
+  await writeBundle(options.bundle, cluster.kube, survey, checks);
+  note(
+    `Wrote ${options.bundle}. It has the names and addresses of Pods and nodes, and no Secret or credential.`,
+  );
+}

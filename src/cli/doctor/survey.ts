@@ -1,0 +1,88 @@
+// All that `doctor` reads of the cluster. It reads no Secret.
+import * as z from 'zod';
+import { CUSTOM_RESOURCES } from '../../install/features.ts';
+import { ADDRESS_CLAIMS } from '../../ipam/address-claim.ts';
+import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts-objects.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { LEASES, NADS, NODES, PODS } from '../../kube/core.ts';
+import { type KubeObject, Metadata, type Resource } from '../../kube/resource.ts';
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { messageOf } from '../../model/fault.ts';
+import { DAEMON_SETS } from '../../kube/daemon-set.ts';
+import { SYSTEM_NETWORKS } from '../../features/system-network/system-network.ts';
+import { AGENT_SELECTOR, PUBLISHED } from '../cluster/agents.ts';
+import { listAll, unlessForbidden } from '../cluster/lookup.ts';
+
+const POLICY_BINDINGS: Resource<KubeObject> = {
+  apiVersion: 'admissionregistration.k8s.io/v1',
+  kind: 'ValidatingAdmissionPolicyBinding',
+  plural: 'validatingadmissionpolicybindings',
+  schema: z.object({ metadata: Metadata }),
+};
+
+async function isServed(kube: KubeClient, { apiVersion, plural }: Resource<KubeObject>): Promise<boolean> {
+  try {
+    await kube.read(`/apis/${apiVersion}/${plural}?limit=1`);
+    return true;
+  } catch (error) {
+    if (hasStatus(error, 404)) return false;
+    throw error;
+  }
+}
+
+/** Offers a broken network as a dry run. Undefined where the user may not. */
+async function admissionRefuses(kube: KubeClient, namespace: string): Promise<boolean | undefined> {
+  const probe = {
+    metadata: { generateName: 'doctor-', namespace },
+    spec: { config: '{"type": "patchbay"}' },
+  };
+  try {
+    await kube.create(NADS, probe, { dryRun: true });
+    return false;
+  } catch (error) {
+    return messageOf(error).includes('networks.patchbay.dev') || undefined;
+  }
+}
+
+export async function takeSurvey(kube: KubeClient) {
+  const { gitVersion } = z.object({ gitVersion: z.string() }).parse(JSON.parse(await kube.read('/version')));
+  const served = await Promise.all(CUSTOM_RESOURCES.map(({ resource }) => isServed(kube, resource)));
+  const [nodes, pods, nads, claims, published, pages, systemNetworks, [daemonSet], leases] =
+    await Promise.all([
+      listAll(kube, NODES, { labelSelector: 'kubernetes.io/os!=windows' }),
+      listAll(kube, PODS),
+      listAll(kube, NADS),
+      listAll(kube, ADDRESS_CLAIMS),
+      listAll(kube, PUBLISHED),
+      listAll(kube, WHEREABOUTS_POOLS),
+      listAll(kube, SYSTEM_NETWORKS),
+      listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR }),
+      listAll(kube, LEASES, { fieldSelector: 'metadata.name=patchbay-controller' }),
+    ]);
+  const namespace = daemonSet?.metadata.namespace;
+  return {
+    takenAt: Date.now(),
+    kubernetes: gitVersion,
+    missingKinds: CUSTOM_RESOURCES.flatMap(({ resource }, at) => (served[at] ? [] : resource.kind)),
+    hasWhereabouts: await isServed(kube, WHEREABOUTS_POOLS),
+    hasPolicy: await kube.get(POLICY_BINDINGS, { name: 'patchbay-agent' }).then(Boolean, unlessForbidden),
+    admissionRefuses: await admissionRefuses(kube, namespace ?? 'kube-system'),
+    config: await kube.get(PATCHBAY_CONFIGS, { name: 'default' }),
+    ownPods: pods.filter(
+      ({ metadata }) =>
+        metadata.namespace === namespace && metadata.labels?.['app.kubernetes.io/part-of'] === 'patchbay',
+    ),
+    nodes,
+    pods,
+    nads,
+    claims,
+    published,
+    pages,
+    systemNetworks,
+    daemonSet,
+    leases,
+  };
+}
+
+export type Survey = Readonly<Awaited<ReturnType<typeof takeSurvey>>>;

@@ -1,0 +1,186 @@
+// attach, detach and set.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { NADS, type Pod, PODS } from '../../kube/core.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { qualifiedName, type Selection } from '../../model/attachment.ts';
+import { backoff } from '../../runtime/backoff.ts';
+import { Fault } from '../../model/fault.ts';
+import { NETWORKS_ANNOTATION, STATUS_ANNOTATION } from '../../model/names.ts';
+import { sameRequest } from '../../model/interface-names.ts';
+import type { JsonObject } from '../../model/schema.ts';
+import { readNad } from '../../pods/networks.ts';
+import { checkSelection } from '../../validation/network.ts';
+import {
+  ATTACHMENT_COLUMNS,
+  type AttachmentRow,
+  attachmentsOf,
+  conditionOf,
+  isOver,
+} from '../cluster/attachments.ts';
+import { type Cluster, type ClusterOptions, connect } from '../cluster/connect.ts';
+import { describeSelection, diagnose } from '../inspect/diagnosis.ts';
+import { type Edit, withAttached, withChanged, withDetached } from './annotation.ts';
+import { meantNetwork, readPod, unlessForbidden } from '../cluster/lookup.ts';
+import { note, type OutputOptions, paint, printData, table } from '../output.ts';
+
+interface Options extends ClusterOptions, OutputOptions {
+  readonly dryRun?: boolean;
+  readonly wait: boolean;
+  readonly timeout: number;
+  readonly interface?: string;
+  readonly network?: string;
+  readonly ips?: readonly string[];
+  readonly mac?: string;
+  readonly defaultRoute?: string | boolean;
+}
+
+const MAX_CONFLICTS = 30;
+const POLL_MS = 100;
+/** Where an edit only drops a request, the old status satisfies it too, and a new one may never come. */
+const SETTLE_MS = 1000;
+
+function fieldsOf({ ips, mac, defaultRoute }: Options): JsonObject {
+  const listOf = (text: string): string[] | null => text.match(/[^\s,]+/g);
+  const route = typeof defaultRoute === 'string' ? listOf(defaultRoute) : defaultRoute ? [] : null;
+  return {
+    ...(ips && { ips: listOf(ips.join(',')) }),
+    ...(mac !== undefined && { mac: mac || null }),
+    ...(defaultRoute !== undefined && { 'default-route': route }),
+  };
+}
+
+/** An entry that cannot work would stay in the annotation, and keep the Pod's next sandbox from starting. */
+async function requireWorkable({ kube }: Cluster, selection: Selection, isNew: boolean): Promise<void> {
+  const nad = await kube.get(NADS, selection).then((found) => found ?? null, unlessForbidden);
+  if (nad === null && isNew) {
+    const meant = await meantNetwork(kube, selection);
+    const hint = meant ? `did you mean ${meant}?` : 'see "patchbay get networks"';
+    throw new Fault('NetworkNotFound', `there is no network ${qualifiedName(selection)}; ${hint}`);
+  }
+  const network = nad && readNad(nad);
+  for (const { severity, reason, message } of network && !(network instanceof Fault)
+    ? checkSelection(network, selection)
+    : []) {
+    if (severity === 'error') throw new Fault(reason, message);
+    note(`Warning: ${message}`);
+  }
+}
+
+/** Reads, edits and writes at the version that was read, until no other write comes between. */
+async function write(
+  cluster: Cluster,
+  name: string,
+  change: (pod: Pod) => Edit,
+  { dryRun }: Options,
+): Promise<{ pod: Pod; edit: Edit }> {
+  for (let conflicts = 0; ; conflicts++) {
+    const pod = await readPod(cluster, name);
+    if (isOver(pod) || pod.metadata.deletionTimestamp)
+      throw new Fault('InvalidArgument', `Pod ${pod.metadata.name} has ended, or is being deleted`);
+    const edit = change(pod);
+    const { before, after } = edit;
+    if (after && pod.spec.hostNetwork)
+      throw new Fault('HostNetwork', 'a hostNetwork Pod cannot get interfaces of its own');
+    if (after && conflicts === 0)
+      await requireWorkable(cluster, after, !before || qualifiedName(before) !== qualifiedName(after));
+    const metadata = {
+      resourceVersion: pod.metadata.resourceVersion,
+      annotations: { [NETWORKS_ANNOTATION]: edit.annotation },
+    };
+    try {
+      await cluster.kube.patch(PODS, pod.metadata, { metadata }, { dryRun });
+      return { pod, edit };
+    } catch (error) {
+      if (!hasStatus(error, 409) || conflicts >= MAX_CONFLICTS) throw error;
+      await sleep(backoff(conflicts, 10, 300));
+    }
+  }
+}
+
+function describe({ interface: name, before, after }: Edit): string {
+  const [was, is] = [before, after].map((one) => one && describeSelection(one));
+  if (before && after)
+    return sameRequest(before, after) ? `keep ${name}: ${is}` : `change ${name}: ${was} -> ${is}`;
+  return after ? `add ${name}: ${is}` : `remove ${name}: ${was}`;
+}
+
+function rowOf(pod: Pod, { interface: name, after }: Edit): AttachmentRow | undefined {
+  return attachmentsOf(pod).find((row) => row.interface === name && (after || !row.wanted));
+}
+
+/** The interface once the agent reports it, or undefined once it is gone. */
+async function outcomeOf(
+  cluster: Cluster,
+  before: Pod,
+  edit: Edit,
+  timeout: number,
+): Promise<AttachmentRow | undefined> {
+  // A failure from before the edit stays on the Pod until the agent has seen the edit.
+  const known = attachmentsOf(before).find((row) => row.interface === edit.interface)?.message;
+  const started = Date.now();
+  const statusOf = (pod: Pod): string | undefined => pod.metadata.annotations?.[STATUS_ANNOTATION];
+  for (; ; await sleep(POLL_MS)) {
+    const pod = await cluster.kube.get(PODS, before.metadata);
+    if (pod?.metadata.uid !== before.metadata.uid)
+      throw new Fault('PodNotFound', 'the Pod was deleted meanwhile');
+    const [row, waited] = [rowOf(pod, edit), Date.now() - started];
+    if (edit.after && !(row?.wanted && sameRequest(row.wanted, edit.after)))
+      throw new Fault('InvalidArgument', `another edit has changed ${edit.interface} meanwhile`);
+    const fresh = statusOf(pod) !== statusOf(before) || waited >= Math.min(SETTLE_MS, timeout);
+    if (edit.after ? row?.ready && fresh : !row) return row;
+    const failed =
+      (row && !row.ready && row.message !== undefined && row.message !== known) ||
+      conditionOf(pod)?.status === 'Unknown';
+    if (!failed && waited < timeout) continue;
+    const { causes } = await diagnose(cluster.kube, pod);
+    const cause = causes.find((one) => one.interface === edit.interface) ?? causes[0];
+    const why = cause
+      ? `${cause.reason}: ${cause.cause}`
+      : `the agent has not reported it in ${timeout / 1000} s`;
+    throw new Fault(
+      'NotReady',
+      `${edit.interface}: ${why}. The annotation keeps the edit; see "patchbay explain ${pod.metadata.name}"`,
+    );
+  }
+}
+
+async function run(name: string, change: (pod: Pod) => Edit, options: Options): Promise<void> {
+  using cluster = await connect(options);
+  const { pod, edit } = await write(cluster, name, change, options);
+  const { nodeName } = pod.spec;
+  if (options.dryRun || !options.wait || !nodeName) {
+    if (printData({ pod: pod.metadata.name, dryRun: options.dryRun === true, ...edit }, options)) return;
+    console.log(
+      paint(undefined, `pod/${pod.metadata.name}: ${describe(edit)}${options.dryRun ? ' (dry run)' : ''}`),
+    );
+    if (options.dryRun)
+      console.log(paint('dim', `${NETWORKS_ANNOTATION}: ${edit.annotation ?? '(removed)'}`));
+    else if (!nodeName) note('The Pod has no node yet, and gets this when it starts.');
+    return;
+  }
+  note(`pod/${pod.metadata.name}: ${describe(edit)}; waiting for the agent on ${nodeName}`);
+  const row = await outcomeOf(cluster, pod, edit, options.timeout);
+  if (printData(row ?? { pod: pod.metadata.name, interface: edit.interface, status: 'Detached' }, options))
+    return;
+  console.log(
+    row
+      ? table([row], ATTACHMENT_COLUMNS, options)
+      : paint(undefined, `${edit.interface} is detached from pod/${pod.metadata.name}`),
+  );
+}
+
+export function attach(pod: string, network: string, options: Options): Promise<void> {
+  const fields = { name: network, interface: options.interface ?? null, ...fieldsOf(options) };
+  return run(pod, (read) => withAttached(read, fields), options);
+}
+
+export function detach(pod: string, name: string, options: Options): Promise<void> {
+  return run(pod, (read) => withDetached(read, name), options);
+}
+
+export function set(pod: string, name: string, options: Options): Promise<void> {
+  const fields = { ...(options.network !== undefined && { name: options.network }), ...fieldsOf(options) };
+  if (Object.keys(fields).length === 0)
+    throw new Fault('InvalidArgument', 'say what to set: --ips, --mac, --default-route or --network');
+  return run(pod, (read) => withChanged(read, name, fields), options);
+}

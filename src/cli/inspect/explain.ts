@@ -1,0 +1,89 @@
+import * as z from 'zod';
+import type { KubeClient } from '../../kube/client.ts';
+import type { Pod } from '../../kube/core.ts';
+import { keyOf, Metadata, type Resource } from '../../kube/resource.ts';
+import { type AttachmentRow, wantedBy } from '../cluster/attachments.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { describeSelection, diagnose } from './diagnosis.ts';
+import { listAll, readPod, unlessForbidden } from '../cluster/lookup.ts';
+import { type Column, type OutputOptions, paint, printData, table } from '../output.ts';
+
+const Event = z.object({
+  metadata: Metadata,
+  involvedObject: z.object({ kind: z.string().optional(), name: z.string().optional() }),
+  type: z.string().optional(),
+  reason: z.string().optional(),
+  message: z.string().optional(),
+  lastTimestamp: z.string().nullish(),
+  source: z.object({ component: z.string().optional() }).optional(),
+});
+type Event = z.infer<typeof Event>;
+export const EVENTS: Resource<Event> = { apiVersion: 'v1', kind: 'Event', plural: 'events', schema: Event };
+
+const LAST_EVENTS = 6;
+
+const COLUMNS: readonly Column<AttachmentRow>[] = [
+  { title: 'INTERFACE', cell: (row) => row.interface },
+  { title: 'WANTED', cell: ({ wanted }) => (wanted ? describeSelection(wanted) : '(not in the annotation)') },
+  {
+    title: 'ACTUAL',
+    cell: ({ actual, network }) =>
+      actual && [network, actual.ips?.join(','), actual.mac].filter(Boolean).join(' '),
+  },
+  { title: 'STATUS', cell: ({ status, ready }) => ({ text: status, tone: ready ? 'green' : 'red' }) },
+];
+
+async function eventsOf(kube: KubeClient, { metadata }: Pod): Promise<Event[]> {
+  const query = { namespace: metadata.namespace, fieldSelector: `involvedObject.uid=${metadata.uid}` };
+  const events = (await listAll(kube, EVENTS, query).catch(unlessForbidden)) ?? [];
+  return events
+    .filter(({ source, reason }) => source?.component === 'patchbay' || reason === 'FailedCreatePodSandBox')
+    .toSorted((a, b) => (a.lastTimestamp ?? '').localeCompare(b.lastTimestamp ?? ''))
+    .slice(-LAST_EVENTS);
+}
+
+export async function explain(name: string, options: ClusterOptions & OutputOptions): Promise<void> {
+  using cluster = await connect(options);
+  const pod = await readPod(cluster, name);
+  const [{ rows, causes }, found] = await Promise.all([
+    diagnose(cluster.kube, pod),
+    eventsOf(cluster.kube, pod),
+  ]);
+  const events = found.map(({ lastTimestamp: time, type, reason, message }) => ({
+    time,
+    type,
+    reason,
+    message,
+  }));
+  const [key, node, ready] = [keyOf(pod.metadata), pod.spec.nodeName, causes.length === 0];
+  const notes = [
+    ...wantedBy(pod).warnings,
+    ...rows.flatMap((row) => (row.ready && row.message ? `${row.interface}: ${row.message}` : [])),
+  ];
+  if (!ready) process.exitCode = 1;
+  if (printData({ pod: key, node, ready, attachments: rows, causes, notes, events }, options)) return;
+
+  const verdict = ready
+    ? rows.length > 0
+      ? 'has every network that it asks for'
+      : 'asks for no additional network'
+    : 'lacks what it asks for';
+  const blocks = [
+    `${paint('bold', `Pod ${key}${node ? ` on ${node}` : ''}`)} ${paint(ready ? 'green' : 'red', verdict)}`,
+    rows.length > 0 && table(rows, COLUMNS),
+    ...causes.map(({ interface: link, reason, cause, remedy }) =>
+      [
+        paint('red', link ? `${link}: ${reason}` : reason),
+        paint(undefined, `  Cause:  ${cause}`),
+        paint(undefined, `  Remedy: ${remedy}`),
+      ].join('\n'),
+    ),
+    notes.map((text) => paint('yellow', `Note: ${text}`)).join('\n'),
+    events.length > 0 &&
+      [
+        'Events:',
+        ...events.map(({ time, reason, message }) => paint('dim', `  ${time} ${reason}: ${message}`)),
+      ].join('\n'),
+  ];
+  console.log(blocks.filter(Boolean).join('\n\n'));
+}

@@ -1,0 +1,66 @@
+import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { KubeClient } from '../../kube/client.ts';
+import { NODES } from '../../kube/core.ts';
+import { Fault, faultAbout } from '../../model/fault.ts';
+import { readMigrationAddress, readMigrationFacts } from '../../features/system-network/lookup.ts';
+import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../../features/system-network/report.ts';
+import { UNAVAILABLE } from '../../features/system-network/standing.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+
+const ANSWER_WITHIN_MS = 15_000;
+const POLL_MS = 200;
+
+/** Scripts look for the reason, so it leads the message. */
+async function withCluster(
+  options: ClusterOptions,
+  work: (kube: KubeClient) => Promise<string>,
+): Promise<string> {
+  using cluster = await connect(options);
+  try {
+    return await work(cluster.kube);
+  } catch (error) {
+    throw error instanceof Fault && error.reason === UNAVAILABLE ? faultAbout(UNAVAILABLE, error) : error;
+  }
+}
+
+/** The CLI may be anywhere, so the source's agent sends the packets. */
+async function askAgent(kube: KubeClient, source: string, target: string): Promise<PathCheck> {
+  const id = `${Date.now().toString(36)}-${randomBytes(4).toString('hex')}`;
+  const request = (value: string | null): Promise<unknown> =>
+    kube.patch(NODES, { name: source }, { metadata: { annotations: { [CHECK_PREFIX + id]: value } } });
+  await request(target);
+  try {
+    for (const deadline = Date.now() + ANSWER_WITHIN_MS; Date.now() < deadline; await sleep(POLL_MS)) {
+      const reporter = await kube.get(REPORTERS, { name: source });
+      const answer = reporter?.status?.pathChecks?.find((check) => check.id === id);
+      if (answer) return answer;
+    }
+    return {
+      id,
+      problem: `the agent on ${source} did not answer in ${ANSWER_WITHIN_MS / 1000} s; see whether it runs`,
+    };
+  } finally {
+    await request(null);
+  }
+}
+
+export function migrationAddress(node: string, options: ClusterOptions): Promise<string> {
+  return withCluster(options, async (kube) =>
+    readMigrationAddress(kube, await readMigrationFacts(kube), node),
+  );
+}
+
+export function migrationCheck(source: string, target: string, options: ClusterOptions): Promise<string> {
+  if (source === target)
+    throw new Fault('InvalidArgument', 'the source and the target are one node; name two');
+  return withCluster(options, async (kube) => {
+    const facts = await readMigrationFacts(kube);
+    const from = await readMigrationAddress(kube, facts, source);
+    const to = await readMigrationAddress(kube, facts, target);
+    const { bytes, problem } = await askAgent(kube, source, target);
+    if (problem) throw new Fault(UNAVAILABLE, `from ${source} to ${target}: ${problem}`);
+    const over = facts.network ? `SystemNetwork ${facts.network.metadata.name}` : 'the node network';
+    return `${source} (${from}) reaches ${target} (${to}) over ${over}, with packets of ${bytes} bytes`;
+  });
+}

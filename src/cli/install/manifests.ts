@@ -1,0 +1,71 @@
+import YAML from 'yaml';
+import { renderChart } from '../../install/chart.ts';
+import { Fault, faultAbout } from '../../model/fault.ts';
+import { JsonObject, parseOrFault } from '../../model/schema.ts';
+import { quote } from '../../model/text.ts';
+import { readText } from '../validate/documents.ts';
+import { stringify } from '../output.ts';
+
+interface Options {
+  readonly namespace?: string;
+  /** Only the CRDs if true, and none if false. */
+  readonly crds?: boolean;
+  readonly values?: readonly string[];
+  readonly set?: readonly string[];
+  readonly setString?: readonly string[];
+  readonly image?: string;
+  readonly mode?: string;
+  readonly preset?: string;
+  readonly cniBinDir?: string;
+  readonly cniConfDir?: string;
+  readonly kubeletDir?: string;
+}
+
+const OWN_NAMESPACE = 'patchbay-system';
+
+function valuesIn(file: string): JsonObject {
+  try {
+    return parseOrFault(JsonObject, YAML.parse(readText(file), { version: '1.1' }) ?? {}, 'InvalidArgument');
+  } catch (error) {
+    throw faultAbout(file, error);
+  }
+}
+
+const LITERALS = new Map<string, unknown>([
+  ['true', true],
+  ['false', false],
+  ['null', null],
+]);
+
+/** As Helm's `--set`: `\.` is a dot in a key, `{a,b}` a list, and commas separate settings. */
+export function valuesOfSetting(text: string, { typed = true } = {}): JsonObject[] {
+  return text.split(/(?<!\\),(?![^{]*})/).map((setting) => {
+    const [, key, written = ''] = /^([^=]+)=(.*)$/s.exec(setting) ?? [];
+    if (key === undefined) throw new Fault('InvalidArgument', `--set ${quote(setting)} is not KEY=VALUE`);
+    if (/\[\d+]/.test(key))
+      throw new Fault('InvalidArgument', `--set ${quote(key)} has a list index; give the whole list with -f`);
+    const plain = (word: string): string => word.replace(/\\(.)/g, '$1');
+    const literal = (word: string): unknown =>
+      LITERALS.has(word) ? LITERALS.get(word) : /^(0|[1-9]\d*)$/.test(word) ? Number(word) : plain(word);
+    const scalar = typed ? literal : plain;
+    const value = /^{.*}$/s.test(written)
+      ? written.slice(1, -1).split(',').filter(Boolean).map(scalar)
+      : scalar(written);
+    const nested = key.split(/(?<!\\)\./).reduceRight((inner, name) => ({ [plain(name)]: inner }), value);
+    return JsonObject.parse(nested);
+  });
+}
+
+export function printManifests(chart: string, options: Options): void {
+  const { namespace = OWN_NAMESPACE, image, mode, preset, cniBinDir, cniConfDir, kubeletDir } = options;
+  const objects = renderChart(chart, namespace, [
+    // Deleting these manifests must not take a namespace with them that others use.
+    { createNamespace: namespace === OWN_NAMESPACE },
+    ...(options.values ?? []).map(valuesIn),
+    ...(options.set ?? []).flatMap((text) => valuesOfSetting(text)),
+    ...(options.setString ?? []).flatMap((text) => valuesOfSetting(text, { typed: false })),
+    { image, mode, preset, paths: { cniBinDir, cniConfDir, kubeletDir } },
+  ]);
+  const wanted = ({ kind }: JsonObject): boolean => options.crds !== (kind !== 'CustomResourceDefinition');
+  process.stdout.write(stringify(objects.filter(wanted)));
+}
