@@ -1,9 +1,9 @@
 // Many nodes' real allocators in this process, against the real API server.
 import type { Cluster } from '../lab/cluster/cluster.ts';
-import { Allocator } from '../src/ipam/allocator.ts';
-import { ClaimStore } from '../src/ipam/claim-store.ts';
-import { offsetOfSlot } from '../src/ipam/offsets.ts';
-import { parseClusterBlock } from '../src/ipam/whereabouts.ts';
+import { Allocator } from '../src/ipam/cluster/allocator.ts';
+import { ClaimStore } from '../src/ipam/cluster/claim-store.ts';
+import { offsetOfSlot } from '../src/ipam/cluster/slots.ts';
+import { parseClusterBlock } from '../src/ipam/cluster/config.ts';
 import { KubeClient } from '../src/kube/client.ts';
 import { loadCredentials } from '../src/kube/credentials.ts';
 import { silentLog } from '../src/runtime/log.ts';

@@ -1,14 +1,14 @@
 import { existsSync } from 'node:fs';
-import { Allocator } from '../ipam/allocator.ts';
-import { ClaimStore } from '../ipam/claim-store.ts';
-import { ClusterSource } from '../ipam/cluster-source.ts';
-import { HostLocalSource } from '../ipam/host-local.ts';
-import { pathUnder } from '../ipam/host-path.ts';
-import { NodeClaims } from '../ipam/node-claims.ts';
-import { offsetOfName, offsetOfSlot, slotOf } from '../ipam/offsets.ts';
+import { Allocator } from '../ipam/cluster/allocator.ts';
+import { ClaimStore } from '../ipam/cluster/claim-store.ts';
+import { ClusterSource } from '../ipam/cluster/source.ts';
+import { HostLocalSource } from '../ipam/host-local/source.ts';
+import { pathUnder } from '../ipam/host-local/host-path.ts';
+import { NodeClaims } from '../ipam/cluster/node-claims.ts';
+import { offsetOfName, offsetOfSlot, slotOf } from '../ipam/cluster/slots.ts';
 import { addressSettings } from '../ipam/settings.ts';
 import { staticSource } from '../ipam/static.ts';
-import { WhereaboutsLedger } from '../ipam/whereabouts-ledger.ts';
+import { WhereaboutsRecords } from '../ipam/whereabouts/records.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kubelet/cri.ts';
 import { withFileLock } from '../linux/file-lock.ts';
 import type { AgentContext, Capability } from './capability.ts';
@@ -28,12 +28,12 @@ export function addressesCapability(context: AgentContext): Capability {
   const store = new ClaimStore(kube);
   let claims: NodeClaims | undefined;
   const inUse = (name: string): boolean => claims?.inUse(name) ?? false;
-  const ledger = new WhereaboutsLedger(kube, () => addressSettings(settings).whereaboutsNamespace);
+  const whereabouts = new WhereaboutsRecords(kube, () => addressSettings(settings).whereaboutsNamespace);
   const shared = {
     node,
     kube,
     store,
-    ledger,
+    whereabouts,
     allocator: new Allocator(store, { name: node, offset, inUse }),
   };
 

@@ -1,7 +1,7 @@
-import { ADDRESS_CLAIMS } from '../ipam/address-claim.ts';
-import { Reclaimer } from '../ipam/reclaimer.ts';
-import { assignSlots } from '../ipam/slots.ts';
-import { poolsOf, type PoolUse, usageBy } from '../ipam/usage.ts';
+import { ADDRESS_CLAIMS } from '../ipam/cluster/address-claim.ts';
+import { Reclaimer } from '../ipam/cluster/reclaimer.ts';
+import { assignSlots } from '../ipam/cluster/slots.ts';
+import { poolsOf, type PoolUse, usageBy } from '../ipam/cluster/usage.ts';
 import { Informer } from '../kube/informer.ts';
 import { qualifiedName } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';

@@ -1,5 +1,5 @@
 import { sizeOf } from '../ipam/intervals.ts';
-import { parseClusterBlock } from '../ipam/whereabouts.ts';
+import { parseClusterBlock } from '../ipam/cluster/config.ts';
 import { Informer } from '../kube/informer.ts';
 import { followMigrationSwitch } from '../features/system-network/cluster/migration.ts';
 import { keepStatus } from '../features/system-network/cluster/status.ts';

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Feature } from '../kinds/custom-resource.ts';
-import { ADDRESS_CLAIMS, ClaimSpec } from './address-claim.ts';
+import { ADDRESS_CLAIMS, ClaimSpec } from './cluster/address-claim.ts';
 import { AddressSettings } from './settings.ts';
 
 export const ipamFeature: Feature = {

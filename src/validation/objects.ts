@@ -1,5 +1,5 @@
 // Checks Kubernetes objects as they are written, for `patchbay validate` and for admission alike.
-import { STICKY_ANNOTATION } from '../ipam/keepers.ts';
+import { STICKY_ANNOTATION } from '../ipam/cluster/retainers.ts';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type Network, qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';

@@ -1,7 +1,7 @@
 import { afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
-import { NodeClaims } from '../../src/ipam/node-claims.ts';
-import { SLOT_ANNOTATION } from '../../src/ipam/offsets.ts';
+import { NodeClaims } from '../../src/ipam/cluster/node-claims.ts';
+import { SLOT_ANNOTATION } from '../../src/ipam/cluster/slots.ts';
 import { silentLog } from '../../src/runtime/log.ts';
 import { addressesIn, addressJob, NOTHING } from '../kernel/ipam-job.ts';
 import {

@@ -2,10 +2,10 @@
 import { setMaxListeners } from 'node:events';
 import { onTestFinished } from 'vitest';
 import { runController } from '../../src/controller/run.ts';
-import { Allocator } from '../../src/ipam/allocator.ts';
-import { ClaimStore } from '../../src/ipam/claim-store.ts';
-import { ClusterSource } from '../../src/ipam/cluster-source.ts';
-import { offsetOfName } from '../../src/ipam/offsets.ts';
+import { Allocator } from '../../src/ipam/cluster/allocator.ts';
+import { ClaimStore } from '../../src/ipam/cluster/claim-store.ts';
+import { ClusterSource } from '../../src/ipam/cluster/source.ts';
+import { offsetOfName } from '../../src/ipam/cluster/slots.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { loadCredentials } from '../../src/kube/credentials.ts';
 

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
-import { offsetOfSlot } from '../../src/ipam/offsets.ts';
+import { offsetOfSlot } from '../../src/ipam/cluster/slots.ts';
 import { ApiError } from '../../src/kube/transport.ts';
 import { addressesIn, addressJob, claimsIn, NOTHING } from '../kernel/ipam-job.ts';
 import { altered, connect, deleteAllClaims, holders, simulatedNode } from './addresses-rig.ts';

@@ -2,8 +2,8 @@
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
 import { installWhereaboutsCrds } from '../../lab/multus.ts';
-import { ClusterSource } from '../../src/ipam/cluster-source.ts';
-import { WhereaboutsLedger } from '../../src/ipam/whereabouts-ledger.ts';
+import { ClusterSource } from '../../src/ipam/cluster/source.ts';
+import { WhereaboutsRecords } from '../../src/ipam/whereabouts/records.ts';
 import { connect, deleteAllClaims, simulatedNode, startController } from './addresses-rig.ts';
 
 const cluster = useCluster();
@@ -18,8 +18,12 @@ beforeAll(async () => {
 
 async function patchbayNode(name) {
   const kube = await connect(cluster);
-  const ledger = new WhereaboutsLedger(kube, () => undefined);
-  return new ClusterSource({ ...simulatedNode(kube, name, 0).parts, ledger, servesWhereabouts: () => true });
+  const whereabouts = new WhereaboutsRecords(kube, () => undefined);
+  return new ClusterSource({
+    ...simulatedNode(kube, name, 0).parts,
+    whereabouts,
+    servesWhereabouts: () => true,
+  });
 }
 
 function job(pod, fields, selection) {

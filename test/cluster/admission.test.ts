@@ -5,7 +5,7 @@ import { pki } from '../../lab/cluster/pki.ts';
 import { NETWORK_STATUS, NETWORKS } from '../../lab/cluster/pod.ts';
 import { useCluster } from '../../lab/fixture.ts';
 import { until } from '../../lab/process.ts';
-import { ADDRESS_CLAIMS } from '../../src/ipam/address-claim.ts';
+import { ADDRESS_CLAIMS } from '../../src/ipam/cluster/address-claim.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { LEASES, NODES, PODS, SECRETS } from '../../src/kube/core.ts';
 import { loadCredentials } from '../../src/kube/credentials.ts';

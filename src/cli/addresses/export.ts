@@ -1,7 +1,7 @@
 // The claims as Whereabouts' objects, so that it gives none of their addresses again.
-import { ADDRESS_CLAIMS, type AddressClaim } from '../../ipam/address-claim.ts';
-import { poolsOf } from '../../ipam/usage.ts';
-import * as whereabouts from '../../ipam/whereabouts-objects.ts';
+import { ADDRESS_CLAIMS, type AddressClaim } from '../../ipam/cluster/address-claim.ts';
+import { poolsOf } from '../../ipam/cluster/usage.ts';
+import * as whereabouts from '../../ipam/whereabouts/objects.ts';
 import { type Nad, NADS } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { Fault } from '../../model/fault.ts';

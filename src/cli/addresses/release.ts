@@ -1,8 +1,7 @@
-import { ADDRESS_CLAIMS, type AddressClaim, type Holder } from '../../ipam/address-claim.ts';
-import { KEEPER_RESOURCES } from '../../ipam/keepers.ts';
-import { describeClaim } from '../../ipam/ownership.ts';
-import { podIsGone } from '../../ipam/pod-gone.ts';
-import { writtenOffAt } from '../../ipam/reclaimer.ts';
+import { ADDRESS_CLAIMS, type AddressClaim, type Holder } from '../../ipam/cluster/address-claim.ts';
+import { RETAINER_RESOURCES } from '../../ipam/cluster/retainers.ts';
+import { describeClaim } from '../../ipam/cluster/ownership.ts';
+import { podIsGone, reclaimableAt } from '../../ipam/cluster/liveness.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { NODES } from '../../kube/core.ts';
 import { hasStatus } from '../../kube/transport.ts';
@@ -26,7 +25,7 @@ async function doubtAbout(kube: KubeClient, holder: Holder): Promise<string | un
   if (holder.pod && !(await podIsGone(kube, holder)))
     return `Pod ${holder.pod} still exists; detach ${holder.interface} or delete the Pod`;
   const node = holder.node ? await kube.get(NODES, { name: holder.node }) : undefined;
-  if (!node || writtenOffAt(node, undefined) === 0) return undefined;
+  if (!node || reclaimableAt(node, undefined) === 0) return undefined;
   if (!holder.pod) return `it is the address of the node ${holder.node} itself`;
   return isReady(node) ? undefined : `${holder.node} is not Ready, and the Pod may still be running there`;
 }
@@ -41,7 +40,7 @@ async function doubtsAbout(
     .map(({ holder }) => holder)
     .filter(({ pod }) => holders.every((holder) => holder.pod !== pod));
   const doubts = await Promise.all([...holders, ...unclaimed].map((holder) => doubtAbout(kube, holder)));
-  const kept = keeper && (await kube.get(KEEPER_RESOURCES[keeper.kind], keeper));
+  const kept = keeper && (await kube.get(RETAINER_RESOURCES[keeper.kind], keeper));
   return [
     ...doubts,
     kept && `${keeper.kind} ${keeper.namespace}/${keeper.name} keeps it for its next Pod`,

@@ -1,11 +1,11 @@
 // What Whereabouts' records say about one address.
-import type { Holder } from '../../ipam/address-claim.ts';
-import { WhereaboutsLedger } from '../../ipam/whereabouts-ledger.ts';
+import type { Holder } from '../../ipam/cluster/address-claim.ts';
+import { WhereaboutsRecords } from '../../ipam/whereabouts/records.ts';
 import {
   reservationName,
   WHEREABOUTS_POOLS,
   WHEREABOUTS_RESERVATIONS,
-} from '../../ipam/whereabouts-objects.ts';
+} from '../../ipam/whereabouts/objects.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { NODES } from '../../kube/core.ts';
 import { formatIp, type Ip } from '../../model/ip.ts';
@@ -37,7 +37,7 @@ export async function entriesFor(kube: KubeClient, ip: Ip): Promise<WhereaboutsE
         interface: allocation.ifname ?? '',
         pod: allocation.podref,
       };
-      const ledger = new WhereaboutsLedger(kube, () => page.metadata.namespace);
+      const ledger = new WhereaboutsRecords(kube, () => page.metadata.namespace);
       return {
         scope,
         holder,

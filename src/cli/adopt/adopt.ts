@@ -1,7 +1,7 @@
 // The agents adopt by themselves. This shows what they will do, lets them onto the nodes, and waits.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ADDRESS_CLAIMS } from '../../ipam/address-claim.ts';
-import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts-objects.ts';
+import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
+import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { NADS, type Node, NODES, PODS } from '../../kube/core.ts';
 import { Fault } from '../../model/fault.ts';

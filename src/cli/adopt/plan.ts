@@ -1,8 +1,8 @@
 // What the agents will do with the Pods that Multus set up, as far as the API shows it. Pure.
-import type { AddressClaim } from '../../ipam/address-claim.ts';
-import { describeClaim } from '../../ipam/ownership.ts';
-import { poolsOf } from '../../ipam/usage.ts';
-import type { IpPool } from '../../ipam/whereabouts-objects.ts';
+import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
+import { describeClaim } from '../../ipam/cluster/ownership.ts';
+import { poolsOf } from '../../ipam/cluster/usage.ts';
+import type { IpPool } from '../../ipam/whereabouts/objects.ts';
 import { kubeletUid, type Nad, type Pod } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import type { Network } from '../../model/attachment.ts';

@@ -1,7 +1,7 @@
 // Networks as the commands show them. Pure.
-import type { AddressClaim } from '../../ipam/address-claim.ts';
-import { poolsOf, type PoolUse, usageBy } from '../../ipam/usage.ts';
-import { allocationsIn, type IpPool, poolName } from '../../ipam/whereabouts-objects.ts';
+import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
+import { poolsOf, type PoolUse, usageBy } from '../../ipam/cluster/usage.ts';
+import { allocationsIn, type IpPool, poolName } from '../../ipam/whereabouts/objects.ts';
 import type { Nad } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { Fault } from '../../model/fault.ts';

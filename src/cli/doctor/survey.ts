@@ -1,8 +1,8 @@
 // All that `doctor` reads of the cluster. It reads no Secret.
 import * as z from 'zod';
 import { CUSTOM_RESOURCES } from '../../install/features.ts';
-import { ADDRESS_CLAIMS } from '../../ipam/address-claim.ts';
-import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts-objects.ts';
+import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
+import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { LEASES, NADS, NODES, PODS } from '../../kube/core.ts';
 import { type KubeObject, Metadata, type Resource } from '../../kube/resource.ts';

@@ -1,5 +1,5 @@
-import { ADDRESS_CLAIMS } from '../../ipam/address-claim.ts';
-import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts-objects.ts';
+import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
+import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import { NADS, PODS } from '../../kube/core.ts';
 import { PUBLISHED } from '../cluster/agents.ts';
 import { attachmentsOf, isOver } from '../cluster/attachments.ts';

@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
-import { offsetOfSlot, SLOT_ANNOTATION } from './offsets.ts';
-import { missingSlots } from './slots.ts';
+import { missingSlots, offsetOfSlot, SLOT_ANNOTATION } from './slots.ts';
 
 const node = (name, slot?) => ({ metadata: { name, annotations: slot && { [SLOT_ANNOTATION]: slot } } });
 

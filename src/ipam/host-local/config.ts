@@ -1,7 +1,7 @@
 // A host-local block, read by the reference plugin's rules.
 import * as z from 'zod';
-import type { Route } from '../model/address-source.ts';
-import { Fault } from '../model/fault.ts';
+import type { Route } from '../../model/address-source.ts';
+import { Fault } from '../../model/fault.ts';
 import {
   bitsOf,
   type Cidr,
@@ -11,11 +11,11 @@ import {
   type Ip,
   lastOf,
   networkOf,
-} from '../model/ip.ts';
-import { memoized } from '../model/memo.ts';
-import type { JsonObject } from '../model/schema.ts';
-import { badField, CidrField, IpField, optional, parseBlock, RoutesField, sameIp } from './fields.ts';
-import { type Interval, within } from './intervals.ts';
+} from '../../model/ip.ts';
+import { memoized } from '../../model/memo.ts';
+import type { JsonObject } from '../../model/schema.ts';
+import { badField, CidrField, IpField, optional, parseBlock, RoutesField, sameIp } from '../fields.ts';
+import { type Interval, within } from '../intervals.ts';
 
 export interface Range extends Interval {
   readonly subnet: Cidr;

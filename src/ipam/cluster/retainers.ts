@@ -1,19 +1,19 @@
 // The objects that keep an address between Pods.
 import * as z from 'zod';
-import type { KubeClient } from '../kube/client.ts';
-import { type KubeObject, Metadata, type Resource } from '../kube/resource.ts';
-import { hasStatus } from '../kube/transport.ts';
-import { type Attachment, qualifiedName } from '../model/attachment.ts';
-import { Fault } from '../model/fault.ts';
-import { formatIp, type Ip } from '../model/ip.ts';
-import { isOn } from '../model/names.ts';
-import { same } from '../model/equality.ts';
-import { quote } from '../model/text.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { type KubeObject, Metadata, type Resource } from '../../kube/resource.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { type Attachment, qualifiedName } from '../../model/attachment.ts';
+import { Fault } from '../../model/fault.ts';
+import { formatIp, type Ip } from '../../model/ip.ts';
+import { isOn } from '../../model/names.ts';
+import { same } from '../../model/equality.ts';
+import { quote } from '../../model/text.ts';
 import type { AddressClaim, Keeper } from './address-claim.ts';
-import { sameIp } from './fields.ts';
+import { sameIp } from '../fields.ts';
 import type { Claimant } from './ownership.ts';
 import { gives } from './pool.ts';
-import type { ClusterBlock } from './whereabouts.ts';
+import type { ClusterBlock } from './config.ts';
 
 export const STICKY_ANNOTATION = 'patchbay.dev/sticky-addresses';
 
@@ -29,7 +29,7 @@ const IPAM_CLAIMS: Resource<IpamClaim> = {
   schema: IpamClaim,
 };
 
-export const KEEPER_RESOURCES: Readonly<Record<Keeper['kind'], Resource<KubeObject>>> = {
+export const RETAINER_RESOURCES: Readonly<Record<Keeper['kind'], Resource<KubeObject>>> = {
   IPAMClaim: IPAM_CLAIMS,
   StatefulSet: {
     apiVersion: 'apps/v1',

@@ -1,10 +1,29 @@
-import type { KubeClient } from '../kube/client.ts';
-import { type Node, NODES } from '../kube/core.ts';
-import type { Informer } from '../kube/informer.ts';
-import { messageOf } from '../model/fault.ts';
-import type { Log } from '../runtime/log.ts';
-import { WorkQueue } from '../runtime/work-queue.ts';
-import { SLOT_ANNOTATION, slotOf } from './offsets.ts';
+// A node's slot decides its offset: where in each pool it starts to allocate, as a fraction of the pool.
+import { createHash } from 'node:crypto';
+import type { KubeClient } from '../../kube/client.ts';
+import { type Node, NODES } from '../../kube/core.ts';
+import type { Informer } from '../../kube/informer.ts';
+import { messageOf } from '../../model/fault.ts';
+import type { Log } from '../../runtime/log.ts';
+import { WorkQueue } from '../../runtime/work-queue.ts';
+
+/** The controller numbers the Nodes from 0, and reuses the numbers of those that are gone. */
+export const SLOT_ANNOTATION = 'patchbay.dev/address-slot';
+
+export function slotOf(node: Node | undefined): number | undefined {
+  const text = node?.metadata.annotations?.[SLOT_ANNOTATION] ?? '';
+  return /^\d{1,9}$/.test(text) ? Number(text) : undefined;
+}
+
+/** 0, 1/2, 1/4, 3/4 and so on: evenly spread for any number of nodes, and none moves when another joins. */
+export function offsetOfSlot(slot: number): number {
+  return slot === 0 ? 0 : ((slot % 2) + offsetOfSlot(Math.floor(slot / 2))) / 2;
+}
+
+/** For a node with no slot. Such offsets cluster, so their nodes meet sooner. */
+export function offsetOfName(node: string): number {
+  return createHash('sha256').update(node).digest().readUInt32BE(0) / 2 ** 32;
+}
 
 /** The Nodes that have no slot of their own, each with the lowest that is free. */
 export function missingSlots(nodes: readonly Node[]): Map<Node, number> {

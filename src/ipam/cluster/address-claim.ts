@@ -1,9 +1,9 @@
 // The AddressClaim: one object for each address in use. Its names and labels are shared by every release.
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
-import { API_VERSION, Metadata, type Resource } from '../kube/resource.ts';
-import { formatIp, type Ip, parseIp } from '../model/ip.ts';
-import type { Interval } from './intervals.ts';
+import { API_VERSION, Metadata, type Resource } from '../../kube/resource.ts';
+import { formatIp, type Ip, parseIp } from '../../model/ip.ts';
+import type { Interval } from '../intervals.ts';
 
 const Holder = z.object({
   node: z.string(),

@@ -1,19 +1,19 @@
-import type { KubeClient } from '../kube/client.ts';
-import { type Node, NODES } from '../kube/core.ts';
-import { Informer } from '../kube/informer.ts';
-import type { KubeObject } from '../kube/resource.ts';
-import type { Settings } from '../kinds/patchbay-config.ts';
-import { messageOf } from '../model/fault.ts';
-import type { Log } from '../runtime/log.ts';
-import { same } from '../model/equality.ts';
-import { WorkQueue } from '../runtime/work-queue.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { type Node, NODES } from '../../kube/core.ts';
+import { Informer } from '../../kube/informer.ts';
+import type { KubeObject } from '../../kube/resource.ts';
+import type { Settings } from '../../kinds/patchbay-config.ts';
+import { messageOf } from '../../model/fault.ts';
+import type { Log } from '../../runtime/log.ts';
+import { same } from '../../model/equality.ts';
+import { WorkQueue } from '../../runtime/work-queue.ts';
 import type { AddressClaim, Holder, Keeper } from './address-claim.ts';
 import { ClaimStore } from './claim-store.ts';
-import { KEEPER_RESOURCES } from './keepers.ts';
+import { RETAINER_RESOURCES } from './retainers.ts';
 import { withoutHolders, withoutKeeper } from './ownership.ts';
-import { podIsGone } from './pod-gone.ts';
-import { addressSettings } from './settings.ts';
-import { WhereaboutsLedger } from './whereabouts-ledger.ts';
+import { podIsGone, reclaimableAt } from './liveness.ts';
+import { addressSettings } from '../settings.ts';
+import { WhereaboutsRecords } from '../whereabouts/records.ts';
 
 export interface ReclaimerParts {
   readonly kube: KubeClient;
@@ -26,19 +26,10 @@ export interface ReclaimerParts {
   readonly signal: AbortSignal;
 }
 
-const OUT_OF_SERVICE = 'node.kubernetes.io/out-of-service';
 const LONGEST_TIMER_MS = 3_600_000;
 const POD_POLL_MS = 5000;
 /** An agent that makes a reclaimed claim again is alive and using it, and is left alone for this long. */
 const TRUCE_MS = 300_000;
-
-/** The time from which the node cannot be using its addresses: 0 for already, Infinity for not foreseeably. */
-export function writtenOffAt(node: Node | undefined, graceSeconds: number | undefined): number {
-  if (!node || node.spec?.taints?.some(({ key }) => key === OUT_OF_SERVICE)) return 0;
-  const ready = node.status?.conditions?.find(({ type }) => type === 'Ready');
-  if (graceSeconds === undefined || ready?.status !== 'Unknown' || !ready.lastTransitionTime) return Infinity;
-  return Date.parse(ready.lastTransitionTime) + graceSeconds * 1000;
-}
 
 /**
  * Frees what no agent will: the claims of dead nodes, and those whose keeper is gone.
@@ -47,7 +38,7 @@ export function writtenOffAt(node: Node | undefined, graceSeconds: number | unde
 export class Reclaimer {
   readonly #parts: ReclaimerParts;
   readonly #store: ClaimStore;
-  readonly #ledger: WhereaboutsLedger;
+  readonly #whereabouts: WhereaboutsRecords;
   readonly #claims: Informer<AddressClaim>;
   readonly #keepers = new Map<Keeper['kind'], Informer<KubeObject>>();
   readonly #queue: WorkQueue;
@@ -58,7 +49,7 @@ export class Reclaimer {
     const { kube, nodes, settings, log, signal } = parts;
     this.#parts = parts;
     this.#store = new ClaimStore(kube);
-    this.#ledger = new WhereaboutsLedger(kube, () => addressSettings(settings).whereaboutsNamespace);
+    this.#whereabouts = new WhereaboutsRecords(kube, () => addressSettings(settings).whereaboutsNamespace);
     this.#queue = new WorkQueue({
       signal,
       work: (name) => this.#review(name),
@@ -79,7 +70,7 @@ export class Reclaimer {
   }
 
   #deadline(node: Node | undefined): number {
-    return writtenOffAt(node, addressSettings(this.#parts.settings).reclaimUnreachableAfterSeconds);
+    return reclaimableAt(node, addressSettings(this.#parts.settings).reclaimUnreachableAfterSeconds);
   }
 
   async #review(name: string): Promise<void> {
@@ -94,7 +85,7 @@ export class Reclaimer {
         waits.push(wait);
         continue;
       }
-      await this.#ledger.forget(claim.spec, holder);
+      await this.#whereabouts.forget(claim.spec, holder);
       await this.#store.amend(name, (spec) => withoutHolders(spec, (one) => same(one, holder)), claim);
       this.#reclaimed.add(mark);
       setTimeout(() => this.#reclaimed.delete(mark), TRUCE_MS).unref();
@@ -126,7 +117,7 @@ export class Reclaimer {
   async #isGone(keeper: Keeper): Promise<boolean> {
     const keepers = this.#watch(keeper.kind);
     if (!keepers.loaded || keepers.get(keeper)) return false;
-    return (await this.#parts.kube.get(KEEPER_RESOURCES[keeper.kind], keeper)) === undefined;
+    return (await this.#parts.kube.get(RETAINER_RESOURCES[keeper.kind], keeper)) === undefined;
   }
 
   /** A kind is watched from its first use on. */
@@ -134,7 +125,7 @@ export class Reclaimer {
     const running = this.#keepers.get(kind);
     if (running) return running;
     const { kube, log, signal } = this.#parts;
-    const informer = new Informer(kube, KEEPER_RESOURCES[kind], { log, signal, optional: true });
+    const informer = new Informer(kube, RETAINER_RESOURCES[kind], { log, signal, optional: true });
     this.#keepers.set(kind, informer);
     informer.onListed(() => this.#reviewWhere(({ spec }) => spec.keeper?.kind === kind));
     informer.onChange((before, after) => {

@@ -1,7 +1,7 @@
 // Who may have an address. Each function takes a claim as it is, or undefined for none, and gives it as it should be.
-import { formatIp, type Ip } from '../model/ip.ts';
-import { same } from '../model/equality.ts';
-import { printable } from '../model/text.ts';
+import { formatIp, type Ip } from '../../model/ip.ts';
+import { same } from '../../model/equality.ts';
+import { printable } from '../../model/text.ts';
 import type { ClaimSpec, Holder, Keeper } from './address-claim.ts';
 
 export interface Claimant {

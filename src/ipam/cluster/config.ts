@@ -1,7 +1,7 @@
 // An `ipam` block of type `whereabouts` or `patchbay`.
 import * as z from 'zod';
-import type { Dns, LeasedAddress, Route } from '../model/address-source.ts';
-import { Fault } from '../model/fault.ts';
+import type { Dns, LeasedAddress, Route } from '../../model/address-source.ts';
+import { Fault } from '../../model/fault.ts';
 import {
   type Cidr,
   contains,
@@ -12,9 +12,9 @@ import {
   networkOf,
   parseCidr,
   parseIp,
-} from '../model/ip.ts';
-import type { JsonObject } from '../model/schema.ts';
-import { quote } from '../model/text.ts';
+} from '../../model/ip.ts';
+import type { JsonObject } from '../../model/schema.ts';
+import { quote } from '../../model/text.ts';
 import {
   AddressesField,
   badField,
@@ -26,9 +26,9 @@ import {
   RoutesField,
   sameIp,
   textField,
-} from './fields.ts';
+} from '../fields.ts';
 import { gives, makePool, type Pool, type Span, spanOf } from './pool.ts';
-import type { Request } from './requests.ts';
+import type { Request } from '../requests.ts';
 import { chooseScope } from './scopes.ts';
 
 export interface ClusterBlock {

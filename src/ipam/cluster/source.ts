@@ -1,11 +1,11 @@
-import type { KubeClient } from '../kube/client.ts';
-import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../model/address-source.ts';
-import { qualifiedName } from '../model/attachment.ts';
-import { asFault, Fault, faultAbout } from '../model/fault.ts';
-import { type Cidr, contains, formatCidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
-import { memoized } from '../model/memo.ts';
-import { PLUGIN_TYPE } from '../model/names.ts';
-import type { JsonObject } from '../model/schema.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../../model/address-source.ts';
+import { qualifiedName } from '../../model/attachment.ts';
+import { asFault, Fault, faultAbout } from '../../model/fault.ts';
+import { type Cidr, contains, formatCidr, type Ip, parseCidr, parseIp } from '../../model/ip.ts';
+import { memoized } from '../../model/memo.ts';
+import { PLUGIN_TYPE } from '../../model/names.ts';
+import type { JsonObject } from '../../model/schema.ts';
 import {
   type AddressClaim,
   claimName,
@@ -16,14 +16,14 @@ import {
 } from './address-claim.ts';
 import type { Allocator } from './allocator.ts';
 import type { ClaimStore, Decision } from './claim-store.ts';
-import { leased, sameIp } from './fields.ts';
-import { keeperOf, publishAddresses, readIpamClaim, refuseMisuse } from './keepers.ts';
+import { leased, sameIp } from '../fields.ts';
+import { keeperOf, publishAddresses, readIpamClaim, refuseMisuse } from './retainers.ts';
 import { type Claimant, holds, withoutHolders, withoutKeeper } from './ownership.ts';
 import { gives, type Pool } from './pool.ts';
-import { inheritedLease, pluginOf, type Request, requestsOf, reservedAs } from './requests.ts';
+import { inheritedLease, pluginOf, type Request, requestsOf, reservedAs } from '../requests.ts';
 import { defaultScopeOf } from './scopes.ts';
-import type { Book, WhereaboutsLedger } from './whereabouts-ledger.ts';
-import { type ClusterBlock, parseClusterBlock, requestsByPool } from './whereabouts.ts';
+import type { Book, WhereaboutsRecords } from '../whereabouts/records.ts';
+import { type ClusterBlock, parseClusterBlock, requestsByPool } from './config.ts';
 
 export const CLUSTER_SOURCE = 'cluster';
 
@@ -32,7 +32,7 @@ export interface ClusterSourceParts {
   readonly kube: KubeClient;
   readonly store: ClaimStore;
   readonly allocator: Allocator;
-  readonly ledger?: WhereaboutsLedger;
+  readonly whereabouts?: WhereaboutsRecords;
   /** False hands blocks of type `whereabouts` to the real plugin. */
   readonly servesWhereabouts: () => boolean;
   /** Called before each claim. */
@@ -160,7 +160,7 @@ export class ClusterSource implements AddressSource {
       const outcome = await this.#parts.allocator.hold(block.scope, ip, claimant, 'restore');
       const book = booksOf(job, block).find(({ subnet }) => contains(subnet, ip));
       if (outcome.kind === 'taken') lost.push(entry);
-      else if (book) await this.#parts.ledger?.enter(book, ip, claimant.holder);
+      else if (book) await this.#parts.whereabouts?.enter(book, ip, claimant.holder);
     }
     // A change that was undone has left its own addresses kept.
     if (claimant.keeper?.kind === 'StatefulSet')
@@ -201,7 +201,7 @@ export class ClusterSource implements AddressSource {
         !keep.has(claim) && (lease ? lease.ips.some((one) => one.claim === claim) : name === holder.interface)
       );
     };
-    for (const book of booksOf(job, block)) await this.#parts.ledger?.withdraw(book, holder, leaves);
+    for (const book of booksOf(job, block)) await this.#parts.whereabouts?.withdraw(book, holder, leaves);
   }
 
   #claimantOf({ attachment }: AddressJob): Claimant {
@@ -242,13 +242,13 @@ export class ClusterSource implements AddressSource {
   /** Who has the address in Whereabouts' records, if not the claimant. */
   async #enter({ block, books, claimant }: Order, pool: Pool, ip: Ip): Promise<string | undefined> {
     const book = books[block.pools.indexOf(pool)];
-    return book && this.#parts.ledger?.enter(book, ip, claimant.holder);
+    return book && this.#parts.whereabouts?.enter(book, ip, claimant.holder);
   }
 
   async #allocate(order: Order, pool: Pool): Promise<Ip> {
-    const { allocator, ledger } = this.#parts;
+    const { allocator, whereabouts } = this.#parts;
     const book = order.books[order.block.pools.indexOf(pool)];
-    const taken = book && (await ledger?.taken(book));
+    const taken = book && (await whereabouts?.taken(book));
     for (;;) {
       const ip = await allocator.allocate(pool, order.claimant, taken);
       if (!taken || !(await this.#enter(order, pool, ip))) return ip;

@@ -1,13 +1,13 @@
 // How full the networks' pools are. Pure.
-import type { Network } from '../model/attachment.ts';
-import { type Ip, parseIp } from '../model/ip.ts';
-import { PLUGIN_TYPE } from '../model/names.ts';
-import { ipamOf } from '../model/network.ts';
+import type { Network } from '../../model/attachment.ts';
+import { type Ip, parseIp } from '../../model/ip.ts';
+import { PLUGIN_TYPE } from '../../model/names.ts';
+import { ipamOf } from '../../model/network.ts';
 import type { ClaimSpec } from './address-claim.ts';
-import { sizeOf } from './intervals.ts';
+import { sizeOf } from '../intervals.ts';
 import type { Pool } from './pool.ts';
 import { defaultScopeOf } from './scopes.ts';
-import { parseClusterBlock } from './whereabouts.ts';
+import { parseClusterBlock } from './config.ts';
 
 export interface PoolUse {
   readonly range: string;

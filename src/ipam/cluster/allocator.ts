@@ -1,6 +1,6 @@
-import { Fault } from '../model/fault.ts';
-import { type Ip, parseIp } from '../model/ip.ts';
-import { quote } from '../model/text.ts';
+import { Fault } from '../../model/fault.ts';
+import { type Ip, parseIp } from '../../model/ip.ts';
+import { quote } from '../../model/text.ts';
 import { type AddressClaim, claimName, type Holder, windowOf, windowSelector } from './address-claim.ts';
 import type { ClaimStore, Decision, Lister } from './claim-store.ts';
 import {
@@ -12,7 +12,7 @@ import {
   sizeOf,
   subtract,
   union,
-} from './intervals.ts';
+} from '../intervals.ts';
 import {
   type Claimant,
   describeClaim,

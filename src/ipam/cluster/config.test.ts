@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { formatIp, parseIp } from '../model/ip.ts';
+import { formatIp, parseIp } from '../../model/ip.ts';
 import { claimName, nodeSelector } from './address-claim.ts';
-import { sizeOf } from './intervals.ts';
-import { parseClusterBlock, requestsByPool } from './whereabouts.ts';
+import { sizeOf } from '../intervals.ts';
+import { parseClusterBlock, requestsByPool } from './config.ts';
 
 const parse = (fields) => parseClusterBlock({ type: 'whereabouts', ...fields });
 const spans = (fields) =>

@@ -1,25 +1,25 @@
-import type { KubeClient } from '../kube/client.ts';
-import type { ContainerRuntime } from '../kubelet/cri.ts';
-import { Informer } from '../kube/informer.ts';
-import { asFault, messageOf } from '../model/fault.ts';
-import type { Log } from '../runtime/log.ts';
-import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../model/record.ts';
-import { same } from '../model/equality.ts';
-import { WorkQueue } from '../runtime/work-queue.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import type { ContainerRuntime } from '../../kubelet/cri.ts';
+import { Informer } from '../../kube/informer.ts';
+import { asFault, messageOf } from '../../model/fault.ts';
+import type { Log } from '../../runtime/log.ts';
+import type { AttachmentRecord, SandboxRecord, Sandboxes } from '../../model/record.ts';
+import { same } from '../../model/equality.ts';
+import { WorkQueue } from '../../runtime/work-queue.ts';
 import { ADDRESS_CLAIMS, type AddressClaim, type Holder, nodeSelector } from './address-claim.ts';
 import type { Allocator } from './allocator.ts';
 import type { ClaimStore } from './claim-store.ts';
-import { claimNamesIn, claimReference, CLUSTER_SOURCE } from './cluster-source.ts';
+import { claimNamesIn, claimReference, CLUSTER_SOURCE } from './source.ts';
 import { holds, withoutHolders } from './ownership.ts';
-import { podIsGone } from './pod-gone.ts';
-import type { WhereaboutsLedger } from './whereabouts-ledger.ts';
+import { podIsGone } from './liveness.ts';
+import type { WhereaboutsRecords } from '../whereabouts/records.ts';
 
 export interface NodeClaimsParts {
   readonly node: string;
   readonly kube: KubeClient;
   readonly store: ClaimStore;
   readonly allocator: Allocator;
-  readonly ledger?: WhereaboutsLedger;
+  readonly whereabouts?: WhereaboutsRecords;
   /** The whole journal must be loaded. */
   readonly sandboxes: Sandboxes;
   readonly runtime: Pick<ContainerRuntime, 'readySandboxes'>;
@@ -133,7 +133,7 @@ export class NodeClaims {
   }
 
   async #sweep(name: string): Promise<void> {
-    const { store, allocator, ledger, log } = this.#parts;
+    const { store, allocator, whereabouts, log } = this.#parts;
     const strays = (claim: AddressClaim | undefined): Holder[] =>
       claim?.spec.holders.filter((holder) => this.#isStray(name, holder)) ?? [];
     if (strays(this.#informer?.get({ name })).length === 0) return;
@@ -145,7 +145,7 @@ export class NodeClaims {
         continue;
       }
       const leaves = (holder: Holder): boolean => same(holder, stray) && this.#isStray(name, holder);
-      if (claim && leaves(stray)) await ledger?.forget(claim.spec, stray);
+      if (claim && leaves(stray)) await whereabouts?.forget(claim.spec, stray);
       await allocator.amend(name, (spec) => withoutHolders(spec, leaves), claim);
       log.info({ claim: name, pod: stray.pod }, 'freed an address that the journal does not know');
     }

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasCode } from '../model/fault.ts';
-import { formatIp, type Ip, parseIp } from '../model/ip.ts';
+import { hasCode } from '../../model/fault.ts';
+import { formatIp, type Ip, parseIp } from '../../model/ip.ts';
 
 export interface FileOwner {
   readonly sandbox: string;

@@ -1,8 +1,8 @@
 // The objects in which Whereabouts keeps its addresses, and their names.
 import * as z from 'zod';
-import { Metadata, type Resource } from '../kube/resource.ts';
-import { type Cidr, formatCidr, formatIp, type Ip, parseCidr } from '../model/ip.ts';
-import type { Holder } from './address-claim.ts';
+import { Metadata, type Resource } from '../../kube/resource.ts';
+import { type Cidr, formatCidr, formatIp, type Ip, parseCidr } from '../../model/ip.ts';
+import type { Holder } from '../cluster/address-claim.ts';
 
 const API_VERSION = 'whereabouts.cni.cncf.io/v1alpha1';
 

@@ -1,11 +1,11 @@
-import type { KubeClient } from '../kube/client.ts';
-import { hasStatus } from '../kube/transport.ts';
-import { Fault } from '../model/fault.ts';
-import { contains, formatCidr, formatIp, type Ip, parseCidr } from '../model/ip.ts';
-import { printable } from '../model/text.ts';
-import type { ClaimSpec, Holder } from './address-claim.ts';
-import { sameIp } from './fields.ts';
-import type { Pool } from './pool.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { Fault } from '../../model/fault.ts';
+import { contains, formatCidr, formatIp, type Ip, parseCidr } from '../../model/ip.ts';
+import { printable } from '../../model/text.ts';
+import type { ClaimSpec, Holder } from '../cluster/address-claim.ts';
+import { sameIp } from '../fields.ts';
+import type { Pool } from '../cluster/pool.ts';
 import {
   allocationOf,
   allocationsIn,
@@ -16,7 +16,7 @@ import {
   reservationName,
   WHEREABOUTS_POOLS,
   WHEREABOUTS_RESERVATIONS,
-} from './whereabouts-objects.ts';
+} from './objects.ts';
 
 /** A range as Whereabouts keeps it: in one IPPool or, if `sliced`, in one for each node. */
 export interface Book extends Pick<Pool, 'scope' | 'subnet'> {
@@ -36,7 +36,7 @@ function isConflict(error: unknown): boolean {
  * gives is entered there, so that nodes of both kinds can serve one range. Whereabouts writes a pool only at the
  * version that it read, so it never overlooks an entry.
  */
-export class WhereaboutsLedger {
+export class WhereaboutsRecords {
   readonly #kube: KubeClient;
   readonly #namespace: () => string | undefined;
   #absentUntil = 0;

@@ -1,9 +1,9 @@
 import { readFileSync, statSync } from 'node:fs';
-import type { Dns } from '../model/address-source.ts';
-import { messageOf } from '../model/fault.ts';
-import { MAX_MESSAGE_BYTES } from '../model/limits.ts';
-import { printable } from '../model/text.ts';
-import { badField } from './fields.ts';
+import type { Dns } from '../../model/address-source.ts';
+import { messageOf } from '../../model/fault.ts';
+import { MAX_MESSAGE_BYTES } from '../../model/limits.ts';
+import { printable } from '../../model/text.ts';
+import { badField } from '../fields.ts';
 
 function readSmallFile(path: string): string {
   try {

@@ -1,8 +1,8 @@
 // Scopes that belong to one network, so that nobody who may not join it can take its addresses.
-import { type Network, type PluginConfig, qualifiedName } from '../model/attachment.ts';
-import { PLUGIN_TYPE } from '../model/names.ts';
-import { quote } from '../model/text.ts';
-import { badField } from './fields.ts';
+import { type Network, type PluginConfig, qualifiedName } from '../../model/attachment.ts';
+import { PLUGIN_TYPE } from '../../model/names.ts';
+import { quote } from '../../model/text.ts';
+import { badField } from '../fields.ts';
 
 const OVERLAY = 'overlay/';
 const SYSTEM_NETWORK = 'system-network/';

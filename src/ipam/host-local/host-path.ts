@@ -1,7 +1,7 @@
 import { lstatSync, readlinkSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { Fault } from '../model/fault.ts';
-import { quote } from '../model/text.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
 
 const MAX_LINKS = 40;
 

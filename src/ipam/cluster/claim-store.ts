@@ -1,7 +1,7 @@
-import type { KubeClient } from '../kube/client.ts';
-import { hasStatus } from '../kube/transport.ts';
-import { Fault } from '../model/fault.ts';
-import { same } from '../model/equality.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { hasStatus } from '../../kube/transport.ts';
+import { Fault } from '../../model/fault.ts';
+import { same } from '../../model/equality.ts';
 import { ADDRESS_CLAIMS, type AddressClaim, type ClaimSpec, labelsOf } from './address-claim.ts';
 
 /** Gives the claim as it should be. Undefined, in or out, is no claim. It may be called several times. */

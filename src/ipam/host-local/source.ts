@@ -1,12 +1,12 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../model/address-source.ts';
-import { Fault } from '../model/fault.ts';
-import { formatIp, type Ip } from '../model/ip.ts';
-import type { JsonObject } from '../model/schema.ts';
-import { quote } from '../model/text.ts';
-import { badField, leased, sameIp } from './fields.ts';
-import { type FileOwner, LeaseFolder } from './host-local-folder.ts';
+import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../../model/address-source.ts';
+import { Fault } from '../../model/fault.ts';
+import { formatIp, type Ip } from '../../model/ip.ts';
+import type { JsonObject } from '../../model/schema.ts';
+import { quote } from '../../model/text.ts';
+import { badField, leased, sameIp } from '../fields.ts';
+import { type FileOwner, LeaseFolder } from './lease-folder.ts';
 import {
   assignRequests,
   describeSet,
@@ -15,8 +15,8 @@ import {
   rangeOf,
   type RangeSet,
   roundRobin,
-} from './host-local-ranges.ts';
-import { inheritedLease, pluginOf, requestsOf, reservedAs } from './requests.ts';
+} from './config.ts';
+import { inheritedLease, pluginOf, requestsOf, reservedAs } from '../requests.ts';
 import { readResolvConf } from './resolv-conf.ts';
 
 export interface HostFiles {

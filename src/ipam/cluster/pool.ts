@@ -1,5 +1,5 @@
-import { type Cidr, contains, formatCidr, formatIp, type Ip, lastOf } from '../model/ip.ts';
-import { includes, type Interval, type Intervals, single, subtract, union } from './intervals.ts';
+import { type Cidr, contains, formatCidr, formatIp, type Ip, lastOf } from '../../model/ip.ts';
+import { includes, type Interval, type Intervals, single, subtract, union } from '../intervals.ts';
 
 /** A range that gives one address to each claimant. */
 export interface Pool {
