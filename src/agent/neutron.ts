@@ -5,7 +5,7 @@ import { parsePciAddress, PciBus, type VirtualFunction } from '../linux/pci.ts';
 import type { Attachment } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import type { Sandboxes } from '../model/record.ts';
-import { holdersIn } from '../features/neutron/node/holder.ts';
+import { portUsersIn } from '../features/neutron/node/port-users.ts';
 import { NodePorts } from '../features/neutron/node/node-ports.ts';
 import { memberOf } from '../features/neutron/node/request.ts';
 import { neutronSource } from '../features/neutron/node/source.ts';
@@ -54,7 +54,7 @@ export function neutronCapability({ kube, log, signal, settings, options }: Agen
       };
       settings.onChange(watchIfUsed);
       watchIfUsed();
-      if ([...loaded.records()].some((record) => holdersIn(record).length > 0)) ports();
+      if ([...loaded.records()].some((record) => portUsersIn(record).length > 0)) ports();
     },
   };
 }

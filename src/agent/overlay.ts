@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { overlayDriver } from '../features/overlay/driver.ts';
+import { overlayDriver } from '../features/overlay/node/driver.ts';
 import { MEMBER_LABEL, type OverlayStatus } from '../features/overlay/membership.ts';
-import type { Mesh } from '../features/overlay/mesh.ts';
-import { peerMetrics } from '../features/overlay/metrics.ts';
-import { NAMESPACE_FILE } from '../features/overlay/naming.ts';
-import type { OverlayPorts } from '../features/overlay/ports.ts';
+import type { Mesh } from '../features/overlay/node/mesh.ts';
+import { peerMetrics } from '../features/overlay/node/metrics.ts';
+import { NAMESPACE_FILE } from '../features/overlay/node/naming.ts';
+import type { OverlayPorts } from '../features/overlay/node/ports.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 export interface OverlayCapability extends Capability {
@@ -25,9 +25,9 @@ function publisherOf({ publisher, log }: AgentContext): (status: OverlayStatus |
 }
 
 async function startMesh(context: AgentContext): Promise<Mesh> {
-  const [{ Mesh }, { watchDirectory }] = await Promise.all([
-    import('../features/overlay/mesh.ts'),
-    import('../features/overlay/directory.ts'),
+  const [{ Mesh }, { watchClusterState }] = await Promise.all([
+    import('../features/overlay/node/mesh.ts'),
+    import('../features/overlay/node/cluster-state.ts'),
   ]);
   const { host, log, signal, nodes, settings } = context;
   const { nodeName, runDir, stateDir, kubeconfig } = context.options;
@@ -39,7 +39,7 @@ async function startMesh(context: AgentContext): Promise<Mesh> {
     runDir,
     inPod: kubeconfig === undefined,
     keyFile: join(stateDir, 'overlay/key.json'),
-    watch: (end, onChange) => watchDirectory({ ...context, nodeName }, end, onChange),
+    watch: (end, onChange) => watchClusterState({ ...context, nodeName }, end, onChange),
     publish: publisherOf(context),
   });
   const wake = (): void => mesh.wake();

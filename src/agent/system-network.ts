@@ -13,17 +13,16 @@ import { Informer } from '../kube/informer.ts';
 import { Fault } from '../model/fault.ts';
 import { formatCidr, parseIp, withoutPrefix } from '../model/ip.ts';
 import type { Sandboxes } from '../model/record.ts';
-import { overlayDriver } from '../features/overlay/driver.ts';
-import type { OverlayPorts } from '../features/overlay/ports.ts';
-import { DRIVER_NAME } from '../features/system-network/nad.ts';
+import { overlayDriver } from '../features/overlay/node/driver.ts';
+import type { OverlayPorts } from '../features/overlay/node/ports.ts';
 import { systemNetworkDriver } from '../features/system-network/node/driver.ts';
-import { Keeper } from '../features/system-network/node/keeper.ts';
-import { clusterLandmarks } from '../features/system-network/node/landmarks.ts';
+import { NodeReconciler } from '../features/system-network/node/reconciler.ts';
+import { protectedAddressLookup } from '../features/system-network/node/overlap.ts';
 import { namesOf } from '../features/system-network/node/naming.ts';
-import type { NodeAddresses } from '../features/system-network/node/parts.ts';
+import type { NodeAddresses } from '../features/system-network/node/deps.ts';
 import { answerPathChecks } from '../features/system-network/node/path-checks.ts';
 import { SystemNetworkSettings } from '../features/system-network/settings.ts';
-import { SYSTEM_NETWORKS } from '../features/system-network/system-network.ts';
+import { DRIVER_NAME, SYSTEM_NETWORKS } from '../features/system-network/system-network.ts';
 import type { AgentContext, Capability } from './capability.ts';
 
 const HOLDER_PREFIX = 'SystemNetwork/';
@@ -45,11 +44,11 @@ function nodeAddresses({ kube, log, signal, options: { nodeName: node } }: Agent
     );
   const heldFor = async (network: string): Promise<AddressClaim[]> =>
     (await store.list(labelSelector)).filter(({ spec }) => holds(spec, holderOf(network)));
-  let doubt = (): void => {};
+  let claimLost = (): void => {};
   let claims: Informer<AddressClaim> | undefined;
   const watch = (): Informer<AddressClaim> => {
     const informer = new Informer(kube, ADDRESS_CLAIMS, { log, signal, labelSelector });
-    informer.onChange((before, after) => networksOf(after).length < networksOf(before).length && doubt());
+    informer.onChange((before, after) => networksOf(after).length < networksOf(before).length && claimLost());
     return informer;
   };
   return {
@@ -75,7 +74,7 @@ function nodeAddresses({ kube, log, signal, options: { nodeName: node } }: Agent
       }
     },
     networks: async () => (await store.list(labelSelector)).flatMap(networksOf),
-    onDoubt: (listener) => void (doubt = listener),
+    onClaimLost: (listener) => void (claimLost = listener),
   };
 }
 
@@ -86,16 +85,16 @@ export function systemNetworkCapability(
   const { kube, host, log, signal, publisher, settings } = context;
   const { nodeName, stateDir, kubeconfig } = context.options;
   let sandboxes: Sandboxes | undefined;
-  const keeper = new Keeper({
+  const reconciler = new NodeReconciler({
     ...context,
     nodeName,
     overlay,
     folder: join(stateDir, 'system-networks'),
     networks: new Informer(kube, SYSTEM_NETWORKS, { log, signal, optional: true }),
     addresses: nodeAddresses(context),
-    landmarks: clusterLandmarks(kube, async () => (await loadCredentials(kubeconfig)).server),
+    protectedAddresses: protectedAddressLookup(kube, async () => (await loadCredentials(kubeconfig)).server),
     publish: (reports) => publisher.publish('systemNetworks', reports),
-    onMoved() {
+    onUplinkChanged() {
       for (const { key, attachments } of sandboxes?.records() ?? []) {
         if (attachments.some(({ driver }) => driver?.name === DRIVER_NAME)) sandboxes?.checkLinks(key);
       }
@@ -103,7 +102,7 @@ export function systemNetworkCapability(
   });
   answerPathChecks({ ...context, nodeName, publish: (checks) => publisher.publish('pathChecks', checks) });
   const driver = systemNetworkDriver({
-    keeper,
+    reconciler,
     grants: () => settings.read(SystemNetworkSettings).systemNetworks?.grants ?? [],
     macvlan: macvlanDriver(host),
     overlay: overlayDriver(host, overlay),

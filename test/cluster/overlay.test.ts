@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster, useNamespace } from '../../lab/fixture.ts';
 import { ensurePrograms } from '../../lab/setup/debian.ts';
-import { tunnelAddressOf } from '../../src/features/overlay/naming.ts';
+import { tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import {
   capture,
   expectNoLoss,

@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { useGuest, useNamespace } from '../../lab/guest/fixture.ts';
 import { until } from '../../lab/process.ts';
-import { segmentOf, tunnelAddressOf } from '../../src/features/overlay/naming.ts';
+import { segmentOf, tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import { addressOf, NAMESPACE_PATH, statusOf } from '../cluster/overlay-steps.ts';
 import { capture, PATIENT, randomKey, sendMarker } from '../kernel/overlay-probes.ts';
 

@@ -1,7 +1,7 @@
 // Ways to see what an overlay lets through, for any of the lab's shells.
 import { randomBytes } from 'node:crypto';
 import { expect } from 'vitest';
-import { segmentOf } from '../../src/features/overlay/naming.ts';
+import { segmentOf } from '../../src/features/overlay/node/naming.ts';
 
 /** WireGuard tries a handshake again after five seconds, and gives up a session that is not answered after fifteen. */
 export const PATIENT = { seconds: 30 };

@@ -11,10 +11,10 @@ import { openHost } from '../../src/linux/host.ts';
 import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { EMPTY_LEASE } from '../../src/model/address-source.ts';
 import { silentLog } from '../../src/runtime/log.ts';
-import { overlayDriver } from '../../src/features/overlay/driver.ts';
-import { presharedKey } from '../../src/features/overlay/keys.ts';
-import { Mesh } from '../../src/features/overlay/mesh.ts';
-import { NAMESPACE_FILE, tunnelNameOf } from '../../src/features/overlay/naming.ts';
+import { overlayDriver } from '../../src/features/overlay/node/driver.ts';
+import { presharedKey } from '../../src/features/overlay/node/wireguard/keys.ts';
+import { Mesh } from '../../src/features/overlay/node/mesh.ts';
+import { NAMESPACE_FILE, tunnelNameOf } from '../../src/features/overlay/node/naming.ts';
 import { ENDPOINT_ANNOTATION, nodeSettings } from '../../src/features/overlay/settings.ts';
 
 export class Netns extends Shell {

@@ -1,10 +1,10 @@
-// A node in a throwaway namespace with the real keeper. Maps stand in for the API server and the allocator.
+// A node in a throwaway namespace with the real reconciler. Maps stand in for the API server and the allocator.
 import { onTestFinished } from 'vitest';
 import { scratchFolder } from '../../lab/build.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { Fault } from '../../src/model/fault.ts';
 import { silentLog } from '../../src/runtime/log.ts';
-import { Keeper } from '../../src/features/system-network/node/keeper.ts';
+import { NodeReconciler } from '../../src/features/system-network/node/reconciler.ts';
 import { namespace } from './drivers-fixture.ts';
 
 class Watched {
@@ -82,19 +82,19 @@ export class TestNode {
       release: async (network, keep) =>
         keep ? this.claims.set(network, [keep]) : this.claims.delete(network),
       networks: async () => [...this.claims.keys()],
-      onDoubt: (listener) => (this.doubt = listener),
+      onClaimLost: (listener) => (this.claimLost = listener),
     };
-    this.keeper = new Keeper({
+    this.reconciler = new NodeReconciler({
       host: this.host,
       nodes: this.nodes,
       networks: this.networks,
       addresses,
       nodeName: 'w1',
-      landmarks: async () => [{ owner: 'the API server', address: '10.2.0.1' }],
+      protectedAddresses: async () => [{ owner: 'the API server', address: '10.2.0.1' }],
       folder: this.folder.path,
       overlay: () => Promise.reject(new Error('this node has no overlay')),
       publish: (reports) => (this.reports = reports),
-      onMoved: () => {},
+      onUplinkChanged: () => {},
       log: silentLog,
       signal: this.running.signal,
     });

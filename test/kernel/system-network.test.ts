@@ -1,7 +1,7 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { provePath } from '../../src/features/system-network/node/path.ts';
+import { probePath } from '../../src/features/system-network/node/path.ts';
 import { TestNode } from './system-network-node.ts';
 
 const UP = { interface: 'sys-move', address: '198.18.0.1/24', mtu: 1500 };
@@ -174,7 +174,7 @@ test('an edit of the MTU, the range or the parent is followed', async () => {
     ['fd00:18::1/64'],
     ['fd00:18::1/64'],
   ]);
-  expect(await provePath(node.host, { from: 'fd00:18::1', to: 'fd00:18::9', dedicated: true })).toBe(1400);
+  expect(await probePath(node.host, { from: 'fd00:18::1', to: 'fd00:18::9', dedicated: true })).toBe(1400);
   node.apply({ parent: { name: 'eth0' } });
   await expectReady(node);
   expect(node.netns.link('sys-move').link).toBe('eth0');
@@ -183,17 +183,17 @@ test('an edit of the MTU, the range or the parent is followed', async () => {
 test('an address that went to another is given up', async () => {
   const node = await readyNode();
   node.next = 2;
-  node.doubt();
+  node.claimLost();
   await expect.poll(() => node.netns.addresses('sys-move')).toEqual(['198.18.0.2/24']);
   node.next = undefined;
-  node.doubt();
+  node.claimLost();
   await expect.poll(node.report).toMatchObject({ up: undefined, problem: { reason: 'AddressUnavailable' } });
   expect(node.netns.link('sys-move')).toBeUndefined();
 });
 
 test('a path check tells a silent peer from one that only small packets reach', async () => {
   const node = await readyNode();
-  const prove = (to) => provePath(node.host, { from: '198.18.0.1', to, dedicated: true });
+  const prove = (to) => probePath(node.host, { from: '198.18.0.1', to, dedicated: true });
   expect(await prove('198.18.0.9')).toBe(1500);
   node.far.ip('link set wire mtu 1400');
   await Promise.all([

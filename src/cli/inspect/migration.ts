@@ -5,7 +5,7 @@ import { NODES } from '../../kube/core.ts';
 import { Fault, faultAbout } from '../../model/fault.ts';
 import { readMigrationAddress, readMigrationFacts } from '../../features/system-network/lookup.ts';
 import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../../features/system-network/report.ts';
-import { UNAVAILABLE } from '../../features/system-network/standing.ts';
+import { UNAVAILABLE } from '../../features/system-network/readiness.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 
 const ANSWER_WITHIN_MS = 15_000;

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { segmentOf, tunnelAddressOf } from './naming.ts';
+import { segmentOf, tunnelAddressOf } from './node/naming.ts';
 import { ALLOWED_NAMESPACES, overlayLease, validateOverlay } from './network.ts';
 import { ENDPOINT_ANNOTATION, nodeSettings } from './settings.ts';
 

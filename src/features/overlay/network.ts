@@ -8,7 +8,7 @@ import { familyOf } from '../../model/ip.ts';
 import { ipamOf } from '../../model/network.ts';
 import { parseOrFault } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
-import { IPV6_MINIMUM_MTU } from './mtu.ts';
+import { IPV6_MINIMUM_MTU } from './node/mtu.ts';
 
 export const ALLOWED_NAMESPACES = 'patchbay.dev/allowed-namespaces';
 

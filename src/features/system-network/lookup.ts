@@ -7,7 +7,7 @@ import { parseOrFault } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
 import { REPORTERS } from './report.ts';
 import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from './settings.ts';
-import { migrationAddress, type MigrationFacts, UNAVAILABLE } from './standing.ts';
+import { migrationAddress, type MigrationFacts, UNAVAILABLE } from './readiness.ts';
 import { SYSTEM_NETWORKS } from './system-network.ts';
 
 export function liveMigrationIn(spec: unknown): LiveMigration {

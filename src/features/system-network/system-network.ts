@@ -3,6 +3,11 @@ import * as z from 'zod';
 import { API_VERSION, Condition, Metadata, type Resource } from '../../kube/resource.ts';
 import { JsonObject } from '../../model/schema.ts';
 
+export const DRIVER_NAME = 'system-network';
+
+/** A NAD with this annotation serves no Pod of another namespace, whatever that namespace is granted. */
+export const PRIVATE_ANNOTATION = 'patchbay.dev/own-namespace-only';
+
 export const Parent = z.object({
   name: z.string().optional(),
   macPrefix: z.string().optional().describe('One to six bytes, as in 3c:fd:fe.'),

@@ -16,7 +16,7 @@ export interface Connection {
   readonly owner: string;
 }
 
-export interface ConnectorParts {
+export interface ConnectorDeps {
   readonly kube: KubeClient;
   readonly settings: Settings;
   /** Patchbay's own. */
@@ -33,17 +33,17 @@ const NAMESPACES: Resource<KubeObject> = {
 
 /** Reads the Secret for each piece of work, so that new credentials count at once. Keeps the session while it stays. */
 export class Connector {
-  readonly #parts: ConnectorParts;
+  readonly #deps: ConnectorDeps;
   #clusterId: string | undefined;
   #last: { readonly version: string; readonly api: OpenStackApi } | undefined;
 
-  constructor(parts: ConnectorParts) {
-    this.#parts = parts;
+  constructor(deps: ConnectorDeps) {
+    this.#deps = deps;
   }
 
   async connect(): Promise<Connection> {
-    const { kube, namespace, signal } = this.#parts;
-    const settings = this.#parts.settings.read(NeutronSettings).neutron;
+    const { kube, namespace, signal } = this.#deps;
+    const settings = this.#deps.settings.read(NeutronSettings).neutron;
     if (!settings) throw new Fault('NotAllowed', 'PatchbayConfig has no spec.neutron');
 
     this.#clusterId ??= (await kube.get(NAMESPACES, { name: 'kube-system' }))?.metadata.uid;

@@ -7,11 +7,11 @@ import type { Log } from '../../../runtime/log.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { NEUTRON_PORTS, type NeutronPort } from '../neutron-port.ts';
 import { NeutronSettings } from '../settings.ts';
-import { Connector, type ConnectorParts } from './connection.ts';
-import { Pass } from './pass.ts';
+import { Connector, type ConnectorDeps } from './connection.ts';
+import { PortReconcile } from './reconcile.ts';
 import { sweep } from './sweep.ts';
 
-export interface PortControllerParts extends ConnectorParts {
+export interface PortControllerDeps extends ConnectorDeps {
   readonly log: Log;
   readonly nodes: Informer<Node>;
   readonly events: EventRecorder;
@@ -22,7 +22,7 @@ const RECHECK_MS = 300_000;
 
 /** The cluster half: runs a pass over a NeutronPort when it, its port, its Node or the settings change. */
 export class PortController {
-  readonly #parts: PortControllerParts;
+  readonly #deps: PortControllerDeps;
   readonly #connector: Connector;
   readonly #objects: Informer<NeutronPort>;
   readonly #queue: WorkQueue;
@@ -30,16 +30,16 @@ export class PortController {
   /** How each object's ports looked in the last listing, by its UID. */
   #listed = new Map<string, string>();
 
-  constructor(parts: PortControllerParts) {
-    const { kube, log, signal } = parts;
-    this.#parts = parts;
-    this.#connector = new Connector(parts);
+  constructor(deps: PortControllerDeps) {
+    const { kube, log, signal } = deps;
+    this.#deps = deps;
+    this.#connector = new Connector(deps);
     this.#objects = new Informer(kube, NEUTRON_PORTS, { log, signal, optional: true });
     this.#queue = new WorkQueue({
       signal,
       concurrency: 8,
       longestRetryMs: 15_000,
-      work: (key) => this.#pass(key),
+      work: (key) => this.#reconcile(key),
       onError: (key, error) => log.debug({ key, cause: messageOf(error) }, 'a NeutronPort is not ready'),
     });
     this.#resyncs = new WorkQueue({
@@ -63,12 +63,12 @@ export class PortController {
         this.#queue.add(keyOf(after.metadata));
     });
     this.#objects.onListed(() => this.#resyncs.add('ports'));
-    this.#parts.nodes.onChange((before, after) => {
+    this.#deps.nodes.onChange((before, after) => {
       if (!after) this.#enqueue(({ spec }) => spec.nodeName === before?.metadata.name);
     });
-    const current = (): string => JSON.stringify(this.#parts.settings.read(NeutronSettings.catch({})));
+    const current = (): string => JSON.stringify(this.#deps.settings.read(NeutronSettings.catch({})));
     let last = current();
-    this.#parts.settings.onChange(() => {
+    this.#deps.settings.onChange(() => {
       if (last === current()) return;
       last = current();
       this.#resyncs.add('ports');
@@ -80,21 +80,21 @@ export class PortController {
     for (const object of this.#objects.list().filter(wanted)) this.#queue.add(keyOf(object.metadata));
   }
 
-  async #pass(key: string): Promise<void> {
-    const { kube, events } = this.#parts;
+  async #reconcile(key: string): Promise<void> {
+    const { kube, events } = this.#deps;
     const [namespace, name = ''] = key.split('/');
     // The informer's copy may predate this controller's own last write.
     const object = await kube.get(NEUTRON_PORTS, { namespace, name });
     if (!object) return;
     this.#queue.addAfter(key, RECHECK_MS);
-    await new Pass({ kube, events, connector: this.#connector }, object).run();
+    await new PortReconcile({ kube, events, connector: this.#connector }, object).run();
   }
 
   /** Neutron has no watch, so one listing stands in for it. */
   async #resync(): Promise<void> {
-    const { neutron } = this.#parts.settings.read(NeutronSettings);
+    const { neutron } = this.#deps.settings.read(NeutronSettings);
     if (!neutron || !this.#objects.loaded) return;
-    const ports = await sweep({ ...this.#parts, objects: this.#objects }, await this.#connector.connect());
+    const ports = await sweep({ ...this.#deps, objects: this.#objects }, await this.#connector.connect());
     const before = this.#listed;
     const listed = new Map<string, string>();
     for (const { device_id, id, revision_number, status } of ports)

@@ -8,7 +8,7 @@ import type { Port } from '../openstack/api.ts';
 import type { Connection } from './connection.ts';
 import { annotatedPorts, removeAnnotations } from './pci-annotations.ts';
 
-export interface SweepParts {
+export interface SweepDeps {
   readonly kube: KubeClient;
   readonly log: Log;
   readonly nodes: Informer<Node>;
@@ -25,7 +25,7 @@ function unowned(ports: readonly Port[], objects: readonly NeutronPort[]): Port[
  * Each thing is read before what would keep it, so one that is being made is never taken for an orphan.
  */
 export async function sweep(
-  { kube, log, nodes, objects }: SweepParts,
+  { kube, log, nodes, objects }: SweepDeps,
   { api, owner }: Connection,
 ): Promise<Port[]> {
   const annotated = nodes.list().map((node) => ({ name: node.metadata.name, ids: annotatedPorts(node) }));

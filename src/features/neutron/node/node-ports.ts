@@ -12,10 +12,10 @@ import type { Sandboxes, SandboxRecord } from '../../../model/record.ts';
 import type { Remark } from '../../../model/status.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { type Device, NEUTRON_PORTS, type NeutronPort, NODE_LABEL, nodeLabel } from '../neutron-port.ts';
-import { type Holder, holdersIn, isOutdated, objectKey, remarkOn } from './holder.ts';
+import { type PortUser, portUsersIn, isOutdated, objectKey, remarkOn } from './port-users.ts';
 import { objectName, requestOf } from './request.ts';
 
-export interface NodePortsParts {
+export interface NodePortsDeps {
   readonly kube: KubeClient;
   readonly log: Log;
   readonly signal: AbortSignal;
@@ -34,15 +34,15 @@ const DeviceInfo = z.object({
 
 /** This node's NeutronPorts: publishes each one's VF, tells the engine of changes, and deletes those that nothing holds. */
 export class NodePorts {
-  readonly #parts: NodePortsParts;
+  readonly #deps: NodePortsDeps;
   readonly #objects: Informer<NeutronPort>;
   readonly #queue: WorkQueue;
   readonly #changes = new EventEmitter().setMaxListeners(0);
   readonly #lingering = new Map<string, number>();
 
-  constructor(parts: NodePortsParts) {
-    const { kube, log, signal, sandboxes } = parts;
-    this.#parts = parts;
+  constructor(deps: NodePortsDeps) {
+    const { kube, log, signal, sandboxes } = deps;
+    this.#deps = deps;
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: 10_000,
@@ -52,15 +52,15 @@ export class NodePorts {
           log.warn({ key, cause: messageOf(error) }, 'cannot write a NeutronPort; will retry');
       },
     });
-    const labelSelector = `${NODE_LABEL}=${nodeLabel(parts.nodeName)}`;
+    const labelSelector = `${NODE_LABEL}=${nodeLabel(deps.nodeName)}`;
     this.#objects = new Informer(kube, NEUTRON_PORTS, { log, signal, labelSelector });
     this.#objects.onChange((before, after) => {
       const object = after ?? before;
       if (object) this.#changed(keyOf(object.metadata));
     });
-    this.#objects.onListed(() => this.#holders().forEach(({ key }) => this.#changed(key)));
+    this.#objects.onListed(() => this.#users().forEach(({ key }) => this.#changed(key)));
     sandboxes.onReconciled(({ record }) => {
-      for (const { key } of holdersIn(record)) this.#queue.add(key);
+      for (const { key } of portUsersIn(record)) this.#queue.add(key);
     });
   }
 
@@ -73,8 +73,8 @@ export class NodePorts {
     return this.#objects.get({ namespace, name });
   }
 
-  holdersOf(key: string): Holder[] {
-    return this.#holders().filter((holder) => holder.key === key);
+  usersOf(key: string): PortUser[] {
+    return this.#users().filter((user) => user.key === key);
   }
 
   /** Resolves at the object's next change, and rejects once the signal is aborted. */
@@ -83,7 +83,7 @@ export class NodePorts {
   }
 
   async create(job: AddressJob): Promise<void> {
-    const { kube, nodeName } = this.#parts;
+    const { kube, nodeName } = this.#deps;
     const { namespace, name, uid } = job.attachment.sandbox.pod;
     try {
       await kube.create(NEUTRON_PORTS, {
@@ -108,33 +108,33 @@ export class NodePorts {
 
   remarks(record: Readonly<SandboxRecord>): Remark[] {
     const attached = this.loaded
-      ? holdersIn(record).filter((holder) => holder.record.phase === 'attached')
+      ? portUsersIn(record).filter((user) => user.record.phase === 'attached')
       : [];
-    return attached.map((holder) => remarkOn(holder, this.get(holder.key)));
+    return attached.map((user) => remarkOn(user, this.get(user.key)));
   }
 
-  #holders(): Holder[] {
-    return [...this.#parts.sandboxes.records()].flatMap(holdersIn);
+  #users(): PortUser[] {
+    return [...this.#deps.sandboxes.records()].flatMap(portUsersIn);
   }
 
   #changed(key: string): void {
     this.#changes.emit(key);
     this.#queue.add(key);
-    for (const { sandboxKey } of this.holdersOf(key)) this.#parts.sandboxes.report(sandboxKey);
+    for (const { sandboxKey } of this.usersOf(key)) this.#deps.sandboxes.report(sandboxKey);
   }
 
   async #sync(key: string): Promise<void> {
     if (!this.loaded) return;
     const object = this.get(key);
-    const holders = this.holdersOf(key);
-    if (holders.length === 0) return this.#discard(key, object);
+    const users = this.usersOf(key);
+    if (users.length === 0) return this.#discard(key, object);
     this.#lingering.delete(key);
-    const attached = holders.find(({ record }) => record.phase === 'attached');
+    const attached = users.find(({ record }) => record.phase === 'attached');
     const lease = attached?.record.lease;
     if (!attached || !lease) return;
     if (object && !isOutdated(lease, object)) await this.#publish(object, attached);
     // Once its addresses are dropped, the engine is already claiming new ones.
-    else if (lease.ips.length > 0) this.#parts.sandboxes.checkAddresses(attached.sandboxKey);
+    else if (lease.ips.length > 0) this.#deps.sandboxes.checkAddresses(attached.sandboxKey);
   }
 
   async #discard(key: string, object: NeutronPort | undefined): Promise<void> {
@@ -142,25 +142,25 @@ export class NodePorts {
     if (object && left > 0) return this.#queue.addAfter(key, left);
     this.#lingering.delete(key);
     if (!object) return;
-    const { kube } = this.#parts;
+    const { kube } = this.#deps;
     const { metadata, spec } = object;
     const { uid } = metadata;
     if (!metadata.deletionTimestamp) await kube.delete(NEUTRON_PORTS, metadata, { uid });
     if (spec.device) await kube.patch(NEUTRON_PORTS, metadata, { metadata: { uid }, spec: { device: null } });
   }
 
-  async #publish({ metadata, spec, status }: NeutronPort, { record: { link } }: Holder): Promise<void> {
+  async #publish({ metadata, spec, status }: NeutronPort, { record: { link } }: PortUser): Promise<void> {
     const { pci } = DeviceInfo.parse(link?.deviceInfo);
     const physicalNetwork = status?.physicalNetwork;
     const device: Device = {
       pciSlot: pci['pci-address'],
-      pciVendorInfo: this.#parts.vendorInfo(pci['pci-address']),
+      pciVendorInfo: this.#deps.vendorInfo(pci['pci-address']),
       ...(physicalNetwork && { physicalNetwork }),
       switchdev: pci['representor-device'] !== undefined,
       kernel: link?.index !== undefined,
     };
     if (isDeepStrictEqual(device, spec.device)) return;
-    await this.#parts.kube.patch(NEUTRON_PORTS, metadata, {
+    await this.#deps.kube.patch(NEUTRON_PORTS, metadata, {
       metadata: { uid: metadata.uid },
       spec: { device },
     });

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { isOutdated } from './holder.ts';
+import { isOutdated } from './port-users.ts';
 import { objectName, requestOf } from './request.ts';
 
 function job({ type = 'sriov', ipam = {}, sandbox = 's1', name = 'net1', pod = 'web', ...rest } = {}) {

@@ -5,12 +5,12 @@ import type { Attachment } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
 import { verdictOf } from '../neutron-port.ts';
 import { grantsOf, NeutronSettings } from '../settings.ts';
-import { isOutdated, objectKey, offeredLease, SOURCE } from './holder.ts';
+import { isOutdated, objectKey, offeredLease, SOURCE } from './port-users.ts';
 import type { NodePorts } from './node-ports.ts';
 import { requireOnPhysicalNetwork } from './physical-network.ts';
 import { isNeutron, requestOf } from './request.ts';
 
-export interface SourceParts {
+export interface SourceDeps {
   readonly settings: Settings;
   /** Starts the watch at its first call. */
   readonly ports: () => NodePorts;
@@ -49,7 +49,7 @@ async function awaitLease(ports: NodePorts, job: AddressJob): Promise<Lease> {
 }
 
 /** Leases what the controller wrote in a NeutronPort. The node never speaks to OpenStack. */
-export function neutronSource({ settings, ports, candidates }: SourceParts): AddressSource {
+export function neutronSource({ settings, ports, candidates }: SourceDeps): AddressSource {
   return {
     name: SOURCE,
     accepts: isNeutron,
@@ -69,8 +69,8 @@ export function neutronSource({ settings, ports, candidates }: SourceParts): Add
       const { attachment } = job;
       const key = objectKey(job);
       const elsewhere = ports()
-        .holdersOf(key)
-        .some((holder) => holder.job.attachment.sandbox.id !== attachment.sandbox.id);
+        .usersOf(key)
+        .some((user) => user.job.attachment.sandbox.id !== attachment.sandbox.id);
       if (elsewhere)
         throw new Fault('AddressUnavailable', "the Pod's previous sandbox still has its Neutron port");
       const lease = await awaitLease(ports(), job);

@@ -9,13 +9,13 @@ import { quote } from '../../../model/text.ts';
 import { liveMigrationIn, readMigrationFacts } from '../lookup.ts';
 import { type Reporter, REPORTERS } from '../report.ts';
 import { DEFAULT_ANNOTATION_KEY } from '../settings.ts';
-import { lackOf, type MigrationFacts, migrationNetwork, UNAVAILABLE } from '../standing.ts';
+import { whyCannotMigrate, type MigrationFacts, migrationNetwork, UNAVAILABLE } from '../readiness.ts';
 import { SYSTEM_NETWORKS, unreadiness } from '../system-network.ts';
 import { type Instance, INSTANCES, Migration, MIGRATIONS } from './kubevirt-kinds.ts';
 import { listKubeVirts, nadNameOf, networkIn } from './kubevirt.ts';
 import { possibleTargets } from './targets.ts';
 
-interface Parts {
+interface Deps {
   readonly kube: KubeClient;
   readonly events: EventRecorder;
   readonly listNodes: () => Promise<[Listing<Node>, Listing<Reporter>]>;
@@ -67,14 +67,14 @@ async function bypassWarnings(kube: KubeClient, { settings, network }: Migration
 }
 
 /** A drain asks for many migrations at once. Reviews that overlap share one listing. */
-function sharedListing(kube: KubeClient): Parts['listNodes'] {
-  let running: ReturnType<Parts['listNodes']> | undefined;
+function sharedListing(kube: KubeClient): Deps['listNodes'] {
+  let running: ReturnType<Deps['listNodes']> | undefined;
   return () =>
     (running ??= Promise.all([kube.list(NODES), kube.list(REPORTERS)]).finally(() => (running = undefined)));
 }
 
 async function judge(
-  { listNodes }: Parts,
+  { listNodes }: Deps,
   facts: MigrationFacts,
   instance: Instance,
   migration: Migration,
@@ -84,7 +84,7 @@ async function judge(
   const [{ items: nodes }, { items: reporters }] = await listNodes();
   const reports = new Map(reporters.map((reporter) => [reporter.metadata.name, reporter]));
   const lacks = (some: typeof nodes): string[] =>
-    some.flatMap((node) => lackOf(network, node, reports.get(node.metadata.name)) ?? []);
+    some.flatMap((node) => whyCannotMigrate(network, node, reports.get(node.metadata.name)) ?? []);
   if (!migration.spec.receive) {
     const source = nodes.find(({ metadata }) => metadata.name === instance.status?.nodeName);
     if (!source) throw new Fault(UNAVAILABLE, 'the VM is on no node of this cluster; wait until it runs');
@@ -101,8 +101,8 @@ async function judge(
 }
 
 /** The Event is on the VM's instance, since a refused migration never exists. */
-async function reviewMigration(parts: Parts, review: Review): Promise<string[]> {
-  const { kube, events } = parts;
+async function reviewMigration(deps: Deps, review: Review): Promise<string[]> {
+  const { kube, events } = deps;
   const facts = await readMigrationFacts(kube);
   if (!facts.settings.systemNetworkName && !facts.settings.requireDedicatedNetwork) return [];
   // What is malformed, or names no VM, is KubeVirt's to refuse.
@@ -111,7 +111,7 @@ async function reviewMigration(parts: Parts, review: Review): Promise<string[]> 
     migration && (await kube.get(INSTANCES, { namespace: review.namespace, name: migration.spec.vmiName }));
   if (!instance) return [];
   try {
-    return [...(await judge(parts, facts, instance, migration)), ...(await bypassWarnings(kube, facts))];
+    return [...(await judge(deps, facts, instance, migration)), ...(await bypassWarnings(kube, facts))];
   } catch (error) {
     if (error instanceof Fault && error.reason === UNAVAILABLE && !review.dryRun) {
       const { name, namespace, uid } = instance.metadata;
@@ -123,7 +123,7 @@ async function reviewMigration(parts: Parts, review: Review): Promise<string[]> 
 }
 
 export function migrationValidators(kube: KubeClient, events: EventRecorder): Validator[] {
-  const parts = { kube, events, listNodes: sharedListing(kube) };
+  const deps = { kube, events, listNodes: sharedListing(kube) };
   return [
     {
       name: 'migration-config',
@@ -141,7 +141,7 @@ export function migrationValidators(kube: KubeClient, events: EventRecorder): Va
       name: 'migrations',
       resource: MIGRATIONS,
       operations: ['CREATE'],
-      review: (review) => reviewMigration(parts, review),
+      review: (review) => reviewMigration(deps, review),
     },
   ];
 }

@@ -1,8 +1,8 @@
 import { NODES } from '../../../kube/core.ts';
 import type { Labels } from '../selector.ts';
 import { DEFAULT_ANNOTATION_KEY, type LiveMigration } from '../settings.ts';
-import { standingOf } from '../standing.ts';
-import { eachOf, type View } from './view.ts';
+import { nodeReadiness } from '../readiness.ts';
+import { tryEach, type LeaderContext } from './context.ts';
 
 /** Names a configured key that the Node has, so that it is still removed after the setting has changed. */
 const KEY_ANNOTATION = 'patchbay.dev/migration-iface-key';
@@ -24,13 +24,13 @@ export function annotationChanges(
 }
 
 export function annotateNodes(
-  { kube, nodes, networks, reporters }: View,
+  { kube, nodes, networks, reporters }: LeaderContext,
   settings: LiveMigration,
 ): Promise<void> {
   const network = networks.get({ name: settings.systemNetworkName ?? '' });
-  return eachOf(nodes.list(), async (node) => {
+  return tryEach(nodes.list(), async (node) => {
     const { metadata } = node;
-    const name = network && standingOf(network, node, reporters.get(metadata)).up?.interface;
+    const name = network && nodeReadiness(network, node, reporters.get(metadata)).up?.interface;
     const annotations = annotationChanges(metadata.annotations ?? {}, settings.annotationKey, name);
     if (Object.keys(annotations).length > 0) await kube.patch(NODES, metadata, { metadata: { annotations } });
   });

@@ -4,13 +4,18 @@ import { type Nad, NADS } from '../../../kube/core.ts';
 import { keyOf } from '../../../kube/resource.ts';
 import { hasStatus } from '../../../kube/transport.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
-import { DRIVER_NAME, PRIVATE_ANNOTATION } from '../nad.ts';
 import type { LiveMigration } from '../settings.ts';
-import { standingOf } from '../standing.ts';
-import { SYSTEM_NETWORKS, type SystemNetwork, unreadiness } from '../system-network.ts';
+import { nodeReadiness } from '../readiness.ts';
+import {
+  DRIVER_NAME,
+  PRIVATE_ANNOTATION,
+  SYSTEM_NETWORKS,
+  type SystemNetwork,
+  unreadiness,
+} from '../system-network.ts';
 import { type KubeVirt, KUBEVIRTS, SCHEDULABLE_LABEL } from './kubevirt-kinds.ts';
-import { flawOf } from './status.ts';
-import { eachOf, type View } from './view.ts';
+import { specProblem } from './status.ts';
+import { tryEach, type LeaderContext } from './context.ts';
 
 /** On the NADs that the controller keeps. */
 export const NAD_LABEL = 'patchbay.dev/migration-network';
@@ -40,7 +45,7 @@ export async function listKubeVirts(kube: KubeClient): Promise<KubeVirt[]> {
 }
 
 async function keepNad(
-  view: View,
+  leader: LeaderContext,
   namespace: string,
   network: SystemNetwork,
   present: Nad | undefined,
@@ -62,27 +67,30 @@ async function keepNad(
     annotations: { [PRIVATE_ANNOTATION]: 'true' },
   };
   const nad = { metadata, spec: { config } };
-  await view.kube.create(NADS, nad).catch((error: unknown) => {
-    if (hasStatus(error, 409)) return view.kube.patch(NADS, metadata, nad);
+  await leader.kube.create(NADS, nad).catch((error: unknown) => {
+    if (hasStatus(error, 409)) return leader.kube.patch(NADS, metadata, nad);
     throw error;
   });
 }
 
 /** Why virt-handler could not start everywhere with this network, or undefined if it can. */
-function obstacle({ nodes, reporters, capacityOf }: View, network: SystemNetwork): string | undefined {
+function obstacle(
+  { nodes, reporters, capacityOf }: LeaderContext,
+  network: SystemNetwork,
+): string | undefined {
   const unready = unreadiness(network);
   if (unready) return unready;
   const lacking = nodes
     .list()
     .filter(({ metadata }) => metadata.labels?.[SCHEDULABLE_LABEL] !== undefined)
-    .find((node) => !standingOf(network, node, reporters.get(node.metadata)).up);
+    .find((node) => !nodeReadiness(network, node, reporters.get(node.metadata)).up);
   if (lacking) return `node ${lacking.metadata.name} runs virt-handler and lacks the network`;
-  const tooSmall = flawOf(network, capacityOf, 2 * (network.status?.wanted ?? 0));
+  const tooSmall = specProblem(network, capacityOf, 2 * (network.status?.wanted ?? 0));
   return tooSmall && 'its range needs two addresses for each node: its own and that of virt-handler';
 }
 
 async function setNetwork(
-  { kube, log }: View,
+  { kube, log }: LeaderContext,
   install: KubeVirt,
   network?: string,
   former?: string,
@@ -97,29 +105,29 @@ async function setNetwork(
 
 /** A node that fails later does not undo the setting: each change restarts every virt-handler. */
 async function configure(
-  view: View,
+  leader: LeaderContext,
   install: KubeVirt,
   network: SystemNetwork | undefined,
 ): Promise<string | undefined> {
   const [current, former] = [networkIn(install), install.metadata.annotations?.[FORMER_ANNOTATION]];
   if (!network) {
     if (former !== undefined)
-      await setNetwork(view, install, current?.startsWith(NAD_PREFIX) ? former : current);
+      await setNetwork(leader, install, current?.startsWith(NAD_PREFIX) ? former : current);
     return undefined;
   }
   if (current === nadNameOf(network)) return undefined;
-  const why = obstacle(view, network);
-  if (!why) await setNetwork(view, install, nadNameOf(network), former ?? current ?? '');
+  const why = obstacle(leader, network);
+  if (!why) await setNetwork(leader, install, nadNameOf(network), former ?? current ?? '');
   return why;
 }
 
 /** Keeps the grant, the NAD and the opt-in, in that order. Gives the reason why the opt-in waits, if it does. */
 export async function bindKubeVirt(
-  view: View,
+  leader: LeaderContext,
   settings: LiveMigration,
   state: KubeVirtState,
 ): Promise<string | undefined> {
-  const { kube, networks, capacityOf } = view;
+  const { kube, networks, capacityOf } = leader;
   // KubeVirt honours only its first object.
   const age = ({ metadata }: KubeVirt): string => metadata.creationTimestamp ?? '';
   const [install] = state.installs.toSorted((a, b) => age(a).localeCompare(age(b)));
@@ -131,7 +139,7 @@ export async function bindKubeVirt(
     .filter((one) => install && (one === chosen || nadNameOf(one) === networkIn(install)));
   const nadKey = (network: SystemNetwork): string => keyOf({ namespace, name: nadNameOf(network) });
 
-  await eachOf(networks.list(), async (network) => {
+  await tryEach(networks.list(), async (network) => {
     const kubeVirtNamespace = served.includes(network) ? namespace : null;
     if (kubeVirtNamespace !== (network.status?.kubeVirtNamespace ?? null))
       await kube.patch(
@@ -141,12 +149,12 @@ export async function bindKubeVirt(
         { subresource: 'status' },
       );
     const present = state.nads.find(({ metadata }) => keyOf(metadata) === nadKey(network));
-    const isSound = flawOf(network, capacityOf, 0) === undefined;
-    if (kubeVirtNamespace && isSound) await keepNad(view, namespace, network, present);
+    const isSound = specProblem(network, capacityOf, 0) === undefined;
+    if (kubeVirtNamespace && isSound) await keepNad(leader, namespace, network, present);
   });
   const waiting =
-    install && (await configure(view, install, settings.configureKubeVirt ? chosen : undefined));
+    install && (await configure(leader, install, settings.configureKubeVirt ? chosen : undefined));
   const stale = state.nads.filter(({ metadata }) => !served.map(nadKey).includes(keyOf(metadata)));
-  await eachOf(stale, ({ metadata }) => kube.delete(NADS, metadata, { uid: metadata.uid }));
+  await tryEach(stale, ({ metadata }) => kube.delete(NADS, metadata, { uid: metadata.uid }));
   return waiting;
 }

@@ -2,17 +2,17 @@ import { same } from '../../../model/equality.ts';
 import { layoutOf } from '../layout.ts';
 import type { Problem } from '../report.ts';
 import { selectorOf } from '../selector.ts';
-import { problemOf, selects, standingOf } from '../standing.ts';
+import { problemOf, selects, nodeReadiness } from '../readiness.ts';
 import { type Status, SYSTEM_NETWORKS, type SystemNetwork } from '../system-network.ts';
-import { eachOf, loop, type View } from './view.ts';
+import { tryEach, debouncedLoop, type LeaderContext } from './context.ts';
 
 /** Keeps the object far below etcd's limit. Each PatchbayNode has its own reason. */
 const MAX_LISTED = 1000;
 
 /** What is wrong with the spec whatever the nodes say. */
-export function flawOf(
+export function specProblem(
   { spec }: SystemNetwork,
-  capacityOf: View['capacityOf'],
+  capacityOf: LeaderContext['capacityOf'],
   wanted: number,
 ): Problem | undefined {
   try {
@@ -34,16 +34,16 @@ function unreadyNodes(notReady: NonNullable<Status['notReady']>, wanted: number)
   return first && { reason: first.reason, message: `${count}; ${first.node}: ${first.message}` };
 }
 
-export function statusOf(network: SystemNetwork, { nodes, reporters, capacityOf }: View): Status {
+export function statusOf(network: SystemNetwork, { nodes, reporters, capacityOf }: LeaderContext): Status {
   const selected = nodes.list().filter((node) => selects(network, node));
   const wanted = selected.length;
   const notReady = selected
     .flatMap((node) => {
-      const { problem } = standingOf(network, node, reporters.get(node.metadata));
+      const { problem } = nodeReadiness(network, node, reporters.get(node.metadata));
       return problem ? [{ node: node.metadata.name, ...problem }] : [];
     })
     .toSorted((a, b) => a.node.localeCompare(b.node));
-  const problem = flawOf(network, capacityOf, wanted) ?? unreadyNodes(notReady, wanted);
+  const problem = specProblem(network, capacityOf, wanted) ?? unreadyNodes(notReady, wanted);
   const status = problem ? 'False' : 'True';
   const former = network.status?.conditions?.find((condition) => condition.status === status);
   const lastTransitionTime = former?.lastTransitionTime ?? new Date().toISOString().replace(/\.\d+/, '');
@@ -57,11 +57,11 @@ export function statusOf(network: SystemNetwork, { nodes, reporters, capacityOf 
   };
 }
 
-export function keepStatus(view: View): void {
-  const { kube, nodes, networks, reporters } = view;
-  const wake = loop(view, "write a SystemNetwork's status", () =>
-    eachOf(networks.list(), async (network) => {
-      const status = statusOf(network, view);
+export function startStatusController(leader: LeaderContext): void {
+  const { kube, nodes, networks, reporters } = leader;
+  const wake = debouncedLoop(leader, "write a SystemNetwork's status", () =>
+    tryEach(networks.list(), async (network) => {
+      const status = statusOf(network, leader);
       if (same({ ...network.status, ...status }, network.status)) return;
       const patch = { metadata: { resourceVersion: network.metadata.resourceVersion }, status };
       await kube.patch(SYSTEM_NETWORKS, network.metadata, patch, { subresource: 'status' });

@@ -7,13 +7,13 @@ import { PLUGIN_TYPE } from '../../../model/names.ts';
 import { same } from '../../../model/equality.ts';
 import { parseOrFault } from '../../../model/schema.ts';
 import { quote } from '../../../model/text.ts';
-import { DRIVER_NAME, PRIVATE_ANNOTATION } from '../nad.ts';
+import { DRIVER_NAME, PRIVATE_ANNOTATION } from '../system-network.ts';
 import type { Grant } from '../settings.ts';
-import type { Keeper } from './keeper.ts';
+import type { NodeReconciler } from './reconciler.ts';
 import { namesOf } from './naming.ts';
 
-export interface DriverParts {
-  readonly keeper: Pick<Keeper, 'has' | 'segment' | 'problem' | 'kubeVirtNamespace'>;
+export interface DriverDeps {
+  readonly reconciler: Pick<NodeReconciler, 'has' | 'uplink' | 'problem' | 'kubeVirtNamespace'>;
   readonly grants: () => readonly Grant[];
   readonly macvlan: Driver;
   readonly overlay: Driver;
@@ -33,7 +33,7 @@ export function validateSystemNetwork(request: LinkRequest): string[] {
     .map((key) => `"${key}" has no effect: the SystemNetwork decides it`);
 }
 
-function requireGranted({ keeper, grants }: DriverParts, request: LinkRequest): void {
+function requireGranted({ reconciler, grants }: DriverDeps, request: LinkRequest): void {
   const name = networkIn(request);
   const { network, sandbox } = request.attachment;
   const { namespace } = sandbox.pod;
@@ -41,7 +41,7 @@ function requireGranted({ keeper, grants }: DriverParts, request: LinkRequest): 
     throw new Fault('NotAllowed', `${qualifiedName(network)} serves only its own namespace`);
   const covers = ({ namespaces, networks }: Grant): boolean =>
     networks.includes(name) && (namespaces.includes(namespace) || namespaces.includes('*'));
-  if (grants().some(covers) || keeper.kubeVirtNamespace(name) === namespace) return;
+  if (grants().some(covers) || reconciler.kubeVirtNamespace(name) === namespace) return;
   throw new Fault(
     'NotAllowed',
     `the SystemNetwork ${quote(name)} is not granted to the namespace ${quote(namespace)}; ` +
@@ -49,14 +49,14 @@ function requireGranted({ keeper, grants }: DriverParts, request: LinkRequest): 
   );
 }
 
-export function systemNetworkDriver(parts: DriverParts): Driver {
-  const { keeper } = parts;
+export function systemNetworkDriver(deps: DriverDeps): Driver {
+  const { reconciler } = deps;
   const inner = (job: LinkJob, state = job.state): [Driver, LinkJob] => {
     const { mtu, master, overlay } = State.parse(state);
-    if (overlay === undefined) return [parts.macvlan, { ...job, plugin: { type: 'macvlan', master, mtu } }];
+    if (overlay === undefined) return [deps.macvlan, { ...job, plugin: { type: 'macvlan', master, mtu } }];
     const network = { ...job.attachment.network, namespace: '', name: overlay };
     const plugin = { type: PLUGIN_TYPE, driver: 'overlay', mtu };
-    return [parts.overlay, { ...job, plugin, attachment: { ...job.attachment, network } }];
+    return [deps.overlay, { ...job, plugin, attachment: { ...job.attachment, network } }];
   };
   return {
     name: DRIVER_NAME,
@@ -64,15 +64,15 @@ export function systemNetworkDriver(parts: DriverParts): Driver {
     accepts: (plugin) => plugin.type === PLUGIN_TYPE && plugin['driver'] === DRIVER_NAME,
 
     validate(request) {
-      requireGranted(parts, request);
+      requireGranted(deps, request);
       return validateSystemNetwork(request);
     },
 
     async prepare(request) {
       const name = networkIn(request);
-      const segment = keeper.segment(name);
-      if (segment) return segment;
-      const cause = keeper.problem(name)?.message ?? 'it does not exist, or does not select this node';
+      const uplink = reconciler.uplink(name);
+      if (uplink) return uplink;
+      const cause = reconciler.problem(name)?.message ?? 'it does not exist, or does not select this node';
       throw new Fault('NetworkNotFound', `the SystemNetwork ${quote(name)} is not on this node: ${cause}`, {
         awaitsLink: namesOf(name).interface,
       });
@@ -93,9 +93,9 @@ export function systemNetworkDriver(parts: DriverParts): Driver {
 
     async check(job, link) {
       const name = networkIn(job);
-      const segment = keeper.segment(name);
+      const uplink = reconciler.uplink(name);
       // While the node's own interface is being mended, the Pod's may well be sound.
-      const moved = segment ? !same(segment, job.state) : !keeper.has(name);
+      const moved = uplink ? !same(uplink, job.state) : !reconciler.has(name);
       if (moved) return { kind: 'gone', why: `the SystemNetwork ${quote(name)} changed or left this node` };
       const [driver, made] = inner(job);
       return driver.check(made, link);

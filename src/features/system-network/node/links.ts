@@ -19,9 +19,9 @@ import { Fault } from '../../../model/fault.ts';
 import { familyOf } from '../../../model/ip.ts';
 import type { Layout } from '../layout.ts';
 import type { Endpoint } from '../report.ts';
-import { findParent, requireRoom } from './fit.ts';
+import { findParent, requireNoOverlap } from './parent.ts';
 import { namesOf, networkOfLink } from './naming.ts';
-import type { Overlay } from './parts.ts';
+import type { Overlay } from './deps.ts';
 import type { NetworkRecord, Records } from './records.ts';
 import { ensureVlanLink, lowerOf, pruneVlanLinks } from './vlan-links.ts';
 
@@ -29,7 +29,7 @@ const IFLA_MACVLAN_MODE = 1;
 const MACVLAN_MODE_BRIDGE = 4;
 
 /** Where a Pod joins the network on this node. */
-export type Segment = { readonly mtu: number } & ({ readonly master: string } | { readonly overlay: string });
+export type Uplink = { readonly mtu: number } & ({ readonly master: string } | { readonly overlay: string });
 
 export class Links {
   readonly #host: Host;
@@ -59,7 +59,7 @@ export class Links {
     );
   }
 
-  segment(network: string): Segment | undefined {
+  uplink(network: string): Uplink | undefined {
     const [link, lower] = this.stack(network);
     if (link?.kind === 'veth') return { mtu: link.mtu, overlay: namesOf(network).overlay };
     return link && lower && { mtu: link.mtu, master: lower.name };
@@ -93,7 +93,7 @@ export class Links {
   /** Throws a Fault for a layout that cannot work here. Changes nothing. */
   async vet(network: string, layout: Layout): Promise<void> {
     const stack = this.stack(network);
-    requireRoom(this.#host, layout.subnet, stack[0]?.index);
+    requireNoOverlap(this.#host, layout.subnet, stack[0]?.index);
     if (layout.parent) this.#parentFor(layout, stack);
     else await (await this.#overlay()).mtuOf(portOf(network, layout));
   }
@@ -104,7 +104,7 @@ export class Links {
     const stack = this.stack(name);
     const [old] = stack;
     const present = old ? this.#addressesOf(old) : [];
-    if (!present.includes(address)) requireRoom(this.#host, layout.subnet, old?.index);
+    if (!present.includes(address)) requireNoOverlap(this.#host, layout.subnet, old?.index);
     const names = namesOf(name);
     const namesake = findLink(this.#host, names.interface);
     if (namesake && namesake.index !== old?.index)
@@ -202,7 +202,7 @@ export class Links {
     if (old?.kind === 'veth') {
       const mtu = layout.mtu ?? (await overlay.mtuOf(port).catch(() => old.mtu));
       const sound = mtu === old.mtu && (await overlay.check(port)).kind === 'healthy';
-      if (!sound) await overlay.mend({ ...port, mtu });
+      if (!sound) await overlay.repair({ ...port, mtu });
       return { link: old, mtu };
     }
     try {

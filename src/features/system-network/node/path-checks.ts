@@ -4,10 +4,10 @@ import type { Informer } from '../../../kube/informer.ts';
 import type { Host } from '../../../linux/host.ts';
 import { readMigrationAddress, readMigrationFacts } from '../lookup.ts';
 import { CHECK_PREFIX, type PathCheck } from '../report.ts';
-import { problemOf } from '../standing.ts';
-import { provePath } from './path.ts';
+import { problemOf } from '../readiness.ts';
+import { probePath } from './path.ts';
 
-interface Parts {
+interface Deps {
   readonly nodeName: string;
   readonly host: Host;
   readonly kube: KubeClient;
@@ -18,25 +18,25 @@ interface Parts {
 const MAX_CHECKS = 32;
 
 /** A request names a node and never an address, so the agent probes nothing but the cluster's own nodes. */
-async function check({ kube, host, nodeName }: Parts, id: string, target: string): Promise<PathCheck> {
+async function check({ kube, host, nodeName }: Deps, id: string, target: string): Promise<PathCheck> {
   try {
     const facts = await readMigrationFacts(kube);
     const from = await readMigrationAddress(kube, facts, nodeName);
     const to = await readMigrationAddress(kube, facts, target);
-    return { id, bytes: await provePath(host, { from, to, dedicated: facts.network !== undefined }) };
+    return { id, bytes: await probePath(host, { from, to, dedicated: facts.network !== undefined }) };
   } catch (error) {
     return { id, problem: problemOf(error).message };
   }
 }
 
 /** Answers each request on the Node once, and shows the answer for as long as the request stands. */
-export function answerPathChecks(parts: Parts): void {
+export function answerPathChecks(deps: Deps): void {
   const answers = new Map<string, PathCheck | undefined>();
   const publish = (): void => {
     const given = [...answers.values()].flatMap((answer) => answer ?? []);
-    parts.publish(given.length > 0 ? given : undefined);
+    deps.publish(given.length > 0 ? given : undefined);
   };
-  parts.nodes.onChange((_, node) => {
+  deps.nodes.onChange((_, node) => {
     const requests = Object.entries(node?.metadata.annotations ?? {})
       .filter(([key]) => key.startsWith(CHECK_PREFIX))
       .map(([key, target]) => [key.slice(CHECK_PREFIX.length), target] as const);
@@ -46,7 +46,7 @@ export function answerPathChecks(parts: Parts): void {
     for (const [id, target] of newest) {
       if (answers.has(id)) continue;
       answers.set(id, undefined);
-      void check(parts, id, target).then((answer) => answers.has(id) && answers.set(id, answer) && publish());
+      void check(deps, id, target).then((answer) => answers.has(id) && answers.set(id, answer) && publish());
     }
     publish();
   });

@@ -1,6 +1,6 @@
-import type { KernelLink } from '../../linux/links.ts';
-import type { NewVeth } from '../../linux/veth.ts';
-import type { Health, LinkJob } from '../../model/driver.ts';
+import type { KernelLink } from '../../../linux/links.ts';
+import type { NewVeth } from '../../../linux/veth.ts';
+import type { Health, LinkJob } from '../../../model/driver.ts';
 
 export interface Port {
   /** Ports with the same overlay share a layer 2 across nodes. A NAD's is `namespace/name`. */
@@ -21,7 +21,7 @@ export interface OverlayPorts {
   /** The MTU that such a port gets. Throws a Fault for one that does not fit. */
   mtuOf(port: Port): Promise<number>;
   /** Mends the way from the port to the other nodes, and sets its MTU if one is given. */
-  mend(port: Port): Promise<void>;
+  repair(port: Port): Promise<void>;
   check(port: Port): Promise<Health>;
   /** Deletes both ends, and with the last port all else. Needs no API server. Repeatable. */
   unplug(name: string): Promise<void>;

@@ -1,5 +1,5 @@
-import { Fault } from '../../model/fault.ts';
-import type { Family } from '../../model/ip.ts';
+import { Fault } from '../../../model/fault.ts';
+import type { Family } from '../../../model/ip.ts';
 
 /** The link that WireGuard's packets leave the node by. */
 export interface Underlay {

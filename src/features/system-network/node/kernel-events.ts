@@ -7,7 +7,7 @@ import { AF_NETLINK, NETLINK_ROUTE, netlinkDescriptor } from '../../../linux/net
 const LINKS_AND_ADDRESSES = 0x1 | 0x10 | 0x100;
 
 /** Tells which host link changed, or had its addresses changed. Undefined says that events were lost. */
-export function watchChanges(
+export function watchLinksAndAddresses(
   host: Host,
   signal: AbortSignal,
   listener: (index: number | undefined) => void,

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { getLink } from '../../linux/links.ts';
-import type { Namespace } from '../../linux/namespace.ts';
-import { addRemote, FLOOD_MAC, listRemotes, removeRemote } from '../../linux/vxlan.ts';
+import { getLink } from '../../../linux/links.ts';
+import type { Namespace } from '../../../linux/namespace.ts';
+import { addRemote, FLOOD_MAC, listRemotes, removeRemote } from '../../../linux/vxlan.ts';
 import type { Segment } from './naming.ts';
-import type { Peer } from './peers.ts';
+import type { Peer } from './wireguard/peers.ts';
 
 const REREAD_MS = 60_000;
 
@@ -11,7 +11,7 @@ const REREAD_MS = 60_000;
  * The forwarding tables of one namespace's VXLAN links. The kernel lists them only with every learned MAC, whose
  * number is up to the Pods, so they are read when what is wanted changes and otherwise seldom.
  */
-export class Remotes {
+export class FloodLists {
   #last: { readonly wanted: Map<number, Set<string>>; readonly at: number } | undefined;
 
   /** Has each segment flood to the peers that share it, and forget the MACs that it learned from any other. */

@@ -2,20 +2,28 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, constants, openSync, readFileSync, rmSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Host } from '../../linux/host.ts';
-import { UserspaceWireGuard } from '../../linux/wireguard/userspace.ts';
-import type { WireGuardDevice } from '../../linux/wireguard/device.ts';
-import { Fault, hasCode, messageOf } from '../../model/fault.ts';
-import { printable } from '../../model/text.ts';
-import { LAUNCHER, LAUNCHER_FIFO, LAUNCHER_FOLDER, SOCKET_FOLDER } from './launcher.ts';
-import { poll } from '../../runtime/poll.ts';
+import type { Host } from '../../../../linux/host.ts';
+import { UserspaceWireGuard } from '../../../../linux/wireguard/userspace.ts';
+import type { WireGuardDevice } from '../../../../linux/wireguard/device.ts';
+import { Fault, hasCode, messageOf } from '../../../../model/fault.ts';
+import { printable } from '../../../../model/text.ts';
+import { poll } from '../../../../runtime/poll.ts';
 
-export interface Place {
+export interface TunnelOptions {
   readonly host: Host;
   readonly runDir: string;
   /** A child would end with the agent's container, so an agent in a Pod starts none. */
   readonly inPod: boolean;
 }
+
+/** The chart's DaemonSet that runs wireguard-go, so that the process survives a restart of the agent's container. */
+export const LAUNCHER = 'patchbay-wireguard-go';
+/** Where wireguard-go always puts its control sockets. */
+const SOCKET_FOLDER = '/var/run/wireguard';
+/** Under the agent's run folder. The launcher has it mounted at `SOCKET_FOLDER`. */
+export const LAUNCHER_FOLDER = 'overlay/wireguard-go';
+/** A FIFO in that folder. While no wireguard-go runs, the launcher waits to read a link's name from it. */
+const LAUNCHER_FIFO = 'start';
 
 const LAUNCHER_WITHIN_MS = 3000;
 const STARTED_WITHIN_MS = 10_000;
@@ -30,12 +38,12 @@ function unavailable(why: string): Fault {
 
 /** The wireguard-go process behind one link. It is never the agent's to wait for, and outlives it. */
 export class WireGuardGo {
-  readonly #place: Place;
+  readonly #place: TunnelOptions;
   readonly #link: string;
   readonly #sockets: readonly string[];
   readonly #logFile: string;
 
-  constructor(place: Place, link: string) {
+  constructor(place: TunnelOptions, link: string) {
     this.#place = place;
     this.#link = link;
     const folders = [join(place.runDir, LAUNCHER_FOLDER), SOCKET_FOLDER];

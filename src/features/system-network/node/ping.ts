@@ -32,7 +32,7 @@ function socketAddress(ip: Ip): Buffer {
 }
 
 /** Whether an echo request that is one IP packet of `bytes` is answered. `index` is the link that it must leave by. */
-export async function echoes(host: Host, to: Ip, bytes: number, index?: number): Promise<boolean> {
+export async function ping(host: Host, to: Ip, bytes: number, index?: number): Promise<boolean> {
   const icmp = ICMP[to.family];
   const id = randomInt(0x7000);
   const request = Buffer.alloc(bytes - icmp.ipHeader);

@@ -1,7 +1,7 @@
 // Who this node talks to, and what WireGuard must be told for that. Pure.
-import type { PeerChange, PeerState } from '../../linux/wireguard/device.ts';
-import type { Member } from './membership.ts';
-import { tunnelAddressOf } from './naming.ts';
+import type { PeerChange, PeerState } from '../../../../linux/wireguard/device.ts';
+import type { Member } from '../../membership.ts';
+import { tunnelAddressOf } from '../naming.ts';
 
 export interface Peer extends Member {
   readonly address: string;
@@ -41,7 +41,7 @@ export interface PeerPlan {
   readonly former: readonly Peer[];
   readonly actual: readonly PeerState[];
   /** The keys of peers to remove and add again. */
-  readonly redial: ReadonlySet<string>;
+  readonly recreate: ReadonlySet<string>;
   readonly presharedKey: string | undefined;
   readonly now: number;
 }
@@ -50,13 +50,13 @@ export interface PeerPlan {
  * Only what differs. WireGuard follows a peer to wherever its packets come from, which is how a node behind NAT
  * is reached: such an endpoint stays while it works, also when the peer changes its key.
  */
-export function peerChanges({ wanted, former, actual, redial, presharedKey, now }: PeerPlan): PeerChange[] {
+export function peerChanges({ wanted, former, actual, recreate, presharedKey, now }: PeerPlan): PeerChange[] {
   const byKey = new Map(actual.map((state) => [state.publicKey, state]));
   const byAddress = new Map(actual.map((state) => [state.allowedIps.join(), state]));
   const before = new Map(former.map((peer) => [peer.node, peer]));
   const changes = wanted.flatMap(({ node, publicKey, address, endpoint: advertised }): PeerChange[] => {
     const allowed = `${address}/128`;
-    const state = redial.has(publicKey) ? undefined : byKey.get(publicKey);
+    const state = recreate.has(publicKey) ? undefined : byKey.get(publicKey);
     const known = state ?? byAddress.get(allowed);
     const moved = before.has(node) && before.get(node)?.endpoint !== advertised;
     // An idle session can lapse until the next keepalive renews it.
@@ -70,6 +70,6 @@ export function peerChanges({ wanted, former, actual, redial, presharedKey, now 
     };
     return Object.keys(change).length > 0 ? [{ publicKey, ...change }] : [];
   });
-  const staying = wanted.filter(({ publicKey }) => !redial.has(publicKey));
+  const staying = wanted.filter(({ publicKey }) => !recreate.has(publicKey));
   return [...removals(staying, actual), ...changes];
 }

@@ -12,7 +12,7 @@ import { memberOf, objectName } from './request.ts';
 export const SOURCE = 'neutron';
 
 /** An attachment that uses a NeutronPort, or is about to. */
-export interface Holder {
+export interface PortUser {
   /** The NeutronPort's. */
   readonly key: string;
   readonly sandboxKey: string;
@@ -24,7 +24,7 @@ export function objectKey(job: AddressJob): string {
   return keyOf({ namespace: job.attachment.sandbox.pod.namespace, name: objectName(job) });
 }
 
-export function holdersIn({ key, sandbox, attachments }: Readonly<SandboxRecord>): Holder[] {
+export function portUsersIn({ key, sandbox, attachments }: Readonly<SandboxRecord>): PortUser[] {
   return attachments.flatMap((record) => {
     const ipam =
       record.source?.name === SOURCE && record.phase !== 'releasing' && memberOf(record.spec)?.['ipam'];
@@ -56,7 +56,7 @@ export function isOutdated(lease: Lease, object: NeutronPort | undefined): boole
   return offered === undefined || !isDeepStrictEqual(facts(offered), facts(lease));
 }
 
-export function remarkOn({ record: { spec, lease } }: Holder, object: NeutronPort | undefined): Remark {
+export function remarkOn({ record: { spec, lease } }: PortUser, object: NeutronPort | undefined): Remark {
   const subject = { interface: spec.interface, network: qualifiedName(spec.network) };
   const verdict = verdictOf(object?.status);
   if (!verdict || !lease || isOutdated(lease, object)) {

@@ -1,24 +1,24 @@
 import { join } from 'node:path';
-import { watchLinks } from '../../linux/link-events.ts';
-import { createNamedNamespace, keepNamed, removeNamedNamespace } from '../../linux/named-namespace.ts';
-import { Namespace } from '../../linux/namespace.ts';
-import { readSysctl } from '../../linux/sysctl.ts';
-import { isUdpPortFree } from '../../linux/udp-port.ts';
-import { isSamePrivateKey, type PeerState, type WireGuardDevice } from '../../linux/wireguard/device.ts';
-import { Fault } from '../../model/fault.ts';
-import type { KeyPair } from './keys.ts';
-import type { Member } from './membership.ts';
+import { watchLinks } from '../../../linux/link-events.ts';
+import { createNamedNamespace, keepNamed, removeNamedNamespace } from '../../../linux/named-namespace.ts';
+import { Namespace } from '../../../linux/namespace.ts';
+import { readSysctl } from '../../../linux/sysctl.ts';
+import { isUdpPortFree } from '../../../linux/udp-port.ts';
+import { isSamePrivateKey, type PeerState, type WireGuardDevice } from '../../../linux/wireguard/device.ts';
+import { Fault } from '../../../model/fault.ts';
+import type { KeyPair } from './wireguard/keys.ts';
+import type { Member } from '../membership.ts';
 import { tunnelMtu, type Underlay, VXLAN_OVERHEAD } from './mtu.ts';
 import { NAMESPACE_FILE, type Segment } from './naming.ts';
-import { type Peer, peerChanges, removals } from './peers.ts';
-import { Redial } from './redial.ts';
-import { Remotes } from './remotes.ts';
+import { type Peer, peerChanges, removals } from './wireguard/peers.ts';
+import { HandshakeRetry } from './wireguard/handshake-retry.ts';
+import { FloodLists } from './flood-lists.ts';
 import { ensureSegment, listPorts, removeSegmentsExcept, seal } from './segments.ts';
-import { type OpenTunnel, Tunnel } from './tunnel.ts';
-import type { Place } from './wireguard-go.ts';
+import { type OpenTunnel, Tunnel } from './wireguard/tunnel.ts';
+import type { TunnelOptions } from './wireguard/go-process.ts';
 
 /** All that the node's end of the mesh is made from. */
-export interface FabricConfig {
+export interface DatapathConfig {
   readonly key: KeyPair;
   readonly presharedKey: string | undefined;
   readonly port: number;
@@ -31,26 +31,26 @@ export interface FabricConfig {
  * The overlay's namespace and all in it. It is mounted on the host, so packets flow with no agent.
  * Calls that change it must not overlap.
  */
-export class Fabric {
+export class Datapath {
   readonly tunnel: Tunnel;
-  readonly #place: Place;
+  readonly #place: TunnelOptions;
   readonly #path: string;
   readonly #signal: AbortSignal;
   readonly #onChange: () => void;
-  readonly #redial: Redial;
-  #remotes = new Remotes();
+  readonly #handshakeRetry: HandshakeRetry;
+  #floodLists = new FloodLists();
   #open: { readonly inner: Namespace; readonly watch: AbortController } | undefined;
   /** What WireGuard was last given. */
-  #applied: Pick<FabricConfig, 'peers' | 'port'> | undefined;
+  #applied: Pick<DatapathConfig, 'peers' | 'port'> | undefined;
 
   /** `onChange` is called when there may be something to apply, as after a change to a link in the namespace. */
-  constructor(place: Place & { nodeName: string; signal: AbortSignal }, onChange: () => void) {
+  constructor(place: TunnelOptions & { nodeName: string; signal: AbortSignal }, onChange: () => void) {
     this.tunnel = new Tunnel(place, place.nodeName);
     this.#place = place;
     this.#path = join(place.runDir, NAMESPACE_FILE);
     this.#signal = place.signal;
     this.#onChange = onChange;
-    this.#redial = new Redial(onChange);
+    this.#handshakeRetry = new HandshakeRetry(onChange);
     const left = Namespace.open(this.#path);
     if (left) this.#hold(left);
     place.signal.addEventListener('abort', () => this.#release(), { once: true });
@@ -86,7 +86,7 @@ export class Fabric {
 
   /** Applies only what differs, so that sessions and learned MACs stay. */
   async apply(
-    config: FabricConfig,
+    config: DatapathConfig,
   ): Promise<Pick<OpenTunnel, 'implementation'> & { states: readonly PeerState[] }> {
     const { segments, peers } = config;
     this.#signal.throwIfAborted();
@@ -99,7 +99,7 @@ export class Fabric {
     const { device, implementation } = await this.tunnel.ensure(inner, mtu, this.#applied?.port);
     const ports = listPorts(inner);
     for (const segment of segments) ensureSegment(inner, segment, ports, mtu - VXLAN_OVERHEAD);
-    this.#remotes.set(inner, segments, peers);
+    this.#floodLists.set(inner, segments, peers);
     return { implementation, states: await this.#configure(device, config) };
   }
 
@@ -121,22 +121,22 @@ export class Fabric {
   }
 
   /** Gives the peers as they were before. */
-  async #configure(device: WireGuardDevice, config: FabricConfig): Promise<readonly PeerState[]> {
+  async #configure(device: WireGuardDevice, config: DatapathConfig): Promise<readonly PeerState[]> {
     const { key, port, presharedKey, peers: wanted } = config;
     const { peers: actual, ...state } = await device.read();
     const former = this.#applied?.peers ?? [];
-    const redial = this.#redial.take(actual, Date.now());
+    const recreate = this.#handshakeRetry.take(actual, Date.now());
     const change = {
       privateKey: isSamePrivateKey(key.privateKey, state.privateKey) ? undefined : key.privateKey,
       port: port === state.port ? undefined : port,
-      peers: peerChanges({ wanted, former, actual, redial, presharedKey, now: Date.now() }),
+      peers: peerChanges({ wanted, former, actual, recreate, presharedKey, now: Date.now() }),
     };
     if (change.privateKey || change.port || change.peers.length > 0) await device.apply(change);
     const known = new Set(actual.map(({ publicKey }) => publicKey));
     const added = wanted.flatMap(({ publicKey, endpoint }) =>
       endpoint && !known.has(publicKey) ? [publicKey] : [],
     );
-    this.#redial.added(added, Date.now());
+    this.#handshakeRetry.added(added, Date.now());
     this.#applied = { peers: wanted, port };
     return actual;
   }
@@ -158,6 +158,6 @@ export class Fabric {
     this.#open?.inner.close();
     this.#open = undefined;
     this.#applied = undefined;
-    this.#remotes = new Remotes();
+    this.#floodLists = new FloodLists();
   }
 }

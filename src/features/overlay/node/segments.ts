@@ -1,5 +1,5 @@
 // The inside of the overlay's namespace: for each segment a bridge, with a VXLAN link and one veth for each port.
-import { attribute } from '../../linux/codec.ts';
+import { attribute } from '../../../linux/codec.ts';
 import {
   createLink,
   deleteLink,
@@ -8,10 +8,10 @@ import {
   type KernelLink,
   listLinks,
   setLink,
-} from '../../linux/links.ts';
-import type { Namespace } from '../../linux/namespace.ts';
-import { setSysctl } from '../../linux/sysctl.ts';
-import { createVxlan, MAX_LEARNED } from '../../linux/vxlan.ts';
+} from '../../../linux/links.ts';
+import type { Namespace } from '../../../linux/namespace.ts';
+import { setSysctl } from '../../../linux/sysctl.ts';
+import { createVxlan, MAX_LEARNED } from '../../../linux/vxlan.ts';
 import { type Segment, segmentOf } from './naming.ts';
 
 const IFLA_BR = { MCAST_SNOOPING: 23, FDB_MAX_LEARNED: 49 } as const;
@@ -70,7 +70,7 @@ export function ensureSegment(
 }
 
 /** What keeps a port from the tunnel, if anything does. */
-export function flawOf(
+export function portProblem(
   inner: Namespace,
   port: KernelLink,
   overlay: string,

@@ -1,8 +1,8 @@
-import { listAddresses } from '../../linux/addresses.ts';
-import type { Host } from '../../linux/host.ts';
-import { findLink } from '../../linux/links.ts';
-import { listDefaultRoutes } from '../../linux/routes.ts';
-import { familyOf, withoutPrefix } from '../../model/ip.ts';
+import { listAddresses } from '../../../linux/addresses.ts';
+import type { Host } from '../../../linux/host.ts';
+import { findLink } from '../../../linux/links.ts';
+import { listDefaultRoutes } from '../../../linux/routes.ts';
+import { familyOf, withoutPrefix } from '../../../model/ip.ts';
 import type { Underlay } from './mtu.ts';
 
 const ETHERNET_MTU = 1500;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { addAddress } from '../../linux/addresses.ts';
-import { attribute } from '../../linux/codec.ts';
-import type { Host } from '../../linux/host.ts';
+import { addAddress } from '../../../../linux/addresses.ts';
+import { attribute } from '../../../../linux/codec.ts';
+import type { Host } from '../../../../linux/host.ts';
 import {
   createLink,
   deleteLink,
@@ -11,16 +11,16 @@ import {
   type KernelLink,
   moveLink,
   setLink,
-} from '../../linux/links.ts';
-import type { Namespace } from '../../linux/namespace.ts';
-import { setSysctl } from '../../linux/sysctl.ts';
-import { isUdpPortFree } from '../../linux/udp-port.ts';
-import { KernelWireGuard } from '../../linux/wireguard/kernel.ts';
-import type { WireGuardDevice } from '../../linux/wireguard/device.ts';
-import { Fault, hasCode } from '../../model/fault.ts';
-import { TUNNEL_PREFIX_LENGTH, tunnelAddressOf, tunnelNameOf } from './naming.ts';
-import { poll } from '../../runtime/poll.ts';
-import { type Place, WireGuardGo } from './wireguard-go.ts';
+} from '../../../../linux/links.ts';
+import type { Namespace } from '../../../../linux/namespace.ts';
+import { setSysctl } from '../../../../linux/sysctl.ts';
+import { isUdpPortFree } from '../../../../linux/udp-port.ts';
+import { KernelWireGuard } from '../../../../linux/wireguard/kernel.ts';
+import type { WireGuardDevice } from '../../../../linux/wireguard/device.ts';
+import { Fault, hasCode } from '../../../../model/fault.ts';
+import { TUNNEL_PREFIX_LENGTH, tunnelAddressOf, tunnelNameOf } from '../naming.ts';
+import { poll } from '../../../../runtime/poll.ts';
+import { type TunnelOptions, WireGuardGo } from './go-process.ts';
 
 export interface OpenTunnel {
   readonly implementation: 'kernel' | 'wireguard-go';
@@ -47,7 +47,7 @@ export class Tunnel {
   readonly #host: Host;
   readonly #process: WireGuardGo;
 
-  constructor(place: Place, nodeName: string) {
+  constructor(place: TunnelOptions, nodeName: string) {
     this.name = tunnelNameOf(nodeName, place.runDir);
     this.#address = tunnelAddressOf(nodeName);
     this.#host = place.host;

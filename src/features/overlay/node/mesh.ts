@@ -1,34 +1,34 @@
 import pLimit from 'p-limit';
-import { deleteLink, findLink, getLink, type KernelLink, setLink } from '../../linux/links.ts';
-import type { Namespace } from '../../linux/namespace.ts';
-import { createVeth, type NewVeth, whenRunning } from '../../linux/veth.ts';
-import type { Health, LinkJob } from '../../model/driver.ts';
-import { Fault, messageOf } from '../../model/fault.ts';
-import type { Log } from '../../runtime/log.ts';
-import { WorkQueue } from '../../runtime/work-queue.ts';
-import type { Directory } from './directory.ts';
-import { Fabric } from './fabric.ts';
-import { type KeyPair, nodeKey } from './keys.ts';
-import type { OverlayStatus } from './membership.ts';
+import { deleteLink, findLink, getLink, type KernelLink, setLink } from '../../../linux/links.ts';
+import type { Namespace } from '../../../linux/namespace.ts';
+import { createVeth, type NewVeth, whenRunning } from '../../../linux/veth.ts';
+import type { Health, LinkJob } from '../../../model/driver.ts';
+import { Fault, messageOf } from '../../../model/fault.ts';
+import type { Log } from '../../../runtime/log.ts';
+import { WorkQueue } from '../../../runtime/work-queue.ts';
+import type { ClusterState } from './cluster-state.ts';
+import { Datapath } from './datapath.ts';
+import { type KeyPair, nodeKey } from './wireguard/keys.ts';
+import type { OverlayStatus } from '../membership.ts';
 import type { PeerTraffic } from './metrics.ts';
 import { portMtu, segmentMtu, type Underlay } from './mtu.ts';
 import { requireOwnId, type Segment, segmentOf } from './naming.ts';
-import { poll } from '../../runtime/poll.ts';
-import { hasSession, type Peer, peersOf } from './peers.ts';
+import { poll } from '../../../runtime/poll.ts';
+import { hasSession, type Peer, peersOf } from './wireguard/peers.ts';
 import type { OverlayPorts, Port } from './ports.ts';
-import { Reachability } from './reachability.ts';
-import { flawOf, listPorts } from './segments.ts';
-import type { NodeSettings } from './settings.ts';
+import { Reachability } from './wireguard/reachability.ts';
+import { portProblem, listPorts } from './segments.ts';
+import type { NodeSettings } from '../settings.ts';
 import { findUnderlay } from './underlay.ts';
-import type { Place } from './wireguard-go.ts';
+import type { TunnelOptions } from './wireguard/go-process.ts';
 
-export interface MeshOptions extends Place {
+export interface MeshOptions extends TunnelOptions {
   readonly nodeName: string;
   readonly keyFile: string;
   readonly log: Log;
   readonly signal: AbortSignal;
   /** Called when the node gets its first overlay. The signal is aborted when it loses its last. */
-  readonly watch: (signal: AbortSignal, onChange: () => void) => Directory;
+  readonly watch: (signal: AbortSignal, onChange: () => void) => ClusterState;
   /** Undefined for a node with no overlay. Called after each pass, also with no change. */
   readonly publish: (status: OverlayStatus | undefined) => void;
 }
@@ -55,11 +55,11 @@ const WARM_UP_MS = 2000;
 /** Keeps the node on the overlays that it has ports on, peered with the nodes that share them. */
 export class Mesh implements OverlayPorts {
   readonly #options: MeshOptions;
-  readonly #fabric: Fabric;
+  readonly #datapath: Datapath;
   readonly #queue: WorkQueue;
   readonly #lane = pLimit(1);
   readonly #reachability = new Reachability();
-  #watch: { readonly directory: Directory; readonly end: AbortController } | undefined;
+  #watch: { readonly directory: ClusterState; readonly end: AbortController } | undefined;
   /** The last settings that were good. The mesh runs on with them while newer ones are not. */
   #settled: Settled | undefined;
   #peers: readonly Peer[] = [];
@@ -71,14 +71,14 @@ export class Mesh implements OverlayPorts {
   constructor(options: MeshOptions) {
     const { log, signal } = options;
     this.#options = options;
-    this.#fabric = new Fabric(options, () => this.wake());
+    this.#datapath = new Datapath(options, () => this.wake());
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: RESYNC_MS,
       work: async () => {
         this.#due = false;
         await this.#lane(() => this.#pass());
-        if (this.#fabric.inner && !this.#due)
+        if (this.#datapath.inner && !this.#due)
           this.#queue.addAfter(PASS, RESYNC_MS + RESYNC_MS_PER_PEER * this.#peers.length);
       },
       onError: (_, error, failures) => {
@@ -109,7 +109,7 @@ export class Mesh implements OverlayPorts {
     await beforeUp?.(index);
     setLink(peer.namespace, index, { up: true });
     await this.#warmUp(segment);
-    const { inner } = this.#fabric;
+    const { inner } = this.#datapath;
     if (inner) await whenRunning(inner, getLink(inner, port.name).index);
     return whenRunning(peer.namespace, index);
   }
@@ -118,10 +118,10 @@ export class Mesh implements OverlayPorts {
     return this.#withDirectory(async (directory) => portMtu(this.#wish(directory).underlay, mtu));
   }
 
-  mend(port: Port): Promise<void> {
+  repair(port: Port): Promise<void> {
     const { overlay, name, mtu } = port;
     return this.#withDirectory(async (directory) => {
-      const { inner } = this.#fabric;
+      const { inner } = this.#datapath;
       if (!inner) throw new Fault('LinkNotFound', "the overlay's namespace is gone");
       setLink(inner, getLink(inner, name).index, { mtu, alias: segmentOf(overlay).name });
       await this.#pass();
@@ -134,29 +134,29 @@ export class Mesh implements OverlayPorts {
   }
 
   async check({ overlay, name }: Port): Promise<Health> {
-    const { inner, tunnel } = this.#fabric;
+    const { inner, tunnel } = this.#datapath;
     const link = inner && findLink(inner, name);
     if (!link) return { kind: 'gone', why: 'its link is gone' };
-    const why = flawOf(inner, link, overlay, tunnel.name);
+    const why = portProblem(inner, link, overlay, tunnel.name);
     return why === undefined ? { kind: 'healthy' } : { kind: 'broken', why };
   }
 
   async unplug(name: string): Promise<void> {
-    if (this.#fabric.inner) await deleteLink(this.#fabric.inner, name);
+    if (this.#datapath.inner) await deleteLink(this.#datapath.inner, name);
     await this.#lane(() => this.#prune());
     this.wake();
   }
 
   /** The peers that WireGuard has now, by the name of their node. */
   async traffic(): Promise<PeerTraffic[]> {
-    const states = new Map((await this.#fabric.peerStates()).map((state) => [state.publicKey, state]));
+    const states = new Map((await this.#datapath.peerStates()).map((state) => [state.publicKey, state]));
     return this.#peers.flatMap(({ node, publicKey }) => {
       const state = states.get(publicKey);
       return state ? [{ ...state, node }] : [];
     });
   }
 
-  #directory(): Directory {
+  #directory(): ClusterState {
     if (!this.#watch) {
       const end = new AbortController();
       this.#watch = { end, directory: this.#options.watch(end.signal, () => this.wake()) };
@@ -164,7 +164,7 @@ export class Mesh implements OverlayPorts {
     return this.#watch.directory;
   }
 
-  async #withDirectory<T>(work: (directory: Directory) => Promise<T>): Promise<T> {
+  async #withDirectory<T>(work: (directory: ClusterState) => Promise<T>): Promise<T> {
     this.#callers++;
     try {
       const directory = this.#directory();
@@ -181,7 +181,7 @@ export class Mesh implements OverlayPorts {
     }
   }
 
-  #wish(directory: Directory): Wish {
+  #wish(directory: ClusterState): Wish {
     const settings = directory.settings();
     const underlay = findUnderlay(this.#options.host, settings.addresses);
     return { ...settings, underlay, presharedKey: directory.presharedKey() };
@@ -189,11 +189,11 @@ export class Mesh implements OverlayPorts {
 
   async #join(
     segment: Segment,
-    directory: Directory,
+    directory: ClusterState,
     mtu: number,
   ): Promise<{ inner: Namespace; bridge: KernelLink }> {
     const carrying = (): { inner: Namespace; bridge: KernelLink } | undefined => {
-      const { inner, tunnel } = this.#fabric;
+      const { inner, tunnel } = this.#datapath;
       if (!inner || !this.#joined.has(segment.name) || !findLink(inner, tunnel.name)?.up) return undefined;
       const bridge = findLink(inner, segment.bridge);
       return bridge && (findLink(inner, segment.vxlan)?.mtu ?? 0) >= mtu ? { inner, bridge } : undefined;
@@ -222,7 +222,7 @@ export class Mesh implements OverlayPorts {
   }
 
   #segments(joining?: Segment): Segment[] {
-    const { inner } = this.#fabric;
+    const { inner } = this.#datapath;
     const names = (inner ? listPorts(inner) : []).map(({ alias }) => alias);
     return [...new Set(joining ? [...names, joining.name] : names)].toSorted().map(segmentOf);
   }
@@ -234,21 +234,21 @@ export class Mesh implements OverlayPorts {
     for (const name of this.#joined.keys())
       if (!segments.some((each) => each.name === name)) this.#joined.delete(name);
     if (segments.length > 0 || this.#callers > 0) {
-      await this.#fabric.keepSegments(segments);
+      await this.#datapath.keepSegments(segments);
       return segments;
     }
     this.#watch?.end.abort();
     [this.#watch, this.#settled, this.#peers] = [undefined, undefined, []];
     this.#reachability.observe([], [], Date.now());
     this.#options.publish(undefined);
-    await this.#fabric.remove();
+    await this.#datapath.remove();
     return segments;
   }
 
-  async #settle(directory: Directory): Promise<void> {
+  async #settle(directory: ClusterState): Promise<void> {
     const { keyFile, nodeName } = this.#options;
     const wish = this.#wish(directory);
-    await this.#fabric.requireUsable(wish.port);
+    await this.#datapath.requireUsable(wish.port);
     this.#settled = {
       ...wish,
       key: await nodeKey(keyFile, { node: nodeName, generation: wish.keyGeneration }),
@@ -265,7 +265,7 @@ export class Mesh implements OverlayPorts {
     try {
       if (this.#settled) return await this.#apply(this.#settled, segments, error);
       this.#peers = peersOf({ node: this.#options.nodeName, publicKey: '', networks }, directory.members());
-      await this.#fabric.keepPeers(this.#peers);
+      await this.#datapath.keepPeers(this.#peers);
       this.#complain(networks, error);
     } catch (failure) {
       if (!joining && !this.#options.signal.aborted) this.#complain(networks, messageOf(failure));
@@ -277,7 +277,7 @@ export class Mesh implements OverlayPorts {
     const { key, endpoint, underlay } = settled;
     const self = { publicKey: key.publicKey, endpoint, networks: segments.map(({ name }) => name) };
     const peers = peersOf({ ...self, node: this.#options.nodeName }, this.#directory().members());
-    const { implementation, states } = await this.#fabric.apply({ ...settled, segments, peers });
+    const { implementation, states } = await this.#datapath.apply({ ...settled, segments, peers });
     this.#peers = peers;
     for (const name of self.networks)
       if (!this.#joined.has(name)) this.#joined.set(name, performance.now() + WARM_UP_MS);

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { tunnelAddressOf } from './naming.ts';
+import { tunnelAddressOf } from '../naming.ts';
 import { KEEPALIVE_SECONDS, peerChanges, peersOf, SESSION_MS } from './peers.ts';
-import { PATIENCE_MS, Reachability } from './reachability.ts';
+import { GRACE_MS, Reachability } from './reachability.ts';
 
 const now = 1_000_000;
 const member = (node, fields = {}) => ({ node, publicKey: `key-${node}`, networks: ['red/net'], ...fields });
@@ -13,7 +13,7 @@ const state = (node, fields = {}) => ({
   keepaliveSeconds: KEEPALIVE_SECONDS,
   ...fields,
 });
-const plan = (fields) => peerChanges({ former: [], redial: new Set(), now, ...fields });
+const plan = (fields) => peerChanges({ former: [], recreate: new Set(), now, ...fields });
 
 /** What WireGuard does with the changes. */
 function applied(actual, changes) {
@@ -47,8 +47,8 @@ test('after any history of members and keys, WireGuard holds the last, and a sec
     let [actual, former] = [[], []];
     for (const [members, presharedKey, again] of steps) {
       const wanted = members.map(([node, n, endpoint]) => peer(node, { publicKey: node + n, endpoint }));
-      const redial = new Set(again ? actual.map(({ publicKey }) => publicKey) : []);
-      actual = applied(actual, plan({ wanted, former, actual, presharedKey, redial }));
+      const recreate = new Set(again ? actual.map(({ publicKey }) => publicKey) : []);
+      actual = applied(actual, plan({ wanted, former, actual, presharedKey, recreate }));
       former = wanted;
       const expected = wanted.map(({ node, publicKey, endpoint }) =>
         state(node, { publicKey, endpoint, presharedKey }),
@@ -80,8 +80,8 @@ test('a peer is unreachable only once it has had no session for a while, and not
   const at = (time, lastHandshakeMs) =>
     reachability.observe([peer('a')], [state('a', { lastHandshakeMs })], time);
   const lost = { unreachablePeers: ['a'], unreachableCount: 1 };
-  expect([at(0), at(PATIENCE_MS - 1), at(PATIENCE_MS), at(now, now)]).toEqual([{}, {}, lost, {}]);
-  expect([at(now + SESSION_MS, now), at(now + SESSION_MS + PATIENCE_MS, now)]).toEqual([{}, lost]);
+  expect([at(0), at(GRACE_MS - 1), at(GRACE_MS), at(now, now)]).toEqual([{}, {}, lost, {}]);
+  expect([at(now + SESSION_MS, now), at(now + SESSION_MS + GRACE_MS, now)]).toEqual([{}, lost]);
 });
 
 test('a mesh of 500 waits four minutes before it names silent peers, and names twenty', () => {

@@ -1,7 +1,7 @@
 // Every node derives these alike, so none is allocated. A change to one splits a cluster during an upgrade.
 import { createHash } from 'node:crypto';
-import { Fault } from '../../model/fault.ts';
-import { formatIp, ipFromBytes } from '../../model/ip.ts';
+import { Fault } from '../../../model/fault.ts';
+import { formatIp, ipFromBytes } from '../../../model/ip.ts';
 
 /** One overlay's layer 2, and the links that carry it on a node. */
 export interface Segment {

@@ -11,7 +11,7 @@ import type { SystemNetwork } from './system-network.ts';
 export const UNAVAILABLE = 'MigrationNetworkUnavailable';
 
 /** Both are there while an interface from before a bad edit still works. Ready is having no problem. */
-export interface Standing {
+export interface NodeReadiness {
   readonly up?: Endpoint | undefined;
   readonly problem?: Problem | undefined;
 }
@@ -30,7 +30,11 @@ export function selects({ spec }: SystemNetwork, node: Node): boolean | undefine
   }
 }
 
-export function standingOf(network: SystemNetwork, node: Node, reporter: Reporter | undefined): Standing {
+export function nodeReadiness(
+  network: SystemNetwork,
+  node: Node,
+  reporter: Reporter | undefined,
+): NodeReadiness {
   if (selects(network, node) === false)
     return { problem: { reason: 'NotSelected', message: 'spec.nodeSelector leaves it out' } };
   if (node.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'Unknown'))
@@ -60,12 +64,12 @@ export function migrationNetwork({ settings, network }: MigrationFacts): SystemN
 }
 
 /** Why the node cannot migrate over the network, or undefined if it can. */
-export function lackOf(
+export function whyCannotMigrate(
   network: SystemNetwork,
   node: Node,
   reporter: Reporter | undefined,
 ): string | undefined {
-  const { up, problem } = standingOf(network, node, reporter);
+  const { up, problem } = nodeReadiness(network, node, reporter);
   const cause = problem && `${problem.message} (${problem.reason})`;
   return up ? undefined : `node ${node.metadata.name} lacks SystemNetwork ${network.metadata.name}: ${cause}`;
 }
@@ -74,9 +78,9 @@ export function lackOf(
 export function migrationAddress(facts: MigrationFacts, node: Node, reporter: Reporter | undefined): string {
   const network = migrationNetwork(facts);
   const address = network
-    ? standingOf(network, node, reporter).up?.address
+    ? nodeReadiness(network, node, reporter).up?.address
     : node.status?.addresses?.find(({ type }) => type === 'InternalIP')?.address;
   if (address) return withoutPrefix(address);
-  const lack = network && lackOf(network, node, reporter);
+  const lack = network && whyCannotMigrate(network, node, reporter);
   throw new Fault(UNAVAILABLE, lack ?? `node ${node.metadata.name} has no InternalIP`);
 }

@@ -23,7 +23,7 @@ import type { Connection, Connector } from './connection.ts';
 import { annotate, removeAnnotations } from './pci-annotations.ts';
 import { formerIps, isInFullView, place, type Placement } from './placement.ts';
 
-export interface PassParts {
+export interface PassDeps {
   readonly kube: KubeClient;
   readonly events: EventRecorder;
   readonly connector: Connector;
@@ -43,14 +43,14 @@ function hostOf({ metadata }: Node): string {
  * One pass over one NeutronPort. Its port is found by `device_id`, which is the object's UID, and never by what the
  * status says. So a pass may stop anywhere, and a forged status cannot point it at another's port.
  */
-export class Pass {
-  readonly #parts: PassParts;
+export class PortReconcile {
+  readonly #deps: PassDeps;
   #object: NeutronPort;
   /** Neutron's status for the port, once this pass has read it. */
   #state: string | undefined;
 
-  constructor(parts: PassParts, object: NeutronPort) {
-    this.#parts = parts;
+  constructor(deps: PassDeps, object: NeutronPort) {
+    this.#deps = deps;
     this.#object = object;
     this.#state = object.status?.portId && 'UNKNOWN';
   }
@@ -58,7 +58,7 @@ export class Pass {
   /** Throws, after writing the cause in the status, while another pass is needed. */
   async run(): Promise<void> {
     try {
-      const node = await this.#parts.kube.get(NODES, { name: this.#object.spec.nodeName });
+      const node = await this.#deps.kube.get(NODES, { name: this.#object.spec.nodeName });
       const ending = this.#object.metadata.deletionTimestamp && !this.#isHeldBy(node);
       await (ending ? this.#remove() : this.#provide(node));
     } catch (error) {
@@ -71,10 +71,10 @@ export class Pass {
   async #remove(): Promise<void> {
     const { metadata, spec } = this.#object;
     if (!metadata.finalizers?.includes(FINALIZER)) return;
-    const { api, owner } = await this.#parts.connector.connect();
+    const { api, owner } = await this.#deps.connector.connect();
     const ports = await api.ports({ device_owner: owner, device_id: metadata.uid });
     await removeAnnotations(
-      this.#parts.kube,
+      this.#deps.kube,
       spec.nodeName,
       ports.map(({ id }) => id),
     );
@@ -91,7 +91,7 @@ export class Pass {
   async #provide(node: Node | undefined): Promise<void> {
     if (!(await this.#hasPod(node))) return;
     if (!node) throw new Fault('NodeNotFound', `there is no Node ${this.#object.spec.nodeName}`);
-    const connection = await this.#parts.connector.connect();
+    const connection = await this.#deps.connector.connect();
     const { api } = connection;
     const host = hostOf(node);
     const found = await this.#find(connection);
@@ -103,7 +103,7 @@ export class Pass {
     const update = found && bindingUpdate(port, host, device);
     if (update) port = await api.updatePort(port, update);
     this.#state = port.status;
-    if (device) await annotate(this.#parts.kube, node, port.id, pciInfo(device));
+    if (device) await annotate(this.#deps.kube, node, port.id, pciInfo(device));
 
     const lease = await this.#lease(connection, port);
     const agent = device && port.status !== 'ACTIVE' ? await api.sriovAgent(host) : undefined;
@@ -115,7 +115,7 @@ export class Pass {
 
   /** Without its Pod the object is deleted, unless a node may still have the port's MAC on a VF. */
   async #hasPod(node: Node | undefined): Promise<boolean> {
-    const { kube } = this.#parts;
+    const { kube } = this.#deps;
     const { metadata, spec } = this.#object;
     const pod = await kube.get(PODS, { namespace: metadata.namespace, name: spec.pod.name });
     // The kubelet knows a static Pod by another UID than the API server does.
@@ -145,7 +145,7 @@ export class Pass {
         );
       this.#state = undefined;
       const message = `port ${status.portId} was deleted in Neutron, and is being made again`;
-      await removeAnnotations(this.#parts.kube, spec.nodeName, [status.portId]);
+      await removeAnnotations(this.#deps.kube, spec.nodeName, [status.portId]);
       await this.#report({ reason: 'PortDeleted', message }, { portId: undefined, usable: false });
     }
     if (!port && ports.length > 0) {
@@ -248,7 +248,7 @@ export class Pass {
   async #setFinalizers(finalizers: readonly string[]): Promise<void> {
     const { metadata } = this.#object;
     const patch = { metadata: { resourceVersion: metadata.resourceVersion, finalizers } };
-    this.#object = await this.#parts.kube.patch(NEUTRON_PORTS, metadata, patch);
+    this.#object = await this.#deps.kube.patch(NEUTRON_PORTS, metadata, patch);
   }
 
   async #report({ reason, message }: Verdict, change: PortStatus = {}): Promise<void> {
@@ -274,7 +274,7 @@ export class Pass {
       name: metadata.name,
       uid: metadata.uid,
     };
-    this.#parts.events.record(subject, { type: 'Warning', reason, message });
+    this.#deps.events.record(subject, { type: 'Warning', reason, message });
   }
 
   async #write(change: PortStatus): Promise<void> {
@@ -285,7 +285,7 @@ export class Pass {
       { op: 'test', path: '/metadata/uid', value: metadata.uid },
       { op: 'add', path: '/status', value },
     ];
-    this.#object = await this.#parts.kube.patch(NEUTRON_PORTS, metadata, patch, {
+    this.#object = await this.#deps.kube.patch(NEUTRON_PORTS, metadata, patch, {
       type: 'json',
       subresource: 'status',
     });

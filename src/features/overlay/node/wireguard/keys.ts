@@ -2,10 +2,10 @@ import { createPrivateKey, createPublicKey, generateKeyPairSync } from 'node:cry
 import { chmod, mkdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import * as z from 'zod';
-import type { Secret } from '../../kube/core.ts';
-import { isKey } from '../../linux/wireguard/device.ts';
-import { Fault, hasCode } from '../../model/fault.ts';
-import { KEY_SECRET } from './settings.ts';
+import type { Secret } from '../../../../kube/core.ts';
+import { isKey } from '../../../../linux/wireguard/device.ts';
+import { Fault, hasCode } from '../../../../model/fault.ts';
+import { KEY_SECRET } from '../../settings.ts';
 
 export interface KeyPair {
   readonly privateKey: string;

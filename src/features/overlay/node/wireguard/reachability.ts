@@ -1,11 +1,11 @@
-import type { PeerState } from '../../linux/wireguard/device.ts';
-import { MAX_LISTED_PEERS, type OverlayStatus } from './membership.ts';
+import type { PeerState } from '../../../../linux/wireguard/device.ts';
+import { MAX_LISTED_PEERS, type OverlayStatus } from '../../membership.ts';
 import { hasSession, type Peer } from './peers.ts';
 
 /** Three of WireGuard's attempts at a handshake. */
-export const PATIENCE_MS = 15_000;
+export const GRACE_MS = 15_000;
 /** Every peer of a lost node writes its status, and each write reaches them all: a large mesh sits out a reboot. */
-const PATIENCE_MS_PER_PEER = 500;
+const GRACE_MS_PER_PEER = 500;
 
 /** Tells a peer that stays unreachable from one that is new, or between two handshakes. */
 export class Reachability {
@@ -19,7 +19,7 @@ export class Reachability {
     const byKey = new Map(states.map((state) => [state.publicKey, state]));
     const silent = peers.filter(({ publicKey }) => !hasSession(byKey.get(publicKey), now));
     this.#silentSince = new Map(silent.map(({ node }) => [node, this.#silentSince.get(node) ?? now]));
-    const patience = Math.max(PATIENCE_MS, PATIENCE_MS_PER_PEER * peers.length);
+    const patience = Math.max(GRACE_MS, GRACE_MS_PER_PEER * peers.length);
     const lost = [...this.#silentSince].flatMap(([node, since]) => (now - since >= patience ? [node] : []));
     if (lost.length === 0) return {};
     return { unreachablePeers: lost.slice(0, MAX_LISTED_PEERS), unreachableCount: lost.length };

@@ -1,20 +1,20 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
-import type { KubeClient } from '../../kube/client.ts';
-import { type Node, type Secret, SECRETS } from '../../kube/core.ts';
-import { Informer } from '../../kube/informer.ts';
-import { PATCHBAY_NODES } from '../../kinds/patchbay-node.ts';
-import { Metadata, type Resource } from '../../kube/resource.ts';
-import type { Settings } from '../../kinds/patchbay-config.ts';
-import { formatEndpoint, isKey, parseEndpoint } from '../../linux/wireguard/device.ts';
-import { Fault } from '../../model/fault.ts';
-import type { Log } from '../../runtime/log.ts';
-import { presharedKey } from './keys.ts';
-import { type Member, MEMBER_LABEL } from './membership.ts';
-import { KEY_SECRET, type NodeSettings, nodeSettings, OverlaySettings } from './settings.ts';
+import type { KubeClient } from '../../../kube/client.ts';
+import { type Node, type Secret, SECRETS } from '../../../kube/core.ts';
+import { Informer } from '../../../kube/informer.ts';
+import { PATCHBAY_NODES } from '../../../kinds/patchbay-node.ts';
+import { Metadata, type Resource } from '../../../kube/resource.ts';
+import type { Settings } from '../../../kinds/patchbay-config.ts';
+import { formatEndpoint, isKey, parseEndpoint } from '../../../linux/wireguard/device.ts';
+import { Fault } from '../../../model/fault.ts';
+import type { Log } from '../../../runtime/log.ts';
+import { presharedKey } from './wireguard/keys.ts';
+import { type Member, MEMBER_LABEL } from '../membership.ts';
+import { KEY_SECRET, type NodeSettings, nodeSettings, OverlaySettings } from '../settings.ts';
 
 /** What the cluster wants of this node's mesh. Nothing in it means anything until it is `loaded`. */
-export interface Directory {
+export interface ClusterState {
   readonly loaded: boolean;
   /** Empty for a node whose own Node is deleted. */
   members(): readonly Member[];
@@ -57,7 +57,7 @@ function memberOf(object: MemberNode | undefined): Member | undefined {
 }
 
 /** Watches the members and the Secret until the signal is aborted. The caller follows the Node and the settings. */
-export function watchDirectory(cluster: Cluster, signal: AbortSignal, onChange: () => void): Directory {
+export function watchClusterState(cluster: Cluster, signal: AbortSignal, onChange: () => void): ClusterState {
   const { kube, log, namespace, nodeName, nodes, settings } = cluster;
   const members = new Informer(kube, MEMBER_NODES, { log, signal, labelSelector: MEMBER_LABEL });
   const fieldSelector = `metadata.name=${KEY_SECRET}`;

@@ -8,7 +8,7 @@ import type { Reporter } from '../report.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
 
 /** What the leader's loops share. The informers are loaded. */
-export interface View {
+export interface LeaderContext {
   readonly kube: KubeClient;
   readonly log: Log;
   readonly signal: AbortSignal;
@@ -23,7 +23,11 @@ export interface View {
 const gatherMs = (nodes: number): number => Math.min(50 + 5 * nodes, 3000);
 
 /** Gives a function that has `pass` run soon. A burst of calls makes one run, and a failed run is repeated. */
-export function loop({ log, signal, nodes }: View, what: string, pass: () => Promise<void>): () => void {
+export function debouncedLoop(
+  { log, signal, nodes }: LeaderContext,
+  what: string,
+  pass: () => Promise<void>,
+): () => void {
   let due = false;
   const queue = new WorkQueue({
     signal,
@@ -43,7 +47,7 @@ export function loop({ log, signal, nodes }: View, what: string, pass: () => Pro
 }
 
 /** One object that cannot be written does not hold up the others. */
-export async function eachOf<T>(items: readonly T[], work: (item: T) => Promise<unknown>): Promise<void> {
+export async function tryEach<T>(items: readonly T[], work: (item: T) => Promise<unknown>): Promise<void> {
   const failures: unknown[] = [];
   for (const item of items) await work(item).catch((error: unknown) => failures.push(error));
   if (failures.length > 0) throw failures[0];

@@ -77,7 +77,7 @@ export function findParent(host: Host, parent: Parent, inUse?: number): KernelLi
 }
 
 /** Refuses a subnet whose route would take traffic from the node's own networks. `own` is the network's link. */
-export function requireRoom(host: Host, subnet: string, own: number | undefined): void {
+export function requireNoOverlap(host: Host, subnet: string, own: number | undefined): void {
   const range = cidrOf(subnet);
   const overlaps = (prefix: string): boolean =>
     contains(range, cidrOf(prefix)) || contains(cidrOf(prefix), range);

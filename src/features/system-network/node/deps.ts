@@ -13,7 +13,7 @@ export interface NodeAddresses {
   /** The networks that the node holds an address for. */
   networks(): Promise<string[]>;
   /** The listener is told when a claim may have been taken away. */
-  onDoubt(listener: () => void): void;
+  onClaimLost(listener: () => void): void;
 }
 
 interface Port {
@@ -26,7 +26,7 @@ interface Port {
 export interface Overlay {
   plug(port: Port, peer: NewVeth['peer']): Promise<KernelLink>;
   mtuOf(port: Port): Promise<number>;
-  mend(port: Port): Promise<void>;
+  repair(port: Port): Promise<void>;
   check(port: Port): Promise<Health>;
   unplug(name: string): Promise<void>;
 }

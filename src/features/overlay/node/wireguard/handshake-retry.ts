@@ -1,5 +1,5 @@
-import type { PeerState } from '../../linux/wireguard/device.ts';
-import { backoff } from '../../runtime/backoff.ts';
+import type { PeerState } from '../../../../linux/wireguard/device.ts';
+import { backoff } from '../../../../runtime/backoff.ts';
 
 const LONGEST_WAIT_MS = 1200;
 
@@ -7,7 +7,7 @@ const LONGEST_WAIT_MS = 1200;
  * A new peer's first handshake fails when it crosses the peer's own, or comes before the peer knows this node, and
  * WireGuard then waits five seconds. A peer that is made again calls at once, so each gets one such second try.
  */
-export class Redial {
+export class HandshakeRetry {
   readonly #dueAt = new Map<string, number>();
   readonly #onDue: () => void;
 

@@ -9,30 +9,30 @@ import { same } from '../../../model/equality.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { type Layout, layoutOf } from '../layout.ts';
 import { type Problem, type Report, revisionOf } from '../report.ts';
-import { problemOf, selects } from '../standing.ts';
+import { problemOf, selects } from '../readiness.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
-import { watchChanges } from './changes.ts';
-import { type Landmark, requireNoLandmark } from './landmarks.ts';
-import { Links, type Segment } from './links.ts';
+import { watchLinksAndAddresses } from './kernel-events.ts';
+import { type ProtectedAddress, requireNoProtectedAddress } from './overlap.ts';
+import { Links, type Uplink } from './links.ts';
 import { macOf } from './naming.ts';
-import type { NodeAddresses, Overlay } from './parts.ts';
+import type { NodeAddresses, Overlay } from './deps.ts';
 import { type NetworkRecord, Records } from './records.ts';
 
 type Watched<T extends KubeObject> = Pick<Informer<T>, 'loaded' | 'get' | 'list' | 'onChange' | 'onListed'>;
 
-export interface KeeperParts {
+export interface ReconcilerDeps {
   readonly nodeName: string;
   readonly folder: string;
   readonly host: Host;
   readonly nodes: Watched<Node>;
   readonly networks: Watched<SystemNetwork>;
   readonly addresses: NodeAddresses;
-  readonly landmarks: () => Promise<readonly Landmark[]>;
+  readonly protectedAddresses: () => Promise<readonly ProtectedAddress[]>;
   readonly overlay: () => Promise<Overlay>;
   /** Undefined on a node with no system network. Called after each pass, also with no change. */
   readonly publish: (reports: readonly Report[] | undefined) => void;
   /** Called when the place where Pods join a network changes. */
-  readonly onMoved: () => void;
+  readonly onUplinkChanged: () => void;
   readonly log: Log;
   readonly signal: AbortSignal;
 }
@@ -49,8 +49,8 @@ function samePlace(a: NetworkRecord | undefined, b: NetworkRecord | undefined): 
 }
 
 /** Keeps the node's interfaces as the SystemNetworks want them or, while those cannot be read, as recorded. */
-export class Keeper {
-  readonly #parts: KeeperParts;
+export class NodeReconciler {
+  readonly #deps: ReconcilerDeps;
   readonly #records: Records;
   readonly #links: Links;
   readonly #queue: WorkQueue;
@@ -58,15 +58,15 @@ export class Keeper {
   /** Claims that this agent has confirmed. They are `settled` once no older one is left to release. */
   readonly #claims = new Map<string, { ipam: Ipam; address: string; settled: boolean }>();
   /** By network: the links that it stood on after its last pass, and where Pods joined it. */
-  readonly #seen = new Map<string, { indexes: number[]; segment: Segment | undefined }>();
+  readonly #seen = new Map<string, { indexes: number[]; uplink: Uplink | undefined }>();
   readonly #gathering = new Set<string>();
   #watching = false;
 
-  constructor(parts: KeeperParts) {
-    const { host, folder, log, signal, nodes, networks, addresses } = parts;
-    this.#parts = parts;
+  constructor(deps: ReconcilerDeps) {
+    const { host, folder, log, signal, nodes, networks, addresses } = deps;
+    this.#deps = deps;
     this.#records = new Records(folder, log);
-    this.#links = new Links(host, this.#records, parts.overlay);
+    this.#links = new Links(host, this.#records, deps.overlay);
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: 10_000,
@@ -84,7 +84,7 @@ export class Keeper {
     });
     nodes.onChange(() => this.#wakeAll());
     for (const watched of [nodes, networks]) watched.onListed(() => this.#queue.add(SWEEP));
-    addresses.onDoubt(() => {
+    addresses.onClaimLost(() => {
       this.#claims.clear();
       this.#wakeAll();
     });
@@ -96,8 +96,8 @@ export class Keeper {
   }
 
   /** Undefined where the node has no interface on the network. */
-  segment(network: string): Segment | undefined {
-    return this.#links.segment(network);
+  uplink(network: string): Uplink | undefined {
+    return this.#links.uplink(network);
   }
 
   problem(network: string): Problem | undefined {
@@ -105,12 +105,12 @@ export class Keeper {
   }
 
   kubeVirtNamespace(name: string): string | undefined {
-    const { networks } = this.#parts;
+    const { networks } = this.#deps;
     return (networks.loaded ? networks.get({ name })?.status : this.#records.get(name))?.kubeVirtNamespace;
   }
 
   #wakeAll(): void {
-    const listed = this.#parts.networks.list().map(({ metadata }) => metadata.name);
+    const listed = this.#deps.networks.list().map(({ metadata }) => metadata.name);
     for (const name of [...listed, ...this.#reports.keys()]) {
       if (this.#reports.has(name) || this.#wish(name) !== 'none') this.#queue.add(name);
     }
@@ -119,14 +119,14 @@ export class Keeper {
   /** Finds the links and claims of networks whose record was lost. */
   async #sweep(): Promise<void> {
     this.#wakeAll();
-    const { nodes, networks, addresses } = this.#parts;
+    const { nodes, networks, addresses } = this.#deps;
     if (!nodes.loaded || !networks.loaded) return;
     for (const name of [...this.#links.networks(), ...(await addresses.networks())]) this.#queue.add(name);
     this.#publish();
   }
 
   #wish(name: string): SystemNetwork | 'none' | 'unknown' {
-    const { nodes, networks, nodeName } = this.#parts;
+    const { nodes, networks, nodeName } = this.#deps;
     if (!nodes.loaded || !networks.loaded) return 'unknown';
     const [network, node] = [networks.get({ name }), nodes.get({ name: nodeName })];
     if (!network || !node) return 'none';
@@ -154,7 +154,7 @@ export class Keeper {
   }
 
   async #repair(name: string): Promise<void> {
-    const { nodes, nodeName } = this.#parts;
+    const { nodes, nodeName } = this.#deps;
     const record = this.#records.get(name);
     const paused = isOn(nodes.get({ name: nodeName })?.metadata.annotations?.[PAUSE_REPAIR_ANNOTATION]);
     if (record && !paused) await this.#links.ensure(record);
@@ -162,12 +162,13 @@ export class Keeper {
 
   /** Brings the record, and the interface with it, to the spec. After a failure both are as they were. */
   async #follow({ metadata, spec, status }: SystemNetwork): Promise<void> {
-    const { nodeName, addresses } = this.#parts;
+    const { nodeName, addresses } = this.#deps;
     const { name } = metadata;
     const layout = layoutOf(spec);
     const old = this.#records.get(name);
     if (!same(old?.layout, layout)) await this.#links.vet(name, layout);
-    if (old?.layout.subnet !== layout.subnet) requireNoLandmark(layout.subnet, await this.#parts.landmarks());
+    if (old?.layout.subnet !== layout.subnet)
+      requireNoProtectedAddress(layout.subnet, await this.#deps.protectedAddresses());
     const claim = await this.#claim(name, layout, old);
     const next: NetworkRecord = {
       version: 1,
@@ -191,7 +192,7 @@ export class Keeper {
     try {
       const claim = {
         ipam,
-        address: await this.#parts.addresses.claim(name, ipam, old?.address),
+        address: await this.#deps.addresses.claim(name, ipam, old?.address),
         settled: false,
       };
       this.#claims.set(name, claim);
@@ -227,14 +228,14 @@ export class Keeper {
     await this.#dismantle(name);
     for (const known of [this.#reports, this.#claims, this.#seen]) known.delete(name);
     this.#publish();
-    this.#parts.onMoved();
+    this.#deps.onUplinkChanged();
     // Others on the same parent need the ARP filter that this one gave back.
     for (const other of this.#reports.keys()) this.#queue.add(other);
-    await this.#parts.addresses.release(name);
+    await this.#deps.addresses.release(name);
   }
 
   #report(name: string, failure: Problem | undefined, revision?: string): void {
-    const { log, onMoved } = this.#parts;
+    const { log, onUplinkChanged } = this.#deps;
     const record = this.#records.get(name);
     let report: Report = { name, revision: revision ?? record?.revision ?? '', problem: failure };
     try {
@@ -249,19 +250,19 @@ export class Keeper {
     }
     this.#reports.set(name, report);
     this.#publish();
-    const [before, segment] = [this.#seen.get(name), this.segment(name)];
-    this.#seen.set(name, { segment, indexes: this.#links.stack(name).map(({ index }) => index) });
-    if (before && !same(before.segment, segment)) onMoved();
+    const [before, uplink] = [this.#seen.get(name), this.uplink(name)];
+    this.#seen.set(name, { uplink, indexes: this.#links.stack(name).map(({ index }) => index) });
+    if (before && !same(before.uplink, uplink)) onUplinkChanged();
   }
 
   #publish(): void {
     const reports = [...this.#reports.values()].toSorted((a, b) => a.name.localeCompare(b.name));
-    this.#parts.publish(reports.length > 0 ? reports : undefined);
+    this.#deps.publish(reports.length > 0 ? reports : undefined);
   }
 
   #watchKernel(): void {
     if (this.#watching) return;
-    watchChanges(this.#parts.host, this.#parts.signal, (index) => {
+    watchLinksAndAddresses(this.#deps.host, this.#deps.signal, (index) => {
       for (const [name, { problem }] of this.#reports) {
         const concerned = problem || index === undefined || this.#seen.get(name)?.indexes.includes(index);
         if (!concerned || this.#gathering.has(name)) continue;

@@ -1,5 +1,5 @@
-import type { PeerState } from '../../linux/wireguard/device.ts';
-import type { Sampled } from '../../runtime/metrics.ts';
+import type { PeerState } from '../../../linux/wireguard/device.ts';
+import type { Sampled } from '../../../runtime/metrics.ts';
 
 export interface PeerTraffic extends PeerState {
   readonly node: string;

@@ -1,11 +1,11 @@
-import { macFromBytes } from '../../linux/codec.ts';
-import { type Host, openSandbox } from '../../linux/host.ts';
-import { setLink } from '../../linux/links.ts';
-import { hostVethName } from '../../linux/veth.ts';
-import { ownerHash, qualifiedName } from '../../model/attachment.ts';
-import type { Driver, Link, LinkJob, LinkRequest } from '../../model/driver.ts';
-import { PLUGIN_TYPE } from '../../model/names.ts';
-import { askedMtu, overlayLease, requireRoomForIpv6, validateOverlay } from './network.ts';
+import { macFromBytes } from '../../../linux/codec.ts';
+import { type Host, openSandbox } from '../../../linux/host.ts';
+import { setLink } from '../../../linux/links.ts';
+import { hostVethName } from '../../../linux/veth.ts';
+import { ownerHash, qualifiedName } from '../../../model/attachment.ts';
+import type { Driver, Link, LinkJob, LinkRequest } from '../../../model/driver.ts';
+import { PLUGIN_TYPE } from '../../../model/names.ts';
+import { askedMtu, overlayLease, requireRoomForIpv6, validateOverlay } from '../network.ts';
 import type { OverlayPorts, Port } from './ports.ts';
 
 const overlayOf = ({ attachment }: LinkRequest): string => qualifiedName(attachment.network);
@@ -57,7 +57,7 @@ export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): D
       const mtu = port.mtu === portOf(before).mtu ? undefined : await mesh.mtuOf(port);
       const mac = before.mac === after.mac ? undefined : macOf(after);
       requireRoomForIpv6(after.lease, mtu ?? link.mtu ?? Infinity);
-      await mesh.mend({ ...port, mtu });
+      await mesh.repair({ ...port, mtu });
       using sandbox = openSandbox(host, after.attachment.sandbox.netns);
       if (link.index !== undefined && (mac ?? mtu) !== undefined) setLink(sandbox, link.index, { mac, mtu });
       return { ...link, mac: mac ?? link.mac, mtu: mtu ?? link.mtu };
