@@ -27,7 +27,7 @@ logLevel: info
 createNamespace: false
 
 agent:
-  # A node that stops matching is handed back to its previous CNI.
+  # A node that stops matching returns to its previous CNI.
   nodeSelector: {}
   priorityClassName: system-node-critical
   maxUnavailable: 10%
@@ -37,11 +37,11 @@ agent:
     requests: {cpu: 20m, memory: 128Mi}
 
 controller:
-  # The second takes over when the first one's node is the one whose addresses must be reclaimed.
+  # If the leader's node dies, the second replica takes over and reclaims that node's addresses.
   replicas: 2
   nodeSelector: {}
   priorityClassName: system-cluster-critical
-  # Not every taint, as the agent: it must leave a node that is drained or dead.
+  # Unlike the agent, it does not tolerate every taint: it must leave a node that is drained or dead.
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
     - {key: CriticalAddonsOnly, operator: Exists}

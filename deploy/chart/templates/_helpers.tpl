@@ -1,4 +1,4 @@
-{{/* `patchbay manifests` renders these templates too, and knows the functions in src/install/template-functions.ts. */}}
+{{/* `patchbay manifests` renders these templates too, and knows the functions in src/install/template/functions.ts. */}}
 
 {{- define "patchbay.labels" -}}
 {app.kubernetes.io/name: {{ . }}, app.kubernetes.io/part-of: patchbay}
@@ -9,7 +9,7 @@ image: {{ .Values.image | default (printf "patchbay:%s" .Chart.AppVersion) | toJ
 imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- end }}
 
-{{/* On the host's network, so that no part depends on the CNI that it is. Takes the root and a node selector. */}}
+{{/* On the host's network, so that Patchbay's own Pods start without a working CNI. Takes the root and a node selector. */}}
 {{- define "patchbay.placement" -}}
 hostNetwork: true
 nodeSelector: {{ merge (dict) .selector (dict "kubernetes.io/os" "linux") | toJson }}
@@ -26,7 +26,7 @@ imagePullSecrets:
 - {name: KUBERNETES_SERVICE_PORT, value: "{{ .Values.apiServer.port }}"}
 {{- end }}
 
-{{/* Takes the port. A restart is for a process that hangs, never for an API server that is away. */}}
+{{/* Takes the port. The probes restart a process that hangs, but not one that cannot reach the API server. */}}
 {{- define "patchbay.probes" -}}
 startupProbe:
   httpGet: {path: /healthz, port: {{ . }}}

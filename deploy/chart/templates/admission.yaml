@@ -1,4 +1,4 @@
-# The controller fills the Secret and the webhook configuration in, and so needs no right to create either.
+# The controller fills the Secret and the webhook configuration in, and so needs no permission to create either.
 apiVersion: v1
 kind: Secret
 metadata:
