@@ -5,7 +5,7 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 const seconds = 1000;
 
 /** A suite against real components. Its files share one lab, so they run one after another. */
-function suite(name: string, patience: number) {
+function suite(name: string, pollTimeout: number) {
   const setup = `test/${name}/setup.ts`;
   return {
     test: {
@@ -13,11 +13,11 @@ function suite(name: string, patience: number) {
       include: [`test/${name}/**/*.test.ts`],
       globalSetup: existsSync(new URL(setup, import.meta.url)) ? [setup] : [],
       fileParallelism: false,
-      testTimeout: 6 * patience,
-      hookTimeout: 6 * patience,
+      testTimeout: 6 * pollTimeout,
+      hookTimeout: 6 * pollTimeout,
       // The summary of a run has each failure's message, and not its diff.
       chaiConfig: { truncateThreshold: 1000 },
-      expect: { poll: { timeout: patience, interval: 50 } },
+      expect: { poll: { timeout: pollTimeout, interval: 50 } },
     },
   };
 }
@@ -41,6 +41,7 @@ export default defineConfig({
       suite('devices', 60 * seconds),
       suite('neutron', 60 * seconds),
       suite('package', 60 * seconds),
+      suite('upgrade', 60 * seconds),
     ],
   },
 });

@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { run } from './process.ts';
+import { cached } from './setup/cache.ts';
 import { ensureCompiler } from './setup/programs.ts';
 
 export const repository = fileURLToPath(new URL('..', import.meta.url));
@@ -19,13 +20,29 @@ export function scratchFolder(label: string): { path: string } & Disposable {
 /** The `patchbay` command of a folder that `buildApp` filled. */
 export const commandIn = (app: string) => join(app, 'dist/patchbay.js');
 
-/** Builds the checkout as it is now into `app`, laid out as an installed package. dist/ is left alone. */
-export async function buildApp(app: string): Promise<void> {
+/** Builds `source` as it is now into `app`, laid out as an installed package. Its dist/ is left alone. */
+export async function buildApp(app: string, source = repository): Promise<void> {
   await ensureCompiler();
   mkdirSync(app, { recursive: true });
-  await run([...tsx, join(repository, 'scripts/build.ts'), join(app, 'dist')]);
+  await run([process.execPath, 'scripts/launch.js', 'scripts/build.ts', join(app, 'dist')], { cwd: source });
   const koffi = ['koffi', `@koromix/koffi-linux-${process.arch}`].map((name) => `node_modules/${name}`);
   for (const path of ['package.json', ...koffi]) {
-    cpSync(join(repository, path), join(app, path), { recursive: true, dereference: true });
+    cpSync(join(source, path), join(app, path), { recursive: true, dereference: true });
   }
+}
+
+/** The cached build of a commit in this repository's history, made by its own scripts from its own lock file. */
+export function buildCommit(commit: string): Promise<string> {
+  return cached(`builds/${commit}`, commit, async (app) => {
+    using source = scratchFolder('commit');
+    const archive = join(source.path, 'source.tar');
+    await run(['git', 'archive', '--output', archive, commit], { cwd: repository }).catch(
+      (cause: unknown) => {
+        const remedy = 'in a shallow clone, run `git fetch --unshallow`';
+        throw new Error(`The commit ${commit} cannot be read from this repository; ${remedy}.`, { cause });
+      },
+    );
+    await run(['tar', '-xf', archive], { cwd: source.path });
+    await buildApp(app, source.path);
+  });
 }

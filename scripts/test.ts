@@ -13,6 +13,8 @@ const CHECKS = {
   imports: ['depcruise', 'src'],
 };
 const SUITES = ['unit', 'kernel', 'api', 'cluster', 'package', 'neutron', 'devices'];
+/** Run only when named: `upgrade` needs the repository's history. */
+const OPTIONAL_SUITES = ['upgrade'];
 
 const inCi = !['', 'false', '0'].includes(process.env['CI'] ?? '');
 
@@ -71,9 +73,10 @@ function stepsFor([suite, ...args]: string[]): [string, () => Tally][] {
       ...SUITES.filter(hasTests).map((name): [string, () => Tally] => [name, () => runSuite(name, [], inCi)]),
     ];
   }
-  if (SUITES.includes(suite)) return [[suite, () => runSuite(suite, args, true)]];
+  const known = [...SUITES, ...OPTIONAL_SUITES];
+  if (known.includes(suite)) return [[suite, () => runSuite(suite, args, true)]];
   console.error(
-    `There is no suite "${suite}". Use npm test, or npm run test:SUITE -- FILE with one of ${SUITES.join(', ')}.`,
+    `There is no suite "${suite}". Use npm test, or npm run test:SUITE -- FILE with one of ${known.join(', ')}.`,
   );
   return process.exit(2);
 }

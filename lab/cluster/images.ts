@@ -84,7 +84,7 @@ export async function baseImages(): Promise<string> {
 }
 
 /** The archive of an image that runs `app`, a folder that `buildApp` filled. It builds on `baseImages`. */
-export async function patchbayImage(folder: string, app: string): Promise<string> {
+export async function patchbayImage(folder: string, app: string, name = PATCHBAY_IMAGE): Promise<string> {
   const top = join(folder, 'app-layer');
   await packLayer(top, async (root) => {
     mkdirSync(join(root, 'opt'));
@@ -94,7 +94,7 @@ export async function patchbayImage(folder: string, app: string): Promise<string
   const archive = join(folder, 'patchbay.tar');
   await packImage(
     archive,
-    PATCHBAY_IMAGE,
+    name,
     [{ architecture: goArch, layers, config: { Entrypoint: ['patchbay'] } }],
     [top],
   );

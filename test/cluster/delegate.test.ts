@@ -8,7 +8,7 @@ import { testNamespace, useCluster } from '../../lab/fixture.ts';
 import { until } from '../../lab/process.ts';
 import { ensureCondaPackages } from '../../lab/setup/conda.ts';
 import { withoutPrefix } from '../../src/model/ip.ts';
-import { PATIENT } from '../kernel/overlay-probes.ts';
+import { AFTER_HANDSHAKE } from '../kernel/overlay-probes.ts';
 import { addressOf, expectNoOverlay, overlay } from './overlay-steps.ts';
 import { probe } from './steps.ts';
 
@@ -78,7 +78,7 @@ async function expectLifeCycle(ns, call, held) {
   expect(new Set(addresses).size).toBe(3);
   expect(await held()).toBe(3);
   expect(delegated(w1)).toHaveLength(2);
-  for (const address of addresses.slice(1)) expect(await boxes[0].ping(address, PATIENT)).toBe(true);
+  for (const address of addresses.slice(1)) expect(await boxes[0].ping(address, AFTER_HANDSHAKE)).toBe(true);
   for (const box of boxes) await box.cni('check');
 
   for (const _ of ['once', 'again']) await Promise.all(boxes.map((box) => box.cni('del')));
@@ -232,7 +232,7 @@ describe.each(PEERS ? [PEERS] : [])('under the Multus and Whereabouts of %s', (f
       ['w1', 'w2'].map((node) => ns.startPod(node, { node, networks: 'private' })),
     );
     const [, { ips }] = await b.networkStatus();
-    expect(await a.ping(ips[0], PATIENT)).toBe(true);
+    expect(await a.ping(ips[0], AFTER_HANDSHAKE)).toBe(true);
     await Promise.all([a.delete(), b.delete()]);
     expect(await held()).toBe(0);
     for (const worker of [w1, w2]) await expectNoOverlay(cluster, worker);

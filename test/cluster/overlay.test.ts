@@ -6,7 +6,7 @@ import { tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import {
   capture,
   expectNoLoss,
-  PATIENT,
+  AFTER_HANDSHAKE,
   randomKey,
   sendMarker,
   sendVxlan,
@@ -37,7 +37,7 @@ const get = (shell, place) => shell.exec(['timeout', '5', 'busybox', 'wget', '-q
 test('one NAD is all that it takes, and a worker with no Pod on it runs none of the overlay', async () => {
   await ns.applyExample('overlay.yaml');
   [a, b] = await Promise.all([startServer('a', 'w1'), startServer('b', 'w2')]);
-  expect(await a.ping(await addressOf(b), PATIENT)).toBe(true);
+  expect(await a.ping(await addressOf(b), AFTER_HANDSHAKE)).toBe(true);
   await expectNoOverlay(cluster, w3);
 });
 
@@ -49,7 +49,7 @@ test('Pods on three workers ping and fetch from each other, with full-size packe
     [c, a],
   ]) {
     const address = await addressOf(to);
-    expect(await from.ping(address, { size: 1370 - 28, ...PATIENT })).toBe(true);
+    expect(await from.ping(address, { size: 1370 - 28, ...AFTER_HANDSHAKE })).toBe(true);
     await expect.poll(() => get(from, address)).toBe(`hello from ${to.name}\n`);
   }
   await expect
@@ -140,7 +140,8 @@ test('an overlay serves other namespaces only where it says so, and one of the s
 
   await Promise.all([pod.setNetworks(`${ns.name}/shared@net2`), b.setNetworks('private, shared')]);
   for (const each of [pod, b]) await expect.poll(() => each.addresses('net2')).toHaveLength(2);
-  for (const address of await b.addresses('net2')) expect(await pod.ping(address, PATIENT)).toBe(true);
+  for (const address of await b.addresses('net2'))
+    expect(await pod.ping(address, AFTER_HANDSHAKE)).toBe(true);
   expect(await pod.link('net2')).toMatchObject({ mtu: 1300 });
   await b.setNetworks('private');
   await expect.poll(() => b.linkNames()).toEqual(['eth0', 'net1']);
@@ -155,7 +156,7 @@ test('a running Pod changes its address and MAC in place, gets a deleted link ba
   expect(await c.link('net1')).toMatchObject({ ifindex, address: wanted.mac });
   await c.sh('ip link delete net1');
   await expect.poll(() => c.addresses('net1')).toEqual(['10.200.0.251/24']);
-  expect(await a.ping('10.200.0.251', PATIENT)).toBe(true);
+  expect(await a.ping('10.200.0.251', AFTER_HANDSHAKE)).toBe(true);
 
   await ns.nad('jumbo', overlay({ mtu: 1500 }));
   await c.setNetworks([wanted, { name: 'jumbo' }]);
@@ -183,7 +184,8 @@ test("no packet is lost while the agent's Pod is deleted and comes back", async 
 });
 
 test("the metrics hold each peer's last handshake and bytes", async () => {
-  for (const pod of [b, c]) expect(await a.ping(await addressOf(pod), { size: 1342, ...PATIENT })).toBe(true);
+  for (const pod of [b, c])
+    expect(await a.ping(await addressOf(pod), { size: 1342, ...AFTER_HANDSHAKE })).toBe(true);
   const metrics = await get(w1, '127.0.0.1:9641/metrics');
   const value = (name, peer) =>
     Number(new RegExp(`^patchbay_overlay_peer_${name}{peer="${peer}"} (.*)`, 'm').exec(metrics)?.[1]);
@@ -217,7 +219,7 @@ test('the pre-shared key and a node’s key are replaced under running Pods, and
     `patchbay.dev/overlay-key-generation=${ns.name}`,
   );
   await expect.poll(() => wg(w2, 'peers')).not.toContain(publicKey);
-  expect(await a.ping(await addressOf(b), PATIENT)).toBe(true);
+  expect(await a.ping(await addressOf(b), AFTER_HANDSHAKE)).toBe(true);
 
   await secret('c2hvcnQ=');
   await expect.poll(async () => (await statusOf(cluster, 'w1')).error).toContain('has a short key');
@@ -241,11 +243,11 @@ test('a worker without power shows as unreachable, and the mesh returns with it'
   await expect
     .poll(() => statusOf(cluster, 'w1'), { timeout: 60_000 })
     .toMatchObject({ unreachablePeers: ['w3'] });
-  expect(await a.ping(await addressOf(b), PATIENT)).toBe(true);
+  expect(await a.ping(await addressOf(b), AFTER_HANDSHAKE)).toBe(true);
 
   await w3.powerOn();
   await expect.poll(() => a.ping('10.200.0.251'), { timeout: 90_000 }).toBe(true);
-  expect(await b.ping('10.200.0.251', PATIENT)).toBe(true);
+  expect(await b.ping('10.200.0.251', AFTER_HANDSHAKE)).toBe(true);
   await expect.poll(() => statusOf(cluster, 'w1')).not.toHaveProperty('unreachablePeers');
 });
 
@@ -257,7 +259,7 @@ test('a deleted Node loses access, with no help from its agent', async () => {
     await cluster.nodesReady();
   });
   await w3.agent.stop();
-  expect(await c.ping(await addressOf(a), PATIENT)).toBe(true);
+  expect(await c.ping(await addressOf(a), AFTER_HANDSHAKE)).toBe(true);
   await cluster.api.delete('Node', 'w3');
   for (const worker of [w1, w2])
     await expect.poll(() => wg(worker, 'peers'), { timeout: 60_000 }).toHaveLength(1);
@@ -266,11 +268,11 @@ test('a deleted Node loses access, with no help from its agent', async () => {
 
 test('a deleted Pod’s address is used again, and the last Pods leave nothing', async () => {
   const address = await addressOf(a);
-  expect(await b.ping(address, PATIENT)).toBe(true);
+  expect(await b.ping(address, AFTER_HANDSHAKE)).toBe(true);
   await a.delete();
   await expectNoOverlay(cluster, w1);
   const heir = await ns.startPod('heir', { node: 'w1', networks: [{ name: 'private', ips: [address] }] });
-  expect(await b.ping(address, PATIENT)).toBe(true);
+  expect(await b.ping(address, AFTER_HANDSHAKE)).toBe(true);
 
   await Promise.all([heir, b, c].map((pod) => pod.delete()));
   for (const worker of cluster.workers) await expectNoOverlay(cluster, worker);

@@ -80,8 +80,8 @@ export function probe(worker, tag) {
 }
 
 /** Pings every 10 ms from before `work` until after it, and expects a reply to each. */
-export async function expectNoLoss(pod, address, work) {
-  const ping = pod.spawn(['ping', '-n', '-i0.01', address]);
+export async function expectNoLoss(pod, address, work, from) {
+  const ping = pod.spawn(['ping', '-n', '-i0.01', ...(from ? ['-I', from] : []), address]);
   const replies = () =>
     [...ping.stdout.matchAll(/bytes from .* icmp_seq=(\d+)/g)].map(([, number]) => Number(number));
   try {

@@ -4,7 +4,7 @@ import { useGuest, useNamespace } from '../../lab/guest/fixture.ts';
 import { until } from '../../lab/process.ts';
 import { segmentOf, tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import { addressOf, NAMESPACE_PATH, statusOf } from '../cluster/overlay-steps.ts';
-import { capture, PATIENT, randomKey, sendMarker } from '../kernel/overlay-probes.ts';
+import { capture, AFTER_HANDSHAKE, randomKey, sendMarker } from '../kernel/overlay-probes.ts';
 
 const guest = useGuest();
 const ns = useNamespace(guest);
@@ -79,7 +79,7 @@ afterAll(async () => {
 
 test("the kernel's WireGuard carries full-size packets, and the underlay never sees them", async () => {
   expect(await statusOf(guest.cluster, 'guest')).toMatchObject({ implementation: 'kernel', mtu: 1370 });
-  expect(await pod.ping(FAR, { size: 1342, ...PATIENT })).toBe(true);
+  expect(await pod.ping(FAR, { size: 1342, ...AFTER_HANDSHAKE })).toBe(true);
   await using wire = await capture(guest, 'under0');
   await sendMarker(pod, FAR, 'the-secret-words');
   await sendMarker(guest, '192.0.2.2', 'in-the-open-word');
@@ -104,14 +104,14 @@ test('both keys are replaced under the running Pod, and a peer moves to an IPv6 
     .not.toBe(before.publicKey);
   await far(`wg set wg0 peer ${before.publicKey} remove`);
   await peerWithGuest(key);
-  expect(await pod.ping(FAR, PATIENT)).toBe(true);
+  expect(await pod.ping(FAR, AFTER_HANDSHAKE)).toBe(true);
   await far(`ping -c1 -w20 ${await addressOf(pod)}`);
 });
 
 test('hundreds of peers are added and removed, and the last Pod leaves nothing', async () => {
   for (let n = 0; n < 250; n++) await enrol(`n${n}`, randomKey());
   await expect.poll(() => wg('peers'), { interval: 1000 }).toHaveLength(251);
-  expect(await pod.ping(FAR, PATIENT)).toBe(true);
+  expect(await pod.ping(FAR, AFTER_HANDSHAKE)).toBe(true);
   await dismiss();
   await expect.poll(() => wg('peers'), { interval: 1000 }).toEqual([]);
 

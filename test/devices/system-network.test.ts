@@ -6,7 +6,7 @@ import { testNamespace, useGuest } from '../../lab/guest/fixture.ts';
 
 const guest = useGuest();
 const { api } = guest.cluster;
-const PATIENT = { seconds: 15 };
+const AFTER_HANDSHAKE = { seconds: 15 };
 
 const report = async () => (await api.get('PatchbayNode', guest.name)).status.systemNetworks?.[0];
 const systemLinks = async () => (await guest.linkNames()).filter((name) => name.startsWith('sys'));
@@ -37,15 +37,15 @@ test('a VLAN network finds its card by PCI address, and carries the node and its
   expect(await vlans()).toEqual(['pf1.40']);
   await api.patch('SystemNetwork', 'storage', { spec: { parent: { pciAddress: null, name: 'uplink' } } });
   await expect.poll(vlans).toEqual(['uplink.40']);
-  expect(await guest.ping('198.18.2.1', PATIENT)).toBe(true);
+  expect(await guest.ping('198.18.2.1', AFTER_HANDSHAKE)).toBe(true);
 
   const ns = await testNamespace(guest);
   await guest.configure({ systemNetworks: { grants: [{ namespaces: [ns.name], networks: ['storage'] }] } });
   const ipam = { type: 'patchbay', range: '198.18.2.64-198.18.2.99/24' };
   await ns.nad('storage', { type: 'patchbay', driver: 'system-network', systemNetwork: 'storage', ipam });
   const pod = await ns.startPod('backup', { networks: 'storage' });
-  expect(await pod.ping(address, PATIENT)).toBe(true);
-  expect(await pod.ping('198.18.2.1', PATIENT)).toBe(true);
+  expect(await pod.ping(address, AFTER_HANDSHAKE)).toBe(true);
+  expect(await pod.ping('198.18.2.1', AFTER_HANDSHAKE)).toBe(true);
   expect(await pod.ping('198.18.2.2')).toBe(false);
 
   await guest.sh('ip -n far link delete vlan40');

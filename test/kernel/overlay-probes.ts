@@ -4,7 +4,7 @@ import { expect } from 'vitest';
 import { segmentOf } from '../../src/features/overlay/node/naming.ts';
 
 /** WireGuard tries a handshake again after five seconds, and gives up a session that is not answered after fifteen. */
-export const PATIENT = { seconds: 30 };
+export const AFTER_HANDSHAKE = { seconds: 30 };
 
 export const randomKey = () => randomBytes(32).toString('base64');
 

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { ENDPOINT_ANNOTATION } from '../../src/features/overlay/settings.ts';
-import { PATIENT, randomKey } from './overlay-probes.ts';
+import { AFTER_HANDSHAKE, randomKey } from './overlay-probes.ts';
 import { overlaySite } from './overlay-site.ts';
 
 async function expectRefusal(node, message, config) {
@@ -71,7 +71,7 @@ test('a key that goes bad leaves the last good one in use, across a restart, and
   n1.startAgent();
   await expect.poll(() => n1.status.implementation).toBeUndefined();
   expect(await n1.wg('preshared-keys')).toEqual([[n2.status.publicKey, key]]);
-  expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+  expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
 
   n2.stopAgent();
   site.publish('n2', undefined);

@@ -6,7 +6,14 @@ import { renderChart } from '../../src/install/chart.ts';
 import { LAUNCHER, LAUNCHER_FOLDER } from '../../src/features/overlay/node/wireguard/go-process.ts';
 import { segmentOf, tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import { ENDPOINT_ANNOTATION, GENERATION_ANNOTATION } from '../../src/features/overlay/settings.ts';
-import { capture, expectNoLoss, PATIENT, randomKey, sendMarker, sendVxlan } from './overlay-probes.ts';
+import {
+  capture,
+  expectNoLoss,
+  AFTER_HANDSHAKE,
+  randomKey,
+  sendMarker,
+  sendVxlan,
+} from './overlay-probes.ts';
 import { overlaySite } from './overlay-site.ts';
 
 /** Two nodes with a Pod each on red/net, 10.0.0.1 and 10.0.0.2, that reach each other. */
@@ -17,7 +24,7 @@ async function pair(options) {
     n1.pod('red/net', ['10.0.0.1/24', 'fd00:1::1/64']),
     n2.pod('red/net', ['10.0.0.2/24', 'fd00:1::2/64']),
   ]);
-  expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+  expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
   return { site, n1, n2, a, b };
 }
 
@@ -53,7 +60,7 @@ test('two overlays with one name and one range do not reach each other, even thr
   const [c] = [await n1.pod('blue/net', '10.0.0.3/24'), await n2.pod('blue/net', '10.0.0.4/24')];
   const d = await n2.pod('blue/net', ['10.0.0.5/24', 'fd00:1::5/64']);
   await using red = await capture(b, 'net1');
-  expect(await c.ping('10.0.0.4', PATIENT)).toBe(true);
+  expect(await c.ping('10.0.0.4', AFTER_HANDSHAKE)).toBe(true);
   expect(await c.ping('10.0.0.2', { seconds: 1 })).toBe(false);
 
   const [own, bridge] = [tunnelAddressOf('n2'), await n2.inner.link(segmentOf('blue/net').bridge)];
@@ -71,7 +78,7 @@ test('a node peers only with nodes that share an overlay, and keeps nothing afte
   const n3 = await site.node();
   expect(existsSync(n3.keyFile)).toBe(false);
   const [loner, both] = [await n3.pod('blue/net', '10.0.0.3/24'), await n2.pod('blue/net', '10.0.0.4/24')];
-  expect(await loner.ping('10.0.0.4', PATIENT)).toBe(true);
+  expect(await loner.ping('10.0.0.4', AFTER_HANDSHAKE)).toBe(true);
   expect(await n1.peerKeys()).toEqual([n2.status.publicKey]);
   expect(await n3.peerKeys()).toEqual([n2.status.publicKey]);
 
@@ -115,7 +122,7 @@ test("a node's key is private, and is replaced under running Pods by an annotati
     rotate();
     await expect.poll(() => n1.status.publicKey).not.toBe(old);
     await expect.poll(() => n2.peerKeys()).toEqual((await n1.wg('public-key')).flat());
-    expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+    expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
   }
 });
 
@@ -129,7 +136,7 @@ test('a pre-shared key is added and replaced with no packet lost, and later hand
     }
   });
   const late = await (await site.node()).pod('red/net', '10.0.0.3/24');
-  expect(await late.ping('10.0.0.1', PATIENT)).toBe(true);
+  expect(await late.ping('10.0.0.1', AFTER_HANDSHAKE)).toBe(true);
 });
 
 test('a node behind NAT reaches and is reached by a peer that it can call, across that peer’s restart', async () => {
@@ -138,7 +145,7 @@ test('a node behind NAT reaches and is reached by a peer that it can call, acros
   const a = await open.pod('red/net', '10.0.0.1/24');
   await hidden.pod('red/net', '10.0.0.2/24');
   expect(hidden.status.endpoint).toBeUndefined();
-  expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+  expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
 
   // An address that nobody can call must not displace the one that the node is heard from.
   open.stopAgent();
@@ -157,13 +164,13 @@ test('peers call a node at the endpoint that it advertises, and follow a change 
   n1.annotate(ENDPOINT_ANNOTATION, '192.0.2.51');
   n2.annotate(ENDPOINT_ANNOTATION, 'none');
   const [a] = [await n1.pod('red/net', '10.0.0.1/24'), await n2.pod('red/net', '10.0.0.2/24')];
-  expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+  expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
   expect((await n2.wg('endpoints'))[0][1]).toBe('192.0.2.51:51830');
 
   n2.annotate(ENDPOINT_ANNOTATION, '192.0.2.2');
   site.change({ settings: { port: 4500 } });
   await expect.poll(async () => (await n2.wg('endpoints'))[0][1]).toMatch(/:4500$/);
-  expect(await a.ping('10.0.0.2', PATIENT)).toBe(true);
+  expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
 });
 
 test('the MTU and the MAC change on the same link, and a larger MTU than fits changes nothing', async () => {
@@ -175,7 +182,7 @@ test('the MTU and the MAC change on the same link, and a larger MTU than fits ch
   expect(await a.link('net1')).toMatchObject({ ifindex, mtu: 1300, address: '02:00:00:00:00:42' });
   await a.change({ mtu: undefined });
   expect(await a.link('net1')).toMatchObject({ ifindex, mtu: 1370, address });
-  expect(await a.ping('10.0.0.2', { size: 1342, ...PATIENT })).toBe(true);
+  expect(await a.ping('10.0.0.2', { size: 1342, ...AFTER_HANDSHAKE })).toBe(true);
 });
 
 test('what is deleted or set down on the node comes back, under the Pod’s own link', async () => {
@@ -190,7 +197,7 @@ test('what is deleted or set down on the node comes back, under the Pod’s own 
     `umount --lazy ${n1.inner.path}`,
   ]) {
     await n1.inner.sh(damage);
-    expect(await a.ping('10.0.0.2', PATIENT), damage).toBe(true);
+    expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE), damage).toBe(true);
     await expect.poll(() => n1.inner.linkNames()).toContain(n1.tunnel);
   }
   expect(await a.health()).toEqual({ kind: 'healthy' });
@@ -203,7 +210,7 @@ test('running Pods keep their MTU when the underlay shrinks, and new ones get th
   for (const node of [n1, n2]) await node.sh('ip link set eth0 mtu 1450');
   site.change();
   await expect.poll(() => n1.status.mtu).toBe(1320);
-  expect(await a.ping('10.0.0.2', { size: 1342, ...PATIENT })).toBe(true);
+  expect(await a.ping('10.0.0.2', { size: 1342, ...AFTER_HANDSHAKE })).toBe(true);
   expect(await (await n1.pod('red/net', '10.0.0.3/24')).link('net1')).toMatchObject({ mtu: 1320 });
 });
 
@@ -231,7 +238,7 @@ test("an agent in a Pod has the DaemonSet's script start wireguard-go, each time
   await n2.pod('red/net', '10.0.0.2/24');
   for (const address of ['10.0.0.1/24', '10.0.0.3/24']) {
     const pod = await n1.pod('red/net', address);
-    expect(await pod.ping('10.0.0.2', PATIENT)).toBe(true);
+    expect(await pod.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
     await pod.detach();
     expect(await n1.exec(['ss', '-Huln'])).toBe('');
   }

@@ -11,7 +11,7 @@ import { attempt, run } from '../../lab/process.ts';
 import { ensureHelm, goArch } from '../../lab/setup/programs.ts';
 import { VERSION } from '../../src/model/version.ts';
 import { claimsOf, eventLines, expectNoLoss, leasesOf, macvlan, pool, readiness } from '../cluster/steps.ts';
-import { PATIENT } from '../kernel/overlay-probes.ts';
+import { AFTER_HANDSHAKE } from '../kernel/overlay-probes.ts';
 import { CACHE, multusOn, POOL } from './multus-pods.ts';
 
 const OWN_CONFIG = '/etc/cni/net.d/00-0-patchbay.conflist';
@@ -200,7 +200,7 @@ describe('a cluster that runs Multus', () => {
     await ns.nad('private', { type: 'patchbay', driver: 'overlay', ipam: pool('10.200.0.0/24') });
     for (const pod of [first, second]) expect((await patchbay('attach', pod.key, 'private@wg')).code).toBe(0);
     const [overLink, overTunnel] = [await addressOf(second), await addressOf(second, 'wg')];
-    expect(await first.ping(overTunnel, PATIENT)).toBe(true);
+    expect(await first.ping(overTunnel, AFTER_HANDSHAKE)).toBe(true);
     const agents = cluster.workers.map(({ agent }) => agent.pid);
     for (const worker of cluster.workers)
       await worker.sh(`ctr -n k8s.io images tag lab.invalid/released:${VERSION} lab.invalid/released:next`);
