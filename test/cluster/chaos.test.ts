@@ -1,11 +1,13 @@
-// Seeded faults in bursts, with the checker after each burst. CHAOS_FAULTS and CHAOS_SEED set the run.
+// Seeded faults in bursts, with the checker after each burst. CHAOS_FAULTS sets their number, and
+// CHAOS_SEED is a seed to replay, or `new`.
+import { randomInt } from 'node:crypto';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { createNetworks, inconsistencies, NETWORK_KINDS } from './consistency.ts';
 
 const FAULTS = Number(process.env.CHAOS_FAULTS ?? 40);
-const SEED = Number(process.env.CHAOS_SEED ?? 7);
+const SEED = process.env.CHAOS_SEED === 'new' ? randomInt(2 ** 31) : Number(process.env.CHAOS_SEED ?? 7);
 const BURST = 20;
 const PODS = 6;
 const WEIGHTS = { edit: 66, kill: 14, delete: 9, 'force-delete': 9, 'power cut': 1, 'API outage': 1 };
@@ -45,9 +47,12 @@ function annotationOf({ slot, entries: chosen, steered, turn }) {
 }
 
 test(
-  `${FAULTS} faults leave no leak, no duplicate and no disagreement`,
+  `${FAULTS} faults from seed ${SEED} leave no leak, no duplicate and no disagreement`,
   { timeout: 300_000 + FAULTS * 5000 },
   async () => {
+    if (![SEED, FAULTS].every(Number.isInteger))
+      throw new Error('CHAOS_FAULTS must be a whole number, and CHAOS_SEED a whole number or `new`.');
+    console.info(`To replay these faults: CHAOS_SEED=${SEED} CHAOS_FAULTS=${FAULTS} npm run chaos`);
     await createNetworks(ns);
     const workerOf = (slot) => cluster.workers[slot % cluster.workers.length];
     const create = (slot, networks) => ns.createPod(`pod-${slot}`, { node: workerOf(slot).name, networks });
