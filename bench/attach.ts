@@ -36,7 +36,7 @@ export async function benchAttach(stack: Stack): Promise<void> {
     const direct = [...primary, ...upTo(count).map((at) => ({ config: network(at), ifName: `net${at}` }))];
     return {
       name: `CNI ADD, primary + ${count}`,
-      floor: () => timeAdds(worker, pod, direct, count + 1),
+      baseline: () => timeAdds(worker, pod, direct, count + 1),
       work: () => timeAdds(worker, pod, [entry], count + 1),
       most: most && stack.target(most),
     };

@@ -91,7 +91,8 @@ async function idle(worker: Worker): Promise<void> {
 }
 
 export async function benchFullNode(cluster: Cluster, node: string, count: number): Promise<void> {
-  const [worker, ns] = [cluster.worker('w1'), await cluster.createNamespace()];
+  const worker = cluster.worker('w1');
+  const ns = await cluster.createNamespace();
   for (const [name, config] of Object.entries(NETWORKS)) await ns.nad(name, config);
   if (count > USUAL) worker.writeFile('/etc/cni/net.d/01-wide.conf', JSON.stringify(PRIMARY));
   worker.writeFile('/run/loop-probe.cjs', LOOP_PROBE);

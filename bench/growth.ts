@@ -17,23 +17,25 @@ const MOST = 1.5;
 const RANGE = '198.19.0.0/18';
 
 /**
- * The sizes cannot take turns, so each has a floor of its own, taken between its samples: the reference macvlan
+ * The sizes cannot take turns, so each has a baseline of its own, taken between its samples: the reference macvlan
  * plugin, whose cost depends on none of them. The ADD of a Pod that asks for nothing is taken off.
  */
 async function cost(worker: Worker, pod: Pod, plain: Pod, label: string): Promise<number> {
-  const direct = [{ config: macvlan('floor', hostLocal('198.18.9.0/24')), ifName: 'net1' }];
-  const [work, bare, floor]: [number[], number[], number[]] = [[], [], []];
+  const direct = [{ config: macvlan('baseline', hostLocal('198.18.9.0/24')), ifName: 'net1' }];
+  const work: number[] = [];
+  const bare: number[] = [];
+  const baseline: number[] = [];
   await untilQuiet();
   for (const round of upTo(ROUNDS)) {
     progress(`${label}: round ${round} of ${ROUNDS}`);
     work.push(await timeAdds(worker, pod, [SHIM], 1 + NETWORKS));
     bare.push(await timeAdds(worker, plain, [SHIM], 1));
-    floor.push(await timeAdds(worker, pod, direct, 1));
+    baseline.push(await timeAdds(worker, pod, direct, 1));
   }
   const each = (median(work) - median(bare)) / NETWORKS;
-  const [one, tail, base] = [each, quantile(work, 0.95), median(floor)].map((ms) => ms.toFixed(1));
-  say(`      ${label}: median ${one} ms an attachment, p95 ${tail} ms an ADD; floor: median ${base} ms`);
-  return each / median(floor);
+  const [one, tail, base] = [each, quantile(work, 0.95), median(baseline)].map((ms) => ms.toFixed(1));
+  say(`      ${label}: median ${one} ms an attachment, p95 ${tail} ms an ADD; baseline: median ${base} ms`);
+  return each / median(baseline);
 }
 
 async function addNads(ns: Namespace, from: number, to: number): Promise<void> {
@@ -42,7 +44,8 @@ async function addNads(ns: Namespace, from: number, to: number): Promise<void> {
 }
 
 export async function benchGrowth(cluster: Cluster, node: string): Promise<void> {
-  const [worker, ns] = [cluster.worker('w1'), await cluster.createNamespace()];
+  const worker = cluster.worker('w1');
+  const ns = await cluster.createNamespace();
   await ns.nad('pool', macvlan('pool', { type: 'whereabouts', range: RANGE }));
   const start = await runBareAgent(cluster, worker, node);
   await start();

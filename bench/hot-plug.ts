@@ -19,7 +19,7 @@ export async function benchHotPlug(stack: Stack): Promise<void> {
   const pods = started.map((pod) => new WatchedPod(pod));
   const hotAdd = (name: string, some: readonly WatchedPod[], most: number) => ({
     name,
-    floor: () => timeTouch(some),
+    baseline: () => timeTouch(some),
     work: () => timeHotAdd(some, 'pool'),
     most: stack.target(most),
   });

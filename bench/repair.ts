@@ -17,7 +17,8 @@ async function timeUntil(address: string, script: string, pod: Pod, monitor: Bac
 }
 
 await using lab = await startLab({ label: 'bench-repair', workers: 1 });
-const [ns, worker] = [await lab.cluster.createNamespace(), lab.cluster.worker('w1')];
+const ns = await lab.cluster.createNamespace();
+const worker = lab.cluster.worker('w1');
 await worker.sh(makeParent('parent'));
 await ns.nad('blue', {
   type: 'macvlan',

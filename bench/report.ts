@@ -26,7 +26,7 @@ export function figure(name: string, value: number, unit: string, most?: number)
 export interface Comparison {
   readonly name: string;
   /** Each gives one sample, in milliseconds. */
-  readonly floor: () => Promise<number>;
+  readonly baseline: () => Promise<number>;
   readonly work: () => Promise<number>;
   /** The highest ratio of the medians that is on target. */
   readonly most?: number;
@@ -35,23 +35,23 @@ export interface Comparison {
 const spread = (samples: readonly number[]): string =>
   `median ${median(samples).toFixed(1)} ms, p95 ${quantile(samples, 0.95).toFixed(1)} ms`;
 
-/** Every case and its floor take turns in each round, so that other work on the machine weighs on all alike. */
+/** Every case and its baseline take turns in each round, so that other work on the machine weighs on all alike. */
 export async function compare(rounds: number, comparisons: readonly Comparison[]): Promise<void> {
   const runs = comparisons.map((comparison) => {
-    const samples: Record<'floor' | 'work', number[]> = { floor: [], work: [] };
+    const samples: Record<'baseline' | 'work', number[]> = { baseline: [], work: [] };
     return { ...comparison, samples };
   });
   for (const round of upTo(WARM_UP + rounds)) {
     for (const run of runs) {
       progress(`${run.name}: round ${round} of ${WARM_UP + rounds}`);
-      for (const side of round % 2 ? (['floor', 'work'] as const) : (['work', 'floor'] as const)) {
+      for (const side of round % 2 ? (['baseline', 'work'] as const) : (['work', 'baseline'] as const)) {
         const sample = await run[side]();
         if (round > WARM_UP) run.samples[side].push(sample);
       }
     }
   }
   for (const { name, samples, most } of runs) {
-    figure(name, median(samples.work) / median(samples.floor), '×', most);
-    say(`      ${spread(samples.work)}; floor: ${spread(samples.floor)}`);
+    figure(name, median(samples.work) / median(samples.baseline), '×', most);
+    say(`      ${spread(samples.work)}; baseline: ${spread(samples.baseline)}`);
   }
 }

@@ -1,4 +1,4 @@
-// Throwaway network namespaces, with `ip` as the witness of what is in them.
+// Throwaway network namespaces, read with `ip` and not with the code under test.
 import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';

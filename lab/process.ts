@@ -59,7 +59,7 @@ export function findProgram(name: string): string | undefined {
   });
 }
 
-export interface Patience {
+export interface WaitOptions {
   readonly timeout?: number;
   readonly interval?: number;
   readonly signal?: AbortSignal;
@@ -69,7 +69,7 @@ export interface Patience {
 export async function until<T>(
   what: string,
   probe: () => Promise<T | undefined | false> | T | undefined | false,
-  { timeout = 90_000, interval = 50, signal }: Patience = {},
+  { timeout = 90_000, interval = 50, signal }: WaitOptions = {},
 ): Promise<T> {
   const deadline = performance.now() + timeout;
   for (;;) {

@@ -13,7 +13,8 @@ declare module 'vitest' {
 export const labSetup = (options: LabOptions) => async (project: TestProject) => {
   const lab = await startLab(options);
   project.provide('lab', lab.cluster.handle);
-  const [stallMs, end] = [Number(process.env['PATCHBAY_LAB_STALL_MS']), new AbortController()];
+  const stallMs = Number(process.env['PATCHBAY_LAB_STALL_MS']);
+  const end = new AbortController();
   const stalling = stallMs > 0 && stallPatchbay(lab.cluster, stallMs, end.signal);
   return async () => {
     end.abort();

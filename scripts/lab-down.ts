@@ -1,7 +1,7 @@
 // Ends the lab that `npm run demo -- --keep` left running, and removes what is left of any other.
 import { existsSync } from 'node:fs';
 import { signalIfThere, startTimeOf } from '../lab/cluster/daemon.ts';
-import { keeper } from '../lab/cluster/keeper.ts';
+import { supervisor } from '../lab/cluster/supervisor.ts';
 import { KEPT_MARK, stateFolder } from '../lab/cluster/layout.ts';
 import { tearDown } from '../lab/cluster/teardown.ts';
 import { lockLab } from '../lab/lock.ts';
@@ -10,7 +10,7 @@ import { isRoot, until } from '../lab/process.ts';
 async function down(): Promise<string> {
   if (!existsSync(stateFolder)) return 'No lab is running.';
   if (!isRoot()) throw new Error('Ending the lab needs root.');
-  const { pid } = keeper;
+  const { pid } = supervisor;
   if (pid && !existsSync(KEPT_MARK))
     return 'The running lab is in use, and ends with the command that started it.';
   if (pid) {

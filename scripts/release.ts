@@ -32,7 +32,8 @@ const options = program
   .option('--out <folder>', 'where the files go', join(repository, 'release'))
   .parse()
   .opts<{ image: string; arch: Architecture[]; node: string[]; out: string }>();
-const [out, image] = [resolve(options.out), `${options.image}:${version}`];
+const out = resolve(options.out);
+const image = `${options.image}:${version}`;
 
 async function stagePackage(staged: string): Promise<void> {
   await ensureCompiler();

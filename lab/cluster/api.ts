@@ -53,7 +53,7 @@ export const parseObjects = (yaml: string): AnyObject[] =>
     .map((document) => trustJson<AnyObject | null>(JSON.stringify(document)))
     .filter((object) => object !== null);
 
-/** The administrator's client. It shares no code with the product's, so that it is an independent witness. */
+/** The administrator's client. It shares no code with the product's, so that a bug there cannot hide in both. */
 export class Api {
   readonly #server: string;
   readonly #agent: Agent;

@@ -32,7 +32,7 @@ const API_SERVER_FLAGS = flags({
   'enable-aggregator-routing': true,
 });
 
-/** etcd and the API server, with the ways to reach them and to take them away. */
+/** etcd and the API server, with the ways to reach, stop and freeze them. */
 export class ControlPlane {
   readonly handle: LabHandle;
   readonly api: Api;

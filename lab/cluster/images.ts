@@ -71,7 +71,8 @@ async function runtimeLayer(): Promise<Layer> {
 
 /** A containerd root with the Patchbay image's lower layers, and a busybox that idles and serves as sandbox too. */
 export async function baseImages(): Promise<string> {
-  const [busybox, runtime] = [await busyboxLayer(), await runtimeLayer()];
+  const busybox = await busyboxLayer();
+  const runtime = await runtimeLayer();
   const idle = ['/bin/sh', '-c', 'trap exit TERM; sleep 2147483647 & wait'];
   const images = [
     { name: BUSYBOX_IMAGE, layers: [busybox], config: { Cmd: idle } },

@@ -17,7 +17,8 @@ export function createLogFolder(label: string): string {
 
 /** The kubelet deletes a container's log with the container; a second name in `kept/` keeps it. */
 export function keepPodLogs(workerLogs: string): void {
-  const [pods, kept] = [join(workerLogs, 'pods'), join(workerLogs, 'kept')];
+  const pods = join(workerLogs, 'pods');
+  const kept = join(workerLogs, 'kept');
   mkdirSync(kept, { recursive: true });
   try {
     for (const file of readdirSync(pods, { recursive: true, encoding: 'utf8' })) {
@@ -25,7 +26,7 @@ export function keepPodLogs(workerLogs: string): void {
       if (file.endsWith('.log') && !existsSync(name)) linkSync(join(pods, file), name);
     }
   } catch {
-    // The kubelet removed something meanwhile; the next pass takes the rest.
+    // The kubelet removed something meanwhile; the next call takes the rest.
   }
 }
 

@@ -72,14 +72,12 @@ export class Pod extends Shell {
   }
 
   /** Waits until it runs. If it never does, the error has its Events. */
-  async running(patience: { timeout?: number; signal?: AbortSignal } = {}): Promise<this> {
+  async running(options: { timeout?: number; signal?: AbortSignal } = {}): Promise<this> {
     const runs = async () => (await this.object())?.status?.phase === 'Running';
-    await until(`${this.key} to run`, runs, { timeout: 60_000, ...patience }).catch(
-      async (cause: unknown) => {
-        patience.signal?.throwIfAborted();
-        throw new Error(`${this.key} is not running:\n${(await this.warnings()).join('\n')}`, { cause });
-      },
-    );
+    await until(`${this.key} to run`, runs, { timeout: 60_000, ...options }).catch(async (cause: unknown) => {
+      options.signal?.throwIfAborted();
+      throw new Error(`${this.key} is not running:\n${(await this.warnings()).join('\n')}`, { cause });
+    });
     return this;
   }
 

@@ -6,7 +6,7 @@ import { isRoot, run } from '../process.ts';
 import * as setup from '../setup/programs.ts';
 import { APP, Cluster } from './cluster.ts';
 import { baseImages, patchbayImage } from './images.ts';
-import { startKeeper } from './keeper.ts';
+import { startSupervisor } from './supervisor.ts';
 import { KEPT_MARK, state, stateFolder } from './layout.ts';
 import { createLogFolder } from './logs.ts';
 import { createNetwork } from './network.ts';
@@ -47,7 +47,7 @@ async function together(tasks: Promise<unknown>[]): Promise<void> {
 async function prepare({ workers, install = 'all', onStep, signal }: LabOptions, scratch: string) {
   await setup.ensureControlPlanePrograms();
   const programs = await setup.ensureKubernetes();
-  if (workers > 0) await setup.ensureWorkerPrograms().then(setup.ensureWitnesses);
+  if (workers > 0) await setup.ensureWorkerPrograms().then(setup.ensureNetworkTools);
   const cniPlugins = workers > 0 ? await setup.ensureCniPlugins() : '';
   const imageStore = workers > 0 ? await baseImages() : '';
   signal?.throwIfAborted();
@@ -61,11 +61,11 @@ async function prepare({ workers, install = 'all', onStep, signal }: LabOptions,
   return { programs, cniPlugins, imageStore, image, app };
 }
 
-type Parts = Awaited<ReturnType<typeof prepare>>;
+type Artifacts = Awaited<ReturnType<typeof prepare>>;
 
 async function boot(
   cluster: Cluster,
-  { cniPlugins, imageStore, image }: Parts,
+  { cniPlugins, imageStore, image }: Artifacts,
   { share = [], signal }: LabOptions,
 ) {
   const contents = {
@@ -101,7 +101,7 @@ async function install(cluster: Cluster, { install = 'all', signal, onStep }: La
 export async function startLab(options: LabOptions): Promise<Lab> {
   if (!isRoot()) throw new Error('The lab needs root: it makes namespaces, mounts and cgroups.');
   using scratch = scratchFolder('lab');
-  const parts = await prepare(options, scratch.path);
+  const artifacts = await prepare(options, scratch.path);
   const lock = await lockLab(options.signal);
   const stop = () => tearDown().finally(() => lock.release());
   try {
@@ -110,13 +110,13 @@ export async function startLab(options: LabOptions): Promise<Lab> {
     console.error(`The lab's logs are in ${logs}`);
     const workers = Array.from({ length: options.workers }, (_, index) => `w${index + 1}`);
     mkdirSync(stateFolder, { mode: 0o700 });
-    await together([createNetwork(workers), createPki(workers), run(['mv', parts.app, APP])]);
-    const { server, forwarding } = await startKeeper(lock, logs, workers);
-    const cluster = new Cluster({ server, logs, workers, programs: parts.programs });
+    await together([createNetwork(workers), createPki(workers), run(['mv', artifacts.app, APP])]);
+    const { server, forwarding } = await startSupervisor(lock, logs, workers);
+    const cluster = new Cluster({ server, logs, workers, programs: artifacts.programs });
     writeFileSync(cluster.kubeconfig, kubeconfigOf('admin', server), { mode: 0o600 });
     writeFileSync(state('handle.json'), JSON.stringify(cluster.handle));
     cluster.switch.powerOn(join(logs, 'switch.log'));
-    await together([forwarding, boot(cluster, parts, options)]);
+    await together([forwarding, boot(cluster, artifacts, options)]);
     await install(cluster, options);
     return { cluster, stop, [Symbol.asyncDispose]: stop, keep: () => writeFileSync(KEPT_MARK, '') };
   } catch (error) {

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { run, until } from '../process.ts';
 import { Daemon, signalIfThere, startTimeOf } from './daemon.ts';
-import { keeper } from './keeper.ts';
+import { supervisor } from './supervisor.ts';
 import { NETNS_PREFIX, state, stateFolder } from './layout.ts';
 import { removeCgroupsOf } from './worker.ts';
 
@@ -12,8 +12,8 @@ const namesIn = (folder: string) => (existsSync(folder) ? readdirSync(folder) : 
  * A worker's mounts exist only in its own namespace, and go with its PID 1.
  */
 export async function tearDown(): Promise<void> {
-  const keeperPid = keeper.pid;
-  const daemons = namesIn(state('daemons')).filter((name) => name !== keeper.name);
+  const supervisorPid = supervisor.pid;
+  const daemons = namesIn(state('daemons')).filter((name) => name !== supervisor.name);
   await Promise.all(daemons.map((name) => new Daemon(name).kill()));
   const namespaces = namesIn('/run/netns').filter((name) => name.startsWith(NETNS_PREFIX));
   await Promise.all([
@@ -22,7 +22,7 @@ export async function tearDown(): Promise<void> {
   ]);
   await run(['rm', '-rf', '--one-file-system', stateFolder]);
   // Last, so that it finishes the job if this process is killed on the way.
-  if (!keeperPid || keeperPid === process.pid) return;
-  signalIfThere(keeperPid, 'SIGKILL');
-  await until('the keeper to end', () => !startTimeOf(keeperPid), { interval: 5 });
+  if (!supervisorPid || supervisorPid === process.pid) return;
+  signalIfThere(supervisorPid, 'SIGKILL');
+  await until('the supervisor to end', () => !startTimeOf(supervisorPid), { interval: 5 });
 }

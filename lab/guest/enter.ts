@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { connect } from 'node:net';
 import { createInterface } from 'node:readline';
 import { buffer } from 'node:stream/consumers';
-import { decode, encode, type Report } from './protocol.ts';
+import { decode, encode, type Reply } from './protocol.ts';
 
 const [path = '', ...command] = process.argv.slice(2);
 const id = randomUUID();
@@ -13,7 +13,7 @@ process.exitCode = 255;
 createInterface(socket)
   .on('error', (error: Error) => console.error(`the guest is gone: ${error.message}`))
   .on('line', (line) => {
-    const { stdout, stderr, code } = decode<Report>(line);
+    const { stdout, stderr, code } = decode<Reply>(line);
     if (stdout) process.stdout.write(stdout);
     if (stderr) process.stderr.write(stderr);
     if (code === undefined) return;

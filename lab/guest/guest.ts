@@ -89,7 +89,8 @@ export class Guest extends Shell {
 
   /** With `none` it is left without a driver. Back on `igbvf`, its link is `vfN` again. */
   async bindVf(vf: number, driver: 'igbvf' | 'vfio-pci' | 'uio_pci_generic' | 'none'): Promise<void> {
-    const [device, address] = [deviceOf(vf), this.vfAddress(vf)];
+    const device = deviceOf(vf);
+    const address = this.vfAddress(vf);
     await this.sh(`
       ${driver === 'none' ? '' : `modprobe ${driver}`}
       [ ! -e ${device}/driver ] || echo ${address} > ${device}/driver/unbind

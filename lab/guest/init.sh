@@ -15,7 +15,7 @@ ln -s /opt/patchbay/dist/patchbay.js /usr/local/bin/patchbay
 echo guest > /proc/sys/kernel/hostname
 
 # Node takes longest to start, so it starts first; tests are let in once /run/booted exists.
-node /lab/attendant.cjs &
+node /lab/exec-server.cjs &
 
 name() { ip link set "$(ls "$1")" name "$2"; }
 modprobe -a virtio_net igb igbvf

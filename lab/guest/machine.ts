@@ -8,7 +8,7 @@ import { text } from 'node:stream/consumers';
 import { build } from 'esbuild';
 import { type Command, run, systemPath } from '../process.ts';
 import type { Image } from './image.ts';
-import { BOOTED, decode, encode, type Order, type Report } from './protocol.ts';
+import { BOOTED, decode, encode, type Request, type Reply } from './protocol.ts';
 
 const here = import.meta.dirname;
 const BOOT_TIMEOUT_MS = 120_000;
@@ -50,7 +50,7 @@ async function packInitramfs({ root, release }: Image, folder: string): Promise<
   cpSync(join(here, 'initramfs.sh'), join(stage, 'init'));
   chmodSync(join(stage, 'init'), 0o755);
   cpSync(join(here, 'init.sh'), join(stage, 'lab/init.sh'));
-  await bundle('attendant', join(stage, 'lab'));
+  await bundle('exec-server', join(stage, 'lab'));
   const modprobe = ['modprobe', '-S', release, '--show-depends', '-a', '9pnet_virtio', '9p', 'overlay'];
   const plan = await run(['chroot', root, ...modprobe], { env: { PATH: systemPath } });
   for (const [order, path] of [...new Set(plan.match(/\/\S+\.ko\.xz/g))].entries()) {
@@ -90,8 +90,8 @@ function qemuCommand({ image: { root, release }, folder, app, logs }: MachineOpt
     ['-machine', 'q35,kernel-irqchip=split', '-device', 'intel-iommu,intremap=on,caching-mode=on'],
     ['-kernel', join(root, `boot/vmlinuz-${release}`), '-initrd', join(folder, 'initramfs.cpio')],
     ['-append', kernelLine.join(' '), '-serial', `file:${join(logs, 'console.log')}`],
-    ['-chardev', 'stdio,id=orders,signal=off', '-device', 'virtio-serial'],
-    ['-device', 'virtserialport,chardev=orders'],
+    ['-chardev', 'stdio,id=requests,signal=off', '-device', 'virtio-serial'],
+    ['-device', 'virtserialport,chardev=requests'],
     ['-netdev', 'user,id=management,ipv6=off', '-device', 'virtio-net-pci,netdev=management,romfile='],
     igb(1),
     igb(2),
@@ -102,20 +102,20 @@ function qemuCommand({ image: { root, release }, folder, app, logs }: MachineOpt
 }
 
 /** Joins each `enter` to the one serial port. A command whose `enter` has died is killed. */
-function relay(qemu: ChildProcessWithoutNullStreams, reports: Interface, path: string): void {
+function relay(qemu: ChildProcessWithoutNullStreams, replies: Interface, path: string): void {
   const clients = new Map<string, Socket>();
   const server = createServer((client) => {
     createInterface(client)
       .on('error', () => client.destroy())
       .on('line', (line) => qemu.stdin.write(`${line}\n`))
       .once('line', (line: string) => {
-        const { id } = decode<Order>(line);
+        const { id } = decode<Request>(line);
         clients.set(id, client);
         client.on('close', () => clients.delete(id) && qemu.stdin.write(encode({ id, signal: 'SIGKILL' })));
       });
   }).listen(path);
-  reports.on('line', (line) => {
-    const { id, code } = decode<Report>(line);
+  replies.on('line', (line) => {
+    const { id, code } = decode<Reply>(line);
     clients.get(id)?.write(`${line}\n`);
     if (code !== undefined) clients.delete(id);
   });
@@ -132,10 +132,10 @@ export async function bootMachine(options: MachineOptions): Promise<AsyncDisposa
   await Promise.all([packInitramfs(image, folder), bundle('enter', folder)]);
   const qemu = spawn('setpriv', ['--pdeathsig=KILL', ...inNetns, ...qemuCommand(options)]);
   const ended = Promise.all([text(qemu.stderr), once(qemu, 'exit')]);
-  const reports = createInterface(qemu.stdout);
-  relay(qemu, reports, join(folder, 'socket'));
+  const replies = createInterface(qemu.stdout);
+  relay(qemu, replies, join(folder, 'socket'));
   const overdue = setTimeout(() => qemu.kill('SIGKILL'), BOOT_TIMEOUT_MS);
-  const [first] = await Promise.race([once(reports, 'line'), ended]).finally(() => clearTimeout(overdue));
+  const [first] = await Promise.race([once(replies, 'line'), ended]).finally(() => clearTimeout(overdue));
   const stop = async () => {
     qemu.kill('SIGKILL');
     await ended;

@@ -79,7 +79,8 @@ export async function ensureKubernetes(): Promise<Record<KubernetesProgram, stri
 
 /** The path of the Node.js that the image runs. */
 export async function ensureImageNode(architecture = goArch): Promise<string> {
-  const [{ node, conda }, home] = [ARCHITECTURES[architecture], `nodejs-${architecture}`];
+  const { node, conda } = ARCHITECTURES[architecture];
+  const home = `nodejs-${architecture}`;
   if (condaProgram())
     return join(await ensureCondaPackages(home, [`nodejs=${NODE.major}`], conda), 'bin/node');
   if (architecture === goArch && process.versions.node.startsWith(`${NODE.major}.`))
@@ -111,7 +112,7 @@ export async function ensureCompiler(): Promise<void> {
 }
 
 /** What tests read the kernel's state and send packets with. */
-export const ensureWitnesses = () =>
+export const ensureNetworkTools = () =>
   ensurePrograms({ ip: 'iproute2', ping: 'iputils-ping', tcpdump: 'tcpdump', nft: 'nftables' });
 
 export const ensureControlPlanePrograms = () =>

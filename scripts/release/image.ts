@@ -98,14 +98,13 @@ export async function buildImage(
   work: string,
   node?: string,
 ): Promise<Image> {
-  const [debs, program] = [
-    await downloadPackages(architecture),
+  const debs = await downloadPackages(architecture);
+  const program =
     node ??
-      (await ensureImageNode(architecture).catch((cause: unknown) => {
-        const remedy = `name one with --node ${architecture}=PATH, or leave ${architecture} out of --arch`;
-        throw new Error(`no Node.js for ${architecture} could be fetched; ${remedy}`, { cause });
-      })),
-  ];
+    (await ensureImageNode(architecture).catch((cause: unknown) => {
+      const remedy = `name one with --node ${architecture}=PATH, or leave ${architecture} out of --arch`;
+      throw new Error(`no Node.js for ${architecture} could be fetched; ${remedy}`, { cause });
+    }));
   if (!program.endsWith('/bin/node') || !existsSync(program))
     throw new Error(`${program} is not the bin/node of an unpacked Node.js`);
   const layer = (name: string, fill: (root: string) => Promise<void>) =>

@@ -249,7 +249,7 @@ describe('a claim', () => {
     await expect(w1.release(job, undefined, NOTHING)).resolves.toBeUndefined();
   });
 
-  test('fails clearly while the API server is away, as does a release until it is back', async () => {
+  test('fails clearly while the API server is unreachable, as does a release until it is back', async () => {
     const job = addressJob(pool('192.0.2.0/24'));
     const lease = await w1.claim(job, []);
     await cluster.stopApiServer();

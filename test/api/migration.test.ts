@@ -284,7 +284,7 @@ describe('admission', () => {
     });
   });
 
-  test('refuses to delete the network in use; deleted with the controller away, its annotations go', async () => {
+  test('refuses to delete the network in use; deleted with the controller down, its annotations go', async () => {
     await configure(BOUND);
     await expect.poll(annotations).toEqual(ALL);
     await expect(api.delete('SystemNetwork', 'migration')).rejects.toThrow(/SystemNetworkInUse/);

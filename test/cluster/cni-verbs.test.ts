@@ -88,14 +88,14 @@ test("a plugin is found anywhere on the runtime's CNI_PATH", async () => {
 });
 
 test('CHECK reaches the secondary networks, native and executed', async () => {
-  const witness = probe(worker, 'check');
+  const recorder = probe(worker, 'check');
   await ns.nad('checked', {
-    plugins: [macvlan({ type: 'static', addresses: [{ address: '198.18.21.2/24' }] }), witness.plugin],
+    plugins: [macvlan({ type: 'static', addresses: [{ address: '198.18.21.2/24' }] }), recorder.plugin],
   });
   const box = await sandbox('checked', [{ name: 'checked', 'default-route': ['198.18.21.1'] }]);
   await box.call('ADD');
   expect(await box.call('CHECK')).toEqual({ exit: 0 });
-  witness.fail('CHECK', 'unwell');
+  recorder.fail('CHECK', 'unwell');
   expect(await box.call('CHECK')).toMatchObject({ exit: 1, msg: expect.stringMatching(/^net1 .*unwell/) });
   await worker.sh('ip -n checked address flush net1');
   expect(await box.call('CHECK')).toMatchObject({
@@ -105,10 +105,10 @@ test('CHECK reaches the secondary networks, native and executed', async () => {
 });
 
 test('GC removes what the runtime does not list, and gives each network its own list', async () => {
-  const witness = probe(worker, 'gc');
+  const recorder = probe(worker, 'gc');
   await ns.nad('swept', {
     cniVersion: '1.1.0',
-    plugins: [macvlan({ type: 'host-local', subnet: '198.18.22.0/24' }), witness.plugin],
+    plugins: [macvlan({ type: 'host-local', subnet: '198.18.22.0/24' }), recorder.plugin],
   });
   const [kept, lost] = [await sandbox('kept', 'swept@data'), await sandbox('lost', 'swept')];
   await kept.call('ADD');
@@ -124,18 +124,18 @@ test('GC removes what the runtime does not list, and gives each network its own 
     ['lo'],
     ['198.18.22.2'],
   ]);
-  expect(witness.calls('GC').map(({ config }) => config['cni.dev/valid-attachments'])).toEqual([
+  expect(recorder.calls('GC').map(({ config }) => config['cni.dev/valid-attachments'])).toEqual([
     [{ containerID: 'kept', ifname: 'data' }],
   ]);
 });
 
 test('STATUS reaches the secondary networks, and fails only for one that every Pod needs', async () => {
-  const witness = probe(worker, 'status');
-  await ns.nad('asked', { cniVersion: '1.1.0', ...witness.plugin });
+  const recorder = probe(worker, 'status');
+  await ns.nad('asked', { cniVersion: '1.1.0', ...recorder.plugin });
   await (await sandbox('asking', 'asked')).call('ADD');
-  witness.fail('STATUS', 'no uplink', 51);
+  recorder.fail('STATUS', 'no uplink', 51);
   expect(await cni('STATUS', {})).toEqual({ exit: 0 });
-  await expect.poll(() => witness.calls('STATUS')).toHaveLength(1);
+  await expect.poll(() => recorder.calls('STATUS')).toHaveLength(1);
   await useSettings(cluster, { defaultNetworks: [`${ns.name}/asked`] });
   await (await sandbox('unasking')).call('ADD');
   expect(await cni('STATUS', {})).toMatchObject({

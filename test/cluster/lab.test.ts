@@ -60,7 +60,7 @@ test('a power cut loses /run and the links, keeps the disk, and the Pods come ba
   expect((await worker.link('cni0')).address).toBe(gateway);
 });
 
-test('the API server goes away and comes back with its data', async () => {
+test('the API server stops and comes back with its data', async () => {
   const namespace = await testNamespace(cluster);
   await cluster.stopApiServer();
   await expect(cluster.api.get('Namespace', namespace.name)).rejects.toThrow(/ECONNRESET|EPIPE|socket/);

@@ -66,11 +66,11 @@ describe.concurrent('on a running Pod', () => {
   });
 
   test('hot-added interfaces are torn down with the Pod, also by their plugins', async ({ expect }) => {
-    const witness = probe(w1, 'hot');
+    const recorder = probe(w1, 'hot');
     await ns.nad('hot', {
       plugins: [
         { type: 'bridge', bridge: 'br-hot', ipam: { type: 'host-local', subnet: '198.18.11.0/24' } },
-        witness.plugin,
+        recorder.plugin,
       ],
     });
     const pod = await ns.startPod('hot');
@@ -79,7 +79,7 @@ describe.concurrent('on a running Pod', () => {
     expect(leasesOf(w1, 'hot')).toEqual(['198.18.11.2']);
     await pod.delete();
     expect(leasesOf(w1, 'hot')).toEqual([]);
-    expect(witness.calls().map(({ command, config }) => `${command} ${config.args.cni.ovnPort}`)).toEqual([
+    expect(recorder.calls().map(({ command, config }) => `${command} ${config.args.cni.ovnPort}`)).toEqual([
       'ADD port-a',
       'DEL port-a',
     ]);

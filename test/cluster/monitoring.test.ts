@@ -21,10 +21,11 @@ const queries = [
 let agent, controller;
 
 const scrape = (worker, port) => worker.sh(`busybox wget -qO- http://127.0.0.1:${port}/metrics`);
-const fileOf = (name, content) => (
-  writeFileSync(join(scratch.path, name), YAML.stringify(content)),
-  join(scratch.path, name)
-);
+const fileOf = (name, content) => {
+  const path = join(scratch.path, name);
+  writeFileSync(path, YAML.stringify(content));
+  return path;
+};
 
 beforeAll(async () => {
   await ensurePrograms({ promtool: 'prometheus' });

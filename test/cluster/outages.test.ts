@@ -1,4 +1,4 @@
-// Teardown and restarts, with the agent, the API server or the disk away.
+// Teardown and restarts, with the agent down, the API server unreachable or the disk full.
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
@@ -30,7 +30,7 @@ function cni(worker, command, { id, netns, namespace, name = id, uid = '' }) {
   });
 }
 
-test('with the agent down traffic flows, ADD asks for a retry and deletion finishes; its return settles all', async () => {
+test('with the agent down traffic flows, ADD asks for a retry and deletion finishes; its return completes the rest', async () => {
   const ns = await testNamespace(cluster);
   await w1.sh('ip link add lent type veth peer name lentp');
   await Promise.all([
@@ -76,29 +76,31 @@ test('a DEL that a plugin fails is visible and retried, and its address held unt
   const stubborn = probe(w2, 'stubborn');
   await ns.nad('stubborn', { plugins: [macvlan(pool('198.18.71.0/24')), stubborn.plugin] });
   const pod = await ns.startPod('stuck', { node: 'w2', networks: 'stubborn' });
-  stubborn.fail('DEL', 'backend away');
+  stubborn.fail('DEL', 'backend unreachable');
   await pod.setNetworks(null);
-  await expect.poll(() => readiness(pod)).toMatch(/^False TeardownFailed: net1 .*backend away/);
+  await expect.poll(() => readiness(pod)).toMatch(/^False TeardownFailed: net1 .*backend unreachable/);
   await expect.poll(() => eventLines(pod)).toMatch(/TeardownFailed: .*retried until it succeeds/);
 
   await pod.delete();
   await w2.agent.stop();
   await w2.agent.start();
-  const owed = async () => (await cluster.api.get('PatchbayNode', 'w2')).status.owedTeardowns;
+  const pendingCleanup = async () => (await cluster.api.get('PatchbayNode', 'w2')).status.owedTeardowns;
   await expect
-    .poll(owed)
-    .toMatchObject([{ pod: pod.key, interface: 'net1', cause: expect.stringContaining('backend away') }]);
+    .poll(pendingCleanup)
+    .toMatchObject([
+      { pod: pod.key, interface: 'net1', cause: expect.stringContaining('backend unreachable') },
+    ]);
   await expect
     .poll(() => w2.sh('busybox wget -qO- http://127.0.0.1:9641/metrics'))
     .toContain('patchbay_owed_teardowns 1');
   expect(await claimsOf(cluster, pod)).toHaveLength(1);
   stubborn.mend('DEL');
   await expect
-    .poll(async () => [await owed(), await claimsOf(cluster, pod), hasRecord(pod)])
+    .poll(async () => [await pendingCleanup(), await claimsOf(cluster, pod), hasRecord(pod)])
     .toEqual([undefined, [], false]);
 });
 
-test('with the API server away, chosen namespaces start and Pods are torn down, also by a fresh agent', async () => {
+test('with the API server unreachable, chosen namespaces start and Pods are torn down, also by a fresh agent', async () => {
   const ns = await testNamespace(cluster);
   await ns.nad('blue', macvlan(pool('198.18.72.0/24')));
   await useSettings(cluster, { primaryOnlyNamespaces: ['chosen', ns.name] });

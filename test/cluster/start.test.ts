@@ -156,12 +156,12 @@ describe.concurrent('at its start', () => {
   });
 
   test('networks attach in list order and detach in reverse', async ({ expect }) => {
-    const witness = probe(w1, 'order');
-    await ns.nad('ordered', witness.plugin);
+    const recorder = probe(w1, 'order');
+    await ns.nad('ordered', recorder.plugin);
     const pod = await ns.startPod('ordered', { networks: 'ordered,ordered,ordered' });
     await expect.poll(() => statusNames(pod)).toEqual(['eth0']);
     await pod.delete();
-    const calls = witness.calls().map(({ command, ifname }) => `${command} ${ifname}`);
+    const calls = recorder.calls().map(({ command, ifname }) => `${command} ${ifname}`);
     expect(calls).toEqual(['ADD net1', 'ADD net2', 'ADD net3', 'DEL net3', 'DEL net2', 'DEL net1']);
   });
 

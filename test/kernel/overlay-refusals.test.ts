@@ -3,7 +3,7 @@ import { dirname } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { ENDPOINT_ANNOTATION } from '../../src/features/overlay/settings.ts';
 import { AFTER_HANDSHAKE, randomKey } from './overlay-probes.ts';
-import { overlaySite } from './overlay-site.ts';
+import { overlayCluster } from './overlay-cluster.ts';
 
 async function expectRefusal(node, message, config) {
   await expect(node.pod('red/net', '10.0.0.1/24', config)).rejects.toThrow(message);
@@ -19,7 +19,7 @@ async function occupy(node, port) {
 }
 
 test("an MTU above the underlay's is refused with the largest that fits", async () => {
-  const [node] = (await overlaySite(1)).nodes;
+  const [node] = (await overlayCluster(1)).nodes;
   await expectRefusal(
     node,
     'mtu 1500 does not fit the underlay: eth0 has MTU 1500 and the overlay takes 130 bytes of it; set mtu to 1370',
@@ -28,14 +28,14 @@ test("an MTU above the underlay's is refused with the largest that fits", async 
 });
 
 test('a port in use is refused, and a running mesh stays on its own until the new one is free', async () => {
-  const site = await overlaySite(1);
-  const [node] = site.nodes;
+  const cluster = await overlayCluster(1);
+  const [node] = cluster.nodes;
   await using holder = await occupy(node, 51830);
   await expectRefusal(node, 'UDP port 51830 is in use on this node');
 
-  site.change({ settings: { port: 4500 } });
+  cluster.change({ settings: { port: 4500 } });
   await node.pod('red/net', '10.0.0.1/24');
-  site.change({ settings: {} });
+  cluster.change({ settings: {} });
   await expect
     .poll(() => node.status)
     .toMatchObject({ endpoint: '192.0.2.1:4500', error: expect.stringContaining('51830 is in use') });
@@ -45,13 +45,13 @@ test('a port in use is refused, and a running mesh stays on its own until the ne
 });
 
 test('a missing or short key is refused', async () => {
-  const site = await overlaySite(1);
-  const [node] = site.nodes;
-  site.change({ settings: { requirePresharedKey: true } });
+  const cluster = await overlayCluster(1);
+  const [node] = cluster.nodes;
+  cluster.change({ settings: { requirePresharedKey: true } });
   await expectRefusal(node, 'the Secret system/patchbay-overlay is missing');
-  site.setPresharedKey('c2hvcnQ=');
+  cluster.setPresharedKey('c2hvcnQ=');
   await expectRefusal(node, 'has a short key (5 bytes)');
-  site.setPresharedKey(randomKey());
+  cluster.setPresharedKey(randomKey());
   mkdirSync(dirname(node.keyFile));
   writeFileSync(
     node.keyFile,
@@ -61,11 +61,11 @@ test('a missing or short key is refused', async () => {
 });
 
 test('a key that goes bad leaves the last good one in use, across a restart, and a deleted node still loses access', async () => {
-  const site = await overlaySite(2);
-  const [[n1, n2], key] = [site.nodes, randomKey()];
-  site.setPresharedKey(key);
+  const cluster = await overlayCluster(2);
+  const [[n1, n2], key] = [cluster.nodes, randomKey()];
+  cluster.setPresharedKey(key);
   const [a] = [await n1.pod('red/net', '10.0.0.1/24'), await n2.pod('red/net', '10.0.0.2/24')];
-  site.setPresharedKey('');
+  cluster.setPresharedKey('');
   await expect.poll(() => n1.status.error).toContain('has no presharedKey');
   await expect(n1.pod('red/net', '10.0.0.3/24')).rejects.toThrow('has no presharedKey');
   n1.startAgent();
@@ -74,7 +74,7 @@ test('a key that goes bad leaves the last good one in use, across a restart, and
   expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
 
   n2.stopAgent();
-  site.publish('n2', undefined);
+  cluster.publish('n2', undefined);
   await expect.poll(() => n1.peerKeys()).toEqual([]);
   expect(await a.ping('10.0.0.2', { seconds: 1 })).toBe(false);
 
@@ -83,13 +83,13 @@ test('a key that goes bad leaves the last good one in use, across a restart, and
 });
 
 test('an endpoint that is no address is refused', async () => {
-  const [node] = (await overlaySite(1)).nodes;
+  const [node] = (await overlayCluster(1)).nodes;
   node.annotate(ENDPOINT_ANNOTATION, 'node.invalid:51830');
   await expectRefusal(node, 'is "node.invalid:51830"; write an IP address');
 });
 
 test("an overlay whose segment id is another's is refused on every node", async () => {
-  const [n1, n2] = (await overlaySite(2)).nodes;
+  const [n1, n2] = (await overlayCluster(2)).nodes;
   await n1.pod('red/n755933', '10.0.0.1/24');
   for (const node of [n1, n2]) {
     await expect(node.pod('red/n1970939', '10.0.0.2/24')).rejects.toThrow('which another overlay has');
@@ -97,7 +97,7 @@ test("an overlay whose segment id is another's is refused on every node", async 
 });
 
 test('with no wireguard-go, a node gets the kernel’s WireGuard or no link at all', async () => {
-  const [node] = (await overlaySite(1)).nodes;
+  const [node] = (await overlayCluster(1)).nodes;
   const inKernel =
     (await node.attempt(['sh', '-c', 'ip link add w type wireguard && ip link delete w'])).code === 0;
   const pod = await node.pod('red/net', '10.0.0.1/24');

@@ -14,18 +14,18 @@ import {
   sendMarker,
   sendVxlan,
 } from './overlay-probes.ts';
-import { overlaySite } from './overlay-site.ts';
+import { overlayCluster } from './overlay-cluster.ts';
 
 /** Two nodes with a Pod each on red/net, 10.0.0.1 and 10.0.0.2, that reach each other. */
 async function pair(options) {
-  const site = await overlaySite(2, options);
-  const [n1, n2] = site.nodes;
+  const cluster = await overlayCluster(2, options);
+  const [n1, n2] = cluster.nodes;
   const [a, b] = await Promise.all([
     n1.pod('red/net', ['10.0.0.1/24', 'fd00:1::1/64']),
     n2.pod('red/net', ['10.0.0.2/24', 'fd00:1::2/64']),
   ]);
   expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
-  return { site, n1, n2, a, b };
+  return { cluster, n1, n2, a, b };
 }
 
 test.each([
@@ -34,8 +34,8 @@ test.each([
 ])(
   'an IPv$family underlay of MTU $mtu carries $expected bytes in one piece',
   async ({ expected, ...underlay }) => {
-    const { site, a } = await pair(underlay);
-    await using wire = await capture(site.lan, 'lan', 'udp or ip6[6] = 44');
+    const { cluster, a } = await pair(underlay);
+    await using wire = await capture(cluster.lan, 'lan', 'udp or ip6[6] = 44');
     expect((await a.link('net1')).mtu).toBe(expected);
     expect(await a.ping('10.0.0.2', { size: expected - 28 })).toBe(true);
     expect(await a.ping('fd00:1::2', { size: expected - 48 })).toBe(true);
@@ -46,8 +46,8 @@ test.each([
 );
 
 test('the underlay never sees what Pods send', async () => {
-  const { site, a, b } = await pair();
-  await using wire = await capture(site.lan, 'lan');
+  const { cluster, a, b } = await pair();
+  await using wire = await capture(cluster.lan, 'lan');
   await using inside = await capture(b, 'net1');
   await sendMarker(a, '10.0.0.2', 'the-secret-words');
   await inside.printed('the-secret-words');
@@ -74,8 +74,8 @@ test('two overlays with one name and one range do not reach each other, even thr
 });
 
 test('a node peers only with nodes that share an overlay, and keeps nothing after its last Pod', async () => {
-  const { site, n1, n2, b } = await pair();
-  const n3 = await site.node();
+  const { cluster, n1, n2, b } = await pair();
+  const n3 = await cluster.node();
   expect(existsSync(n3.keyFile)).toBe(false);
   const [loner, both] = [await n3.pod('blue/net', '10.0.0.3/24'), await n2.pod('blue/net', '10.0.0.4/24')];
   expect(await loner.ping('10.0.0.4', AFTER_HANDSHAKE)).toBe(true);
@@ -95,14 +95,14 @@ test('a node peers only with nodes that share an overlay, and keeps nothing afte
 });
 
 test('a new agent takes over with no packet lost and nothing republished, also before it hears from the API', async () => {
-  const { site, n1, a } = await pair();
+  const { cluster, n1, a } = await pair();
   const [links, writes] = [await n1.inner.links(), n1.writes];
   await expectNoLoss(a, '10.0.0.2', async () => {
-    site.change({ loaded: false });
+    cluster.change({ loaded: false });
     n1.startAgent();
     await n1.mesh.unplug('none');
     expect(await a.health()).toEqual({ kind: 'healthy' });
-    site.change({ loaded: true });
+    cluster.change({ loaded: true });
     await expect.poll(() => n1.mesh.traffic()).toMatchObject([{ node: 'n2' }]);
   });
   expect((await n1.inner.links()).map(({ ifindex }) => ifindex)).toEqual(links.map(({ ifindex }) => ifindex));
@@ -110,13 +110,13 @@ test('a new agent takes over with no packet lost and nothing republished, also b
 });
 
 test("a node's key is private, and is replaced under running Pods by an annotation, a setting or its deletion", async () => {
-  const { site, n1, n2, a } = await pair();
+  const { cluster, n1, n2, a } = await pair();
   expect(statSync(n1.keyFile).mode & 0o777).toBe(0o600);
   expect(JSON.stringify(n1.status)).not.toContain(JSON.parse(readFileSync(n1.keyFile, 'utf8')).privateKey);
   for (const rotate of [
     () => n1.annotate(GENERATION_ANNOTATION, 'monday'),
-    () => site.change({ settings: { keyGeneration: 2 } }),
-    () => (rmSync(n1.keyFile), site.change()),
+    () => cluster.change({ settings: { keyGeneration: 2 } }),
+    () => (rmSync(n1.keyFile), cluster.change()),
   ]) {
     const old = n1.status.publicKey;
     rotate();
@@ -127,21 +127,21 @@ test("a node's key is private, and is replaced under running Pods by an annotati
 });
 
 test('a pre-shared key is added and replaced with no packet lost, and later handshakes use it', async () => {
-  const { site, n1, n2, a } = await pair();
+  const { cluster, n1, n2, a } = await pair();
   await expectNoLoss(a, '10.0.0.2', async () => {
     for (const key of [randomKey(), randomKey()]) {
-      site.setPresharedKey(`${key}\n`);
+      cluster.setPresharedKey(`${key}\n`);
       for (const node of [n1, n2])
         await expect.poll(async () => (await node.wg('preshared-keys'))[0][1]).toBe(key);
     }
   });
-  const late = await (await site.node()).pod('red/net', '10.0.0.3/24');
+  const late = await (await cluster.node()).pod('red/net', '10.0.0.3/24');
   expect(await late.ping('10.0.0.1', AFTER_HANDSHAKE)).toBe(true);
 });
 
 test('a node behind NAT reaches and is reached by a peer that it can call, across that peer’s restart', async () => {
-  const site = await overlaySite(1);
-  const [open, hidden] = [site.nodes[0], await site.nodeBehindNat()];
+  const cluster = await overlayCluster(1);
+  const [open, hidden] = [cluster.nodes[0], await cluster.nodeBehindNat()];
   const a = await open.pod('red/net', '10.0.0.1/24');
   await hidden.pod('red/net', '10.0.0.2/24');
   expect(hidden.status.endpoint).toBeUndefined();
@@ -158,8 +158,8 @@ test('a node behind NAT reaches and is reached by a peer that it can call, acros
 });
 
 test('peers call a node at the endpoint that it advertises, and follow a change of port', async () => {
-  const site = await overlaySite(2);
-  const [n1, n2] = site.nodes;
+  const cluster = await overlayCluster(2);
+  const [n1, n2] = cluster.nodes;
   await n1.sh('ip address add 192.0.2.51/24 dev eth0');
   n1.annotate(ENDPOINT_ANNOTATION, '192.0.2.51');
   n2.annotate(ENDPOINT_ANNOTATION, 'none');
@@ -168,7 +168,7 @@ test('peers call a node at the endpoint that it advertises, and follow a change 
   expect((await n2.wg('endpoints'))[0][1]).toBe('192.0.2.51:51830');
 
   n2.annotate(ENDPOINT_ANNOTATION, '192.0.2.2');
-  site.change({ settings: { port: 4500 } });
+  cluster.change({ settings: { port: 4500 } });
   await expect.poll(async () => (await n2.wg('endpoints'))[0][1]).toMatch(/:4500$/);
   expect(await a.ping('10.0.0.2', AFTER_HANDSHAKE)).toBe(true);
 });
@@ -206,17 +206,17 @@ test('what is deleted or set down on the node comes back, under the Pod’s own 
 });
 
 test('running Pods keep their MTU when the underlay shrinks, and new ones get the smaller', async () => {
-  const { site, n1, n2, a } = await pair();
+  const { cluster, n1, n2, a } = await pair();
   for (const node of [n1, n2]) await node.sh('ip link set eth0 mtu 1450');
-  site.change();
+  cluster.change();
   await expect.poll(() => n1.status.mtu).toBe(1320);
   expect(await a.ping('10.0.0.2', { size: 1342, ...AFTER_HANDSHAKE })).toBe(true);
   expect(await (await n1.pod('red/net', '10.0.0.3/24')).link('net1')).toMatchObject({ mtu: 1320 });
 });
 
 test("an agent in a Pod has the DaemonSet's script start wireguard-go, each time that it needs one", async () => {
-  const site = await overlaySite(2);
-  const [n1, n2] = site.nodes;
+  const cluster = await overlayCluster(2);
+  const [n1, n2] = cluster.nodes;
   const install = renderChart(join(repository, 'deploy/chart'), 'system', []);
   const [{ command }] = install.find(({ metadata }) => metadata.name === LAUNCHER).spec.template.spec
     .containers;
@@ -245,17 +245,17 @@ test("an agent in a Pod has the DaemonSet's script start wireguard-go, each time
 });
 
 test('among 500 members, one that leaves takes only its own peer and forwarding entry', async () => {
-  const { site, n1, a } = await pair();
+  const { cluster, n1, a } = await pair();
   const flooded = async () => (await n1.inner.exec(['bridge', 'fdb'])).match(/^00:00:00:00:00:00 /gm).length;
   for (let n = 3; n <= 500; n++)
-    site.published.set(`n${n}`, { publicKey: randomKey(), networks: ['red/net'] });
+    cluster.published.set(`n${n}`, { publicKey: randomKey(), networks: ['red/net'] });
   const writes = n1.writes;
-  site.change();
+  cluster.change();
   await expect.poll(() => n1.peerKeys()).toHaveLength(499);
   expect(await flooded()).toBe(499);
   await expectNoLoss(a, '10.0.0.2', async () => {
     await a.attempt(['ping', '-b', '-c8', '-l8', '-W0.1', '10.0.0.255']);
-    site.publish('n77', undefined);
+    cluster.publish('n77', undefined);
     await expect.poll(() => n1.peerKeys()).toHaveLength(498);
   });
   expect(await flooded()).toBe(498);

@@ -33,7 +33,7 @@ describe('OVSDB', () => {
     await expect.poll(() => ovs.ports('br-a')).toContain(b.port);
   });
 
-  test('that is away fails an ADD with the remedy, lets a DEL finish, and loses that port later', async () => {
+  test('that is unreachable fails an ADD with the remedy, lets a DEL finish, and loses that port later', async () => {
     const { pod, emptyPod, ovs } = await ovsNode({ timing: { patienceMs: 100 } });
     const [a, b] = await Promise.all([pod(plain(1)), emptyPod()]);
     await ovs.stop('ovsdb-server');
@@ -171,7 +171,7 @@ describe("a representor that is still in its last owner's port", () => {
     );
   });
 
-  test('keeps the VF from the Pod while ovs-vswitchd is away, as its flows may outlive it', async () => {
+  test('keeps the VF from the Pod while ovs-vswitchd is down, as its flows may outlive it', async () => {
     const { ovs, add, handedOver } = await staleNode({ applyMs: 300 });
     await ovs.stop('ovs-vswitchd');
     await expect(add()).rejects.toThrow('ovs-vswitchd did not apply');

@@ -70,7 +70,7 @@ describe('the shim', () => {
     });
   });
 
-  test('answers VERSION and CHECK with the agent away, and fails STATUS only after five minutes of that', async () => {
+  test('answers VERSION and CHECK with the agent down, and fails STATUS only after five minutes of that', async () => {
     expect((await call('VERSION')).supportedVersions).toEqual([
       '0.1.0',
       '0.2.0',
@@ -98,7 +98,7 @@ describe('the shim', () => {
     expect(readFileSync(shim, 'latin1')).toMatch(/the next release$/);
   });
 
-  test('keeps a DEL for an agent that is away, which retries it until it succeeds', async () => {
+  test('keeps a DEL for an agent that is unreachable, which retries it until it succeeds', async () => {
     expect(await call('DEL')).toEqual({ exit: 0 });
     writeFileSync(join(folders.spool, 'torn.del'), 'patch');
     const stop = new AbortController();

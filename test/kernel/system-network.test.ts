@@ -88,7 +88,7 @@ test('repair waits while the Node pauses it', async () => {
   await expectReady(node);
 });
 
-test('with the API server away, a restart keeps the link and a reboot brings it back', async () => {
+test('with the API server unreachable, a restart keeps the link and a reboot brings it back', async () => {
   const node = await readyNode();
   const { ifindex, address } = node.netns.link('sys-move');
   node.start({ apiServer: false });

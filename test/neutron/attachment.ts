@@ -3,7 +3,7 @@ import { onTestFinished } from 'vitest';
 import { until } from '../../lab/process.ts';
 import { VFS } from './cloud.ts';
 
-const PATIENCE = { timeout: 90_000, interval: 100 };
+const WAIT = { timeout: 90_000, interval: 100 };
 let count = 0;
 
 export class Attachment {
@@ -30,12 +30,12 @@ export class Attachment {
       if (condition?.reason !== reason) throw new Error(JSON.stringify(condition));
       return condition.message;
     };
-    return until(`the reason ${reason}`, reached, PATIENCE);
+    return until(`the reason ${reason}`, reached, WAIT);
   }
 
   /** Shows the VF to Neutron's agent and publishes it, as a node does once the VF has the lease. */
   async plug(index, { kernel = false, switchdev = false } = {}) {
-    const lease = await until('a lease', async () => (await this.status())?.lease, PATIENCE);
+    const lease = await until('a lease', async () => (await this.status())?.lease, WAIT);
     this.cloud.openstack.nic.show({ address: VFS[index], mac: lease.mac, net: kernel ? [] : undefined });
     const device = {
       pciSlot: VFS[index],
@@ -52,7 +52,7 @@ export class Attachment {
   async remove() {
     if (await this.object()) await this.unplug();
     await this.api.delete('NeutronPort', this.key);
-    await until('the NeutronPort to go', async () => !(await this.object()), PATIENCE);
+    await until('the NeutronPort to go', async () => !(await this.object()), WAIT);
   }
 }
 

@@ -35,7 +35,7 @@ describe('credentials', () => {
     expect((await pod.port()).project_id).toBe(project.id);
   });
 
-  test('a wrong password is tried once and shown nowhere, and a mended Secret needs no restart', async () => {
+  test('a wrong password is tried once and shown nowhere, and a corrected Secret needs no restart', async () => {
     await cloud.credentials({ ...ADMIN, password: 'hunter2-is-wrong' });
     const pod = await attachOne();
     expect(await pod.expectReason('InvalidCredentials')).toContain('Keystone answered 401');
@@ -89,7 +89,7 @@ describe('outages', () => {
   test.each([
     ['Keystone', '/identity'],
     ['Neutron', '/network'],
-  ])('while %s is away a port says so, and it comes once that is back', async (service, path) => {
+  ])('while %s is unreachable a port says so, and it comes once that is back', async (service, path) => {
     cloud.gateway.intercept = async ({ line }, forward) => (line.includes(path) ? undefined : forward());
     await cloud.credentials(ADMIN, { api_timeout: 29 });
     const pod = await attachOne();

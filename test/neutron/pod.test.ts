@@ -163,7 +163,7 @@ describe('with the shipped fix', () => {
     let resume;
     const hang = new Promise((resolve) => (resume = resolve));
     cloud.gateway.intercept = (_, forward) => hang.then(forward);
-    const pod = await ns.startPod('patient');
+    const pod = await ns.startPod('waiting');
     await pod.setNetworks('provider');
     await expect.poll(objects, slowly).toHaveLength(1);
     await ns.nad('plain', { type: 'sriov', pool: 'fast' });

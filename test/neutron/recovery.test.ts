@@ -74,7 +74,7 @@ describe('a killed controller', () => {
 describe('clean-up', () => {
   beforeAll(() => configure(1));
 
-  test('the VF goes, then the annotation, the port and the object, even if Neutron is away', async () => {
+  test('the VF goes, then the annotation, the port and the object, even if Neutron is unreachable', async () => {
     const pod = await activePod();
     cloud.gateway.intercept = async ({ line }, forward) =>
       line.startsWith('DELETE') ? undefined : forward();

@@ -25,7 +25,7 @@ async function startDemo() {
 
 /** A probe for what remains of the lab that is running now. A later lab may reuse its names, but not these. */
 function watchRemains() {
-  const pids = ['etcd', 'kube-apiserver', 'w1', 'w2', 'keeper'].map((name) =>
+  const pids = ['etcd', 'kube-apiserver', 'w1', 'w2', 'supervisor'].map((name) =>
     parseInt(readFileSync(state('daemons', name), 'utf8')),
   );
   const kubeconfig = readFileSync(state('kubeconfig'), 'utf8');

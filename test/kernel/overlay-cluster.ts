@@ -71,9 +71,9 @@ class TestNode extends Netns {
   /** How many times its status changed. */
   writes = 0;
 
-  constructor(path, site, name, address) {
+  constructor(path, cluster, name, address) {
     super(path);
-    Object.assign(this, { site, name, address, host: openHost(path) });
+    Object.assign(this, { cluster, name, address, host: openHost(path) });
     const folder = scratchFolder('overlay');
     this.runDir = folder.path;
     this.keyFile = join(folder.path, 'state/key.json');
@@ -90,17 +90,17 @@ class TestNode extends Netns {
   }
 
   get status() {
-    return this.site.published.get(this.name);
+    return this.cluster.published.get(this.name);
   }
 
   startAgent({ inPod = false } = {}) {
-    const { site, host, name, runDir, keyFile } = this;
+    const { cluster, host, name, runDir, keyFile } = this;
     this.running?.abort();
     this.running = new AbortController();
     const publish = (status) => {
       if (isDeepStrictEqual(status, this.status)) return;
       this.writes++;
-      site.publish(name, status);
+      cluster.publish(name, status);
     };
     const node = () => ({
       metadata: { annotations: this.annotations },
@@ -108,13 +108,13 @@ class TestNode extends Netns {
     });
     const directory = {
       get loaded() {
-        return site.loaded;
+        return cluster.loaded;
       },
       members: () =>
-        [...site.published].flatMap(([node, status]) => (status?.publicKey ? { ...status, node } : [])),
-      settings: () => nodeSettings({ overlay: site.settings }, node()),
+        [...cluster.published].flatMap(([node, status]) => (status?.publicKey ? { ...status, node } : [])),
+      settings: () => nodeSettings({ overlay: cluster.settings }, node()),
       presharedKey: () =>
-        presharedKey(site.secret, { namespace: 'system', required: site.settings.requirePresharedKey }),
+        presharedKey(cluster.secret, { namespace: 'system', required: cluster.settings.requirePresharedKey }),
     };
     const { signal } = this.running;
     this.mesh = new Mesh({
@@ -155,7 +155,7 @@ class TestNode extends Netns {
   }
 }
 
-class Site {
+class OverlayCluster {
   published = new Map();
   settings = {};
   loaded = true;
@@ -219,11 +219,11 @@ class Site {
   }
 }
 
-export async function overlaySite(count, options = {}) {
+export async function overlayCluster(count, options = {}) {
   await ensurePrograms({ 'wireguard-go': 'wireguard-go', wg: 'wireguard-tools' });
   const lan = await Netns.create();
   await lan.sh('ip link add lan up type bridge mcast_snooping 0');
-  const site = new Site(lan, options);
-  while (site.nodes.length < count) await site.node();
-  return site;
+  const cluster = new OverlayCluster(lan, options);
+  while (cluster.nodes.length < count) await cluster.node();
+  return cluster;
 }

@@ -5,11 +5,11 @@ import { constants } from 'node:os';
 import { createInterface } from 'node:readline';
 import { until } from '../process.ts';
 import { servePodResources } from './pod-resources.ts';
-import { BOOTED, decode, encode, type Order, type Report } from './protocol.ts';
+import { BOOTED, decode, encode, type Request, type Reply } from './protocol.ts';
 
 const port = openSync(`/dev/${readdirSync('/sys/class/virtio-ports')[0]}`, 'r+');
 const running = new Map<string, ChildProcess>();
-const send = (report: Report) => writeFileSync(port, encode(report));
+const send = (reply: Reply) => writeFileSync(port, encode(reply));
 
 function start(id: string, [program = '', ...args]: readonly string[], stdin: Buffer): void {
   const child = spawn(program, args);
@@ -25,9 +25,9 @@ function start(id: string, [program = '', ...args]: readonly string[], stdin: Bu
 }
 
 createInterface(createReadStream('', { fd: port })).on('line', (line) => {
-  const order = decode<Order>(line);
-  if ('signal' in order) running.get(order.id)?.kill(order.signal);
-  else start(order.id, order.command, Buffer.from(order.stdinBase64, 'base64'));
+  const request = decode<Request>(line);
+  if ('signal' in request) running.get(request.id)?.kill(request.signal);
+  else start(request.id, request.command, Buffer.from(request.stdinBase64, 'base64'));
 });
 void servePodResources()
   .then(() => until('the boot to end', () => existsSync('/run/booted')))

@@ -9,18 +9,18 @@ import type { Lock } from '../lock.ts';
 import { Daemon } from './daemon.ts';
 import { CONTROL_PLANE, inNetnsOf } from './layout.ts';
 
-const MAIN = fileURLToPath(new URL('keeper-main.ts', import.meta.url));
+const MAIN = fileURLToPath(new URL('supervisor-main.ts', import.meta.url));
 
-export const keeper = new Daemon('keeper');
+export const supervisor = new Daemon('supervisor');
 
-/** Starts keeper-main.ts. `server` is the API server's URL on the loopback interface, once `forwarding` is done. */
-export async function startKeeper(lock: Lock, logs: string, workers: readonly string[]) {
+/** Starts supervisor-main.ts. `server` is the API server's URL on the loopback interface, once `forwarding` is done. */
+export async function startSupervisor(lock: Lock, logs: string, workers: readonly string[]) {
   const listener = createServer((early) => early.destroy()).listen(0, '127.0.0.1');
   await once(listener, 'listening');
   const address = listener.address();
   if (typeof address !== 'object' || !address) throw new Error('the forwarder has no port');
 
-  const log = join(logs, 'keeper.log');
+  const log = join(logs, 'supervisor.log');
   const output = openSync(log, 'a');
   const [program = '', ...args] = [...inNetnsOf(CONTROL_PLANE), ...tsx, MAIN, logs, ...workers];
   const child = spawn(program, args, {
@@ -28,10 +28,10 @@ export async function startKeeper(lock: Lock, logs: string, workers: readonly st
     stdio: ['ignore', output, output, 'ipc', lock.descriptor],
   });
   closeSync(output);
-  keeper.adopt(child.pid);
+  supervisor.adopt(child.pid);
 
   const forwarding = new Promise<void>((resolve, reject) => {
-    child.on('exit', () => reject(new Error(`the lab's keeper ended; see ${log}`)));
+    child.on('exit', () => reject(new Error(`the lab's supervisor ended; see ${log}`)));
     child.on('message', (message) => (message === 'started' ? child.send('listener', listener) : resolve()));
   }).finally(() => {
     listener.close();
