@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import type { NodeContext } from '../features/context.ts';
 import { KubeClient } from '../kube/client.ts';
 import { NODES } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
@@ -8,12 +9,17 @@ import { NodePublisher } from '../kinds/patchbay-node.ts';
 import { Settings } from '../kinds/patchbay-config.ts';
 import { openHost } from '../linux/host.ts';
 import { IdleGate } from '../runtime/idle-gate.ts';
-import type { AgentContext } from './capability.ts';
+import type { AgentOptions } from './options.ts';
+
+export interface AgentContext extends NodeContext {
+  readonly options: AgentOptions;
+  readonly idleGate: IdleGate;
+}
 
 export async function openContext(
   base: Pick<AgentContext, 'options' | 'log' | 'signal' | 'metrics'>,
 ): Promise<AgentContext> {
-  const { options, log, signal } = base;
+  const { options, log, signal, metrics } = base;
   const name = options.nodeName;
   const credentials = await loadCredentials(options.kubeconfig);
   const kube = new KubeClient(credentials);
@@ -24,7 +30,10 @@ export async function openContext(
   });
   const idleGate = new IdleGate();
   return {
-    ...base,
+    options,
+    log,
+    signal,
+    metrics,
     idleGate,
     namespace: credentials.namespace,
     host: openHost(),

@@ -1,24 +1,24 @@
-import { addressesCapability } from './addresses.ts';
-import type { AgentContext, Capability } from './capability.ts';
-import { linksCapability } from './links.ts';
-import { neutronCapability } from './neutron.ts';
-import { overlayCapability } from './overlay.ts';
-import { ovsCapability } from './ovs.ts';
-import { sriovCapability } from './sriov.ts';
-import { systemNetworkCapability } from './system-network.ts';
+import type { NodeContext } from '../features/context.ts';
+import type { Feature, NodeHalf } from '../features/feature.ts';
+import { FEATURES } from '../features/index.ts';
+import type { AddressSource } from '../model/address-source.ts';
+import type { Driver } from '../model/driver.ts';
 
-export async function loadNodeHalves(context: AgentContext): Promise<Capability[]> {
-  const overlay = overlayCapability(context);
-  const independent = [
-    linksCapability,
-    addressesCapability,
-    sriovCapability,
-    ovsCapability,
-    neutronCapability,
-  ];
-  return [
-    ...independent.map((open) => open(context)),
-    overlay,
-    systemNetworkCapability(context, overlay.ports),
-  ];
+export interface LoadedNodeHalf extends NodeHalf {
+  readonly drivers: readonly Driver[];
+  readonly sources: readonly AddressSource[];
+}
+
+async function loadNodeHalf(feature: Feature, context: NodeContext): Promise<LoadedNodeHalf> {
+  const { drivers = [], sources = [] } = feature;
+  const half = (await feature.node?.())?.open(context) ?? {};
+  return {
+    ...half,
+    drivers: await Promise.all(drivers.map(async (driver) => driver.create(context, half))),
+    sources: sources.map((source) => source.create(context, half)),
+  };
+}
+
+export function loadNodeHalves(context: NodeContext): Promise<LoadedNodeHalf[]> {
+  return Promise.all(FEATURES.map((feature) => loadNodeHalf(feature, context)));
 }

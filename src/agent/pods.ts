@@ -22,7 +22,8 @@ import { Reporter } from '../pods/reporter.ts';
 import { Resolver } from '../pods/resolver.ts';
 import { Rollout } from '../pods/rollout.ts';
 import { followAnnotations } from '../pods/triggers.ts';
-import type { AgentContext, Capability } from './capability.ts';
+import type { NodeHalf } from '../features/feature.ts';
+import type { AgentContext } from './context.ts';
 
 export interface Watches {
   readonly nads: Informer<Nad>;
@@ -54,7 +55,7 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
 export function servePods(
   context: AgentContext,
   { nads, networks, runtime, annotated }: Watches,
-  node: { engine: Engine; plugins: PluginRunner; podNetns: PodNetns; capabilities: readonly Capability[] },
+  node: { engine: Engine; plugins: PluginRunner; podNetns: PodNetns; capabilities: readonly NodeHalf[] },
 ): PodVerbParts | undefined {
   const { options, events, publisher, log, signal } = context;
   const { nodeName, mode, podName } = options;

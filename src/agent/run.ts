@@ -27,8 +27,7 @@ import { Meters, podMetrics } from '../pods/metrics.ts';
 import { publishOwed } from '../pods/owed.ts';
 import { clusterSurroundings } from '../pods/surroundings.ts';
 import { followKernel } from '../pods/triggers.ts';
-import type { AgentContext } from './capability.ts';
-import { openContext } from './context.ts';
+import { type AgentContext, openContext } from './context.ts';
 import type { AgentOptions } from './options.ts';
 import { handBackIfLast, servePods, startWatches } from './pods.ts';
 

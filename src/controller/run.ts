@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { setMaxListeners } from 'node:events';
 import { hostname } from 'node:os';
+import { Admission } from '../admission/service.ts';
 import { KubeClient } from '../kube/client.ts';
-import { NADS, NODES } from '../kube/core.ts';
+import { NADS } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
@@ -10,37 +10,13 @@ import { campaign } from '../kube/leader-election.ts';
 import { openLog } from '../runtime/json-log.ts';
 import { serveMonitor } from '../runtime/monitor.ts';
 import { sampleProcess } from '../runtime/process-metrics.ts';
-import { Settings } from '../kinds/patchbay-config.ts';
-import { messageOf } from '../model/fault.ts';
 import { Metrics } from '../runtime/metrics.ts';
-import { addressesDuty } from './addresses.ts';
-import { serveAdmission } from './admission.ts';
-import type { ControllerContext, ControllerOptions, Duty } from './duty.ts';
-import { neutronDuty } from './neutron.ts';
-import { systemNetworkDuty } from './system-network.ts';
+import { Networks } from '../pods/networks.ts';
+import { nadValidator, workloadValidators } from '../validation/admission.ts';
+import { loadValidators, startClusterHalves } from './features.ts';
+import type { ControllerOptions } from './options.ts';
 
 const LEASE_NAME = 'patchbay-controller';
-const DUTIES: readonly Duty[] = [addressesDuty, neutronDuty, systemNetworkDuty];
-
-/** Each term has watches of its own, so that a standby costs the API server only its Lease and the NADs' watch. */
-async function startDuties(
-  base: Pick<ControllerContext, 'namespace' | 'log' | 'signal' | 'kube' | 'metrics' | 'nads'>,
-): Promise<void> {
-  const { kube, log, signal } = base;
-  setMaxListeners(0, signal);
-  const settings = new Settings(kube, { log, signal });
-  const nodes = new Informer(kube, NODES, { log, signal });
-  const events = new EventRecorder(kube, { log, signal });
-  await Promise.all([settings.whenLoaded(), nodes.whenLoaded()]);
-  if (signal.aborted) return;
-  for (const duty of DUTIES) {
-    try {
-      duty({ ...base, settings, nodes, events });
-    } catch (error) {
-      log.error({ duty: duty.name, cause: messageOf(error) }, 'a duty did not start');
-    }
-  }
-}
 
 /** Resolves once the signal is aborted and the Lease is given up. */
 export async function runController(options: ControllerOptions, signal: AbortSignal): Promise<void> {
@@ -50,10 +26,14 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const kube = new KubeClient(credentials);
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
   const nads = new Informer(kube, NADS, { log, signal });
-  const admission = serveAdmission(
-    { kube, credentials, nads, log, signal, inPod: !options.kubeconfig },
-    options.mode,
-  );
+  const isDelegate = options.mode === 'delegate';
+  const validators = [
+    ...(await loadValidators({ kube, events: new EventRecorder(kube, { log, signal }) })),
+    nadValidator(kube, { ownOnly: isDelegate }),
+    // A hot-plug waits for its Pod's review, so that one reads NADs from the cache. The others read the API.
+    ...(isDelegate ? [] : workloadValidators(new Networks(kube, nads))),
+  ];
+  const admission = new Admission({ kube, credentials, validators, log, signal, inPod: !options.kubeconfig });
   const metrics = new Metrics(log);
   let term: AbortSignal | undefined;
   sampleProcess(metrics);
@@ -70,7 +50,7 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const lead = (begun: AbortSignal): void => {
     term = begun;
     admission.register(term);
-    void startDuties({ namespace, log, kube, metrics, nads, signal: term });
+    void startClusterHalves({ namespace, log, kube, metrics, nads, signal: term });
   };
   try {
     await campaign(kube, { namespace, name: LEASE_NAME, identity, log, signal, lead });

@@ -4,7 +4,7 @@ import * as z from 'zod';
 import { NADS } from '../kube/core.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { crdOf } from './crd.ts';
-import { CUSTOM_RESOURCES } from './features.ts';
+import { CUSTOM_RESOURCES } from './custom-resources.ts';
 import { Values } from './values.ts';
 
 function yamlFile(objects: readonly JsonObject[]): string {

@@ -11,12 +11,3 @@ export interface CustomResource {
   readonly statusSubresource?: boolean;
   readonly columns?: readonly { name: string; type: string; jsonPath: string; priority?: number }[];
 }
-
-/** What a capability adds to the API. */
-export interface Feature {
-  readonly crds?: readonly CustomResource[];
-  /** Its fields of PatchbayConfig's `spec`. */
-  readonly settings?: z.ZodObject;
-  /** Its fields of PatchbayNode's `status`. */
-  readonly nodeStatus?: z.ZodObject;
-}

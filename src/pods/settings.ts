@@ -1,6 +1,4 @@
 import * as z from 'zod';
-import { NADS } from '../kube/core.ts';
-import type { Feature } from '../kinds/custom-resource.ts';
 
 const names = z.array(z.string());
 
@@ -46,19 +44,3 @@ export const PodsStatus = z.object({
   agent: AgentStatus.optional(),
   owedTeardowns: z.array(Owed).optional().describe('Teardowns that failed and are being retried.'),
 });
-
-export const podsFeature: Feature = {
-  crds: [
-    {
-      resource: NADS,
-      scope: 'Namespaced',
-      shortNames: ['net-attach-def', 'nad'],
-      description: 'A network that Pods can be attached to.',
-      body: z.object({
-        spec: z.object({ config: z.string().optional().describe('A CNI config, as JSON.') }).optional(),
-      }),
-    },
-  ],
-  settings: PodSettings,
-  nodeStatus: PodsStatus,
-};

@@ -1,4 +1,3 @@
-import { AddressSettings } from '../ipam/settings.ts';
 import type { Validator } from '../admission/review.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { NADS } from '../kube/core.ts';
@@ -38,12 +37,8 @@ export function nadValidator(kube: KubeClient, { ownOnly }: { ownOnly: boolean }
         (network instanceof Fault || network.config.plugins.every(({ type }) => type !== PLUGIN_TYPE))
       )
         return [];
-      const settings = AddressSettings.safeParse(
-        (await kube.get(PATCHBAY_CONFIGS, { name: 'default' }))?.spec,
-      ).data;
-      const findings = checkNad(object, namespace, {
-        realWhereabouts: settings?.addresses?.whereabouts === 'Plugin',
-      });
+      const config = await kube.get(PATCHBAY_CONFIGS, { name: 'default' });
+      const findings = checkNad(object, namespace, config?.spec);
       // A NAD that was broken before can still be labelled, and lose its finalizers.
       const untouched = oldObject && textAt(oldObject, CONFIG_PATH) === textAt(object, CONFIG_PATH);
       return untouched ? findings.map(({ message }) => message) : verdictOn(findings, 'spec.config: ');

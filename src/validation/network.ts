@@ -1,4 +1,6 @@
 // Checks a network as the agent would for a Pod that asks for it, and looks for slips besides.
+import type { DriverDefinition, SourceDefinition } from '../features/feature.ts';
+import { DRIVERS, SOURCES } from '../features/index.ts';
 import type { Attachment, Network, PluginConfig, Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
@@ -7,18 +9,16 @@ import { ipamOf, membersOf } from '../model/network.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
 import { error, type Finding, findingsOf, warning } from './finding.ts';
-import { DRIVER_RULES, SOURCE_RULES } from './plugins.ts';
-
-export interface Circumstances {
-  /** Whether blocks of type `whereabouts` are the installed plugin's to judge. */
-  readonly realWhereabouts?: boolean;
-}
 
 export const CONFIG_PATH = ['spec', 'config'];
 
 const SHARED_KEYS = 'cniVersion cniVersions name type driver ipam dns args capabilities runtimeConfig'.split(
   ' ',
 );
+const DRIVER_NAMES = DRIVERS.map(({ name }) => name);
+const SOURCE_TYPES = SOURCES.flatMap(({ types }) => types);
+/** Those that a config of type `patchbay` can name. */
+const OWN_DRIVERS = DRIVERS.filter(({ selectedOnlyBy }) => selectedOnlyBy !== 'type');
 /** Real plugins whose names are close to those of the native ones. */
 const OTHER_TYPES = ['macvtap', 'ipoib', 'ib-sriov', 'ovn', 'ovn4nfv', 'vxlan'];
 
@@ -35,44 +35,47 @@ function slipsIn(fields: JsonObject, known: readonly string[], prefix: string): 
   });
 }
 
-function typeSlip(field: string, type: string, rules: ReadonlyMap<unknown, unknown>): string[] {
-  const meant = OTHER_TYPES.includes(type) ? undefined : nearMiss(type, [...rules.keys()].map(String));
+function typeSlip(field: string, type: string, known: readonly string[]): string[] {
+  const meant = OTHER_TYPES.includes(type) ? undefined : nearMiss(type, known);
   return meant ? [`${field}: each node needs a plugin named ${quote(type)}; did you mean "${meant}"?`] : [];
 }
 
-function checkMember(
-  attachment: Attachment,
-  plugin: PluginConfig,
-  { realWhereabouts }: Circumstances,
-): Finding[] {
+function driverOf(plugin: PluginConfig): DriverDefinition | undefined {
+  if (plugin.type === PLUGIN_TYPE) return OWN_DRIVERS.find(({ name }) => name === plugin['driver']);
+  return DRIVERS.find(({ name }) => name === plugin.type);
+}
+
+/** An executed plugin may read its block in its own way, as Calico does with host-local's subnet. */
+function sourceOf(type: string, isNative: boolean, settings: unknown): SourceDefinition | undefined {
+  const source = SOURCES.find(({ types }) => types.includes(type));
+  if (source?.isDisabled?.(type, settings)) return undefined;
+  return isNative || source?.servesPlugins ? source : undefined;
+}
+
+function checkMember(attachment: Attachment, plugin: PluginConfig, settings: unknown): Finding[] {
   const own = plugin.type === PLUGIN_TYPE;
-  const driver = DRIVER_RULES.get(own ? plugin['driver'] : plugin.type);
+  const driver = driverOf(plugin);
   const refuse = (why: string): Finding[] => [error(CONFIG_PATH, new Fault('InvalidNetwork', why))];
   if (own && !driver)
-    return refuse(
-      `driver: it must be one of ${[...DRIVER_RULES.keys()].filter((name) => name !== 'antrea').join(', ')}`,
-    );
+    return refuse(`driver: it must be one of ${OWN_DRIVERS.map(({ name }) => name).join(', ')}`);
   if (/^multus(-shim)?$/.test(plugin.type))
     return refuse("type: Multus cannot be a network; name its delegate's config instead");
-  if (plugin.type === 'overlay' || plugin.type === 'system-network')
+  if (!own && driver?.selectedOnlyBy === 'driver')
     return [
       warning(CONFIG_PATH, `type: for Patchbay's, write "type": "patchbay", "driver": "${plugin.type}"`),
     ];
 
   const ipam = ipamOf(plugin);
-  const isPool = ipam?.type === PLUGIN_TYPE || (ipam?.type === 'whereabouts' && !realWhereabouts);
-  // Another plugin may read its block its own way, as Calico does with host-local's subnet.
-  const source =
-    isPool || (driver && ipam?.type !== 'whereabouts') ? SOURCE_RULES.get(ipam?.type) : undefined;
+  const source = ipam && sourceOf(ipam.type, driver !== undefined, settings);
   const untyped = driver && !ipam && isObject(plugin['ipam']) && Object.keys(plugin['ipam']).length > 0;
   const slips = [
     ...(driver
       ? slipsIn(plugin, [...SHARED_KEYS, ...driver.keys], '')
-      : typeSlip('type', plugin.type, DRIVER_RULES)),
+      : typeSlip('type', plugin.type, DRIVER_NAMES)),
     ...(ipam
       ? source
         ? slipsIn(ipam, ['type', ...source.keys], 'ipam.')
-        : typeSlip('ipam.type', ipam.type, SOURCE_RULES)
+        : typeSlip('ipam.type', ipam.type, SOURCE_TYPES)
       : []),
     ...(untyped ? ['ipam: it has no "type", so the interface gets no address'] : []),
   ];
@@ -90,11 +93,8 @@ function checkMember(
   ];
 }
 
-export function checkNetwork(
-  network: Network,
-  circumstances: Circumstances = {},
-  asked?: Selection,
-): Finding[] {
+/** `settings` is the PatchbayConfig's `spec`, where it is known. */
+export function checkNetwork(network: Network, settings?: unknown, asked?: Selection): Finding[] {
   const { namespace, name, resourceName, config } = network;
   const attachment: Attachment = {
     interface: asked?.interface ?? 'net1',
@@ -104,7 +104,7 @@ export function checkNetwork(
     sandbox: { id: '', netns: '', args: [], pod: { namespace, name: '', uid: '' } },
   };
   return membersOf(attachment).flatMap((plugin, at) =>
-    checkMember(attachment, plugin, circumstances).map((finding) =>
+    checkMember(attachment, plugin, settings).map((finding) =>
       config.plugins.length > 1 ? { ...finding, message: `plugins[${at}]: ${finding.message}` } : finding,
     ),
   );
@@ -113,11 +113,9 @@ export function checkNetwork(
 /** What is wrong with asking this of the network, beyond what is wrong with the network itself. */
 export function checkSelection(network: Network, selection: Selection): Finding[] {
   const known = new Set(checkNetwork(network).map(({ message }) => message));
-  const findings = checkNetwork(network, {}, selection).filter(({ message }) => !known.has(message));
+  const findings = checkNetwork(network, undefined, selection).filter(({ message }) => !known.has(message));
   const { plugins } = network.config;
-  const noSource =
-    selection.ips &&
-    plugins.every((plugin) => DRIVER_RULES.has(plugin['driver'] ?? plugin.type) && !ipamOf(plugin));
+  const noSource = selection.ips && plugins.every((plugin) => driverOf(plugin) && !ipamOf(plugin));
   const unheeded =
     'ips: it has no effect, since the network has no ipam block; add {"ipam": {"type": "static"}}';
   return noSource ? [...findings, warning([], unheeded)] : findings;

@@ -1,5 +1,5 @@
 // Checks Kubernetes objects as they are written, for `patchbay validate` and for admission alike.
-import { STICKY_ANNOTATION } from '../ipam/cluster/retainers.ts';
+import { FEATURES } from '../features/index.ts';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type Network, qualifiedName, type Selection } from '../model/attachment.ts';
 import { Fault } from '../model/fault.ts';
@@ -7,10 +7,9 @@ import * as names from '../model/names.ts';
 import { nearMiss } from '../model/near-miss.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
-import { ALLOWED_NAMESPACES } from '../features/overlay/network.ts';
 import { readNad } from '../pods/networks.ts';
 import { error, type Finding, warning } from './finding.ts';
-import { checkNetwork, checkSelection, type Circumstances, CONFIG_PATH } from './network.ts';
+import { checkNetwork, checkSelection, CONFIG_PATH } from './network.ts';
 
 /** Undefined where nothing is known of the network. */
 export type NetworkLookup = (selection: Selection) => Promise<Network | Fault | undefined>;
@@ -29,12 +28,7 @@ export const WORKLOADS = [
 ] as const;
 
 const ANNOTATIONS = ['metadata', 'annotations'];
-const NAD_KEYS = [
-  names.RESOURCE_NAME_ANNOTATION,
-  names.LIVE_UPDATE_ANNOTATION,
-  STICKY_ANNOTATION,
-  ALLOWED_NAMESPACES,
-];
+const NAD_KEYS = FEATURES.flatMap(({ nadAnnotations = [] }) => nadAnnotations);
 const POD_KEYS = [names.NETWORKS_ANNOTATION, names.DEFAULT_NETWORK_ANNOTATION, names.PAUSE_REPAIR_ANNOTATION];
 /** Output, under its present and its former name. */
 const STATUS_KEYS = [names.STATUS_ANNOTATION, 'k8s.v1.cni.cncf.io/networks-status'];
@@ -73,10 +67,11 @@ export function networkIn(nad: JsonObject, namespace: string): Network | Fault {
   return readNad({ metadata, spec: { config: textAt(nad, CONFIG_PATH) } });
 }
 
-export function checkNad(nad: JsonObject, namespace: string, circumstances?: Circumstances): Finding[] {
+/** `settings` is the PatchbayConfig's `spec`, where it is known. */
+export function checkNad(nad: JsonObject, namespace: string, settings?: unknown): Finding[] {
   const findings = [...mustBeText(nad, CONFIG_PATH), ...checkKeys(nad, ANNOTATIONS, NAD_KEYS)];
   const network = networkIn(nad, namespace);
-  if (!(network instanceof Fault)) return [...findings, ...checkNetwork(network, circumstances)];
+  if (!(network instanceof Fault)) return [...findings, ...checkNetwork(network, settings)];
   if (network.reason !== 'NetworkNotFound') return [...findings, error(CONFIG_PATH, network.cause)];
   const strays = Object.keys(valueAt(nad, ['spec']) ?? {}).filter((key) => key !== 'config');
   return [

@@ -1,8 +1,16 @@
 import { onTestFinished } from 'vitest';
 import { Netns } from '../../lab/netns.ts';
+import { ipvlan } from '../../src/features/links/ipvlan.ts';
+import { macvlan } from '../../src/features/links/macvlan.ts';
+import { stackedDriver } from '../../src/features/links/stacked/driver.ts';
+import { vlan } from '../../src/features/links/vlan.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+
+export const macvlanDriver = (host) => stackedDriver(host, macvlan.kind);
+export const ipvlanDriver = (host) => stackedDriver(host, ipvlan.kind);
+export const vlanDriver = (host) => stackedDriver(host, vlan.kind);
 
 /** A namespace that ends with the test. */
 export function namespace() {

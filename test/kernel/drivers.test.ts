@@ -1,12 +1,18 @@
 import { describe, expect, test } from 'vitest';
 import { bridgeDriver } from '../../src/features/links/bridge/driver.ts';
 import { hostDeviceDriver } from '../../src/features/links/host-device/driver.ts';
-import { macvlanDriver } from '../../src/features/links/macvlan.ts';
-import { ipvlanDriver } from '../../src/features/links/ipvlan.ts';
-import { vlanDriver } from '../../src/features/links/vlan.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { listLinks } from '../../src/linux/links.ts';
-import { attach, jobFor, leaseOf, namespace, testNode } from './drivers-fixture.ts';
+import {
+  attach,
+  jobFor,
+  leaseOf,
+  namespace,
+  testNode,
+  macvlanDriver,
+  ipvlanDriver,
+  vlanDriver,
+} from './drivers-fixture.ts';
 
 const MAC = '02:00:00:00:00:aa';
 const BRIDGE = { type: 'bridge', bridge: 'br0' };

@@ -1,10 +1,10 @@
 import { beforeAll, expect, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
 import { run } from '../../lab/process.ts';
-import { macvlanDriver } from '../../src/features/links/macvlan.ts';
-import { switchDrivers } from '../../src/features/ovs/assemble.ts';
+import { switchDrivers } from '../../src/features/ovs/drivers.ts';
 import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { ovsNode } from './ovs-node.ts';
+import { macvlanDriver } from './drivers-fixture.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);
 

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { ensureOpenVSwitch } from '../../lab/ovs.ts';
 import { ovsDriver } from '../../src/features/ovs/driver.ts';
-import { vethEnd } from '../../src/features/ovs/veth-end.ts';
+import { vethBackend } from '../../src/features/ovs/backends/veth.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(ensureOpenVSwitch, 600_000);
@@ -45,14 +45,14 @@ describe('OVSDB', () => {
   });
 
   test('that is back before such a DEL has ended still loses the port', async () => {
-    const drivers = ({ cards, site, supervisor }) => {
-      const veth = vethEnd(cards.host);
+    const drivers = ({ cards, nodeConfig, supervisor }) => {
+      const veth = vethBackend(cards.host);
       const remove = async (...args) => {
         await veth.remove(...args);
         await ovs.start('ovsdb-server');
         await supervisor.database(ovs.socket).read(5000);
       };
-      return [ovsDriver({ site, supervisor, veth: { ...veth, remove } })];
+      return [ovsDriver({ nodeConfig, supervisor, veth: { ...veth, remove } })];
     };
     const { pod, ovs } = await ovsNode({ drivers });
     const a = await pod(plain(1));
@@ -153,7 +153,7 @@ describe("a representor that is still in its last owner's port", () => {
       remove: async () => {},
       suitUserspace() {},
     };
-    const drivers = ({ site, supervisor }) => [ovsDriver({ site, supervisor, vf })];
+    const drivers = ({ nodeConfig, supervisor }) => [ovsDriver({ nodeConfig, supervisor, vf })];
     const { ovs, shell, pod } = await ovsNode({ timing, drivers });
     await shell.sh('ip link add rep0 type veth peer name far');
     const owner = ['external_ids:owner=patchbay.dev', `external_ids:contNetns=${shell.path}`];

@@ -10,9 +10,9 @@ import { Shell } from '../../lab/cluster/shell.ts';
 import { OpenVSwitch } from '../../lab/ovs.ts';
 import { attempt, run } from '../../lab/process.ts';
 import { antreaSource } from '../../src/features/ovs/antrea/addresses.ts';
-import { switchDrivers } from '../../src/features/ovs/assemble.ts';
+import { switchDrivers } from '../../src/features/ovs/drivers.ts';
 import { TIMING } from '../../src/features/ovs/ovsdb/database.ts';
-import { knownSockets } from '../../src/features/ovs/site.ts';
+import { knownSockets } from '../../src/features/ovs/node-config.ts';
 import { Supervisor } from '../../src/features/ovs/supervisor.ts';
 import { Engine } from '../../src/engine/engine.ts';
 import { Scheduler } from '../../src/runtime/scheduler.ts';
@@ -88,7 +88,7 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
 
   const host = openHost(shell.path);
   const settings = { ovs: { socket: ovs.socket } };
-  const site = { folders: [join(folder, 'ovs.d')], settings: () => settings };
+  const nodeConfig = { folders: [join(folder, 'ovs.d')], settings: () => settings };
   const [wanted, notices] = [new Map(), []];
   let [engine, running] = [undefined, new AbortController()];
   onTestFinished(async () => {
@@ -105,7 +105,7 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
     const journal = new Journal(join(folder, journalFolder));
     const parts = {
       ...shared,
-      drivers: drivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
+      drivers: drivers({ cards, switchdev: new Switchdev(folder), nodeConfig, supervisor }),
       sources: [staticSource, dictatingSource, antreaSource(staticSource)],
       deviceFiles: { write: async () => {}, remove: async () => {} },
       podNetns: podNetns(host),
@@ -123,7 +123,7 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
     };
     engine = new Engine(parts, (await journal.load()).records);
     supervisor.start(engine);
-    supervisor.visit(knownSockets(site));
+    supervisor.visit(knownSockets(nodeConfig));
     watchLinks(
       host,
       running.signal,

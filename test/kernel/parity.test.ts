@@ -4,9 +4,8 @@ import { beforeAll, expect, test } from 'vitest';
 import { ensureCniPlugins } from '../../lab/setup/programs.ts';
 import { bridgeDriver } from '../../src/features/links/bridge/driver.ts';
 import { hostDeviceDriver } from '../../src/features/links/host-device/driver.ts';
-import { macvlanDriver } from '../../src/features/links/macvlan.ts';
 import { linkResult } from '../../src/model/result.ts';
-import { attach, jobFor, leaseOf, namespace, testNode } from './drivers-fixture.ts';
+import { attach, jobFor, leaseOf, namespace, testNode, macvlanDriver } from './drivers-fixture.ts';
 
 const DRIVERS = { bridge: bridgeDriver, macvlan: macvlanDriver, 'host-device': hostDeviceDriver };
 const MAC = '02:00:00:00:00:aa';

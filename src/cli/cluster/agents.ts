@@ -1,6 +1,6 @@
 // How each node's agent stands, from its Pod and from what it has published.
 import * as z from 'zod';
-import { SriovStatus } from '../../features/sriov/feature.ts';
+import { SriovStatus } from '../../features/sriov/status.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { type Node, type Pod, PODS } from '../../kube/core.ts';
 import { PATCHBAY_NODES } from '../../kinds/patchbay-node.ts';

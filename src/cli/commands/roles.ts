@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { setFlagsFromString } from 'node:v8';
 import { type Command, Option } from 'commander';
 import type { AgentOptions } from '../../agent/options.ts';
-import type { ControllerOptions } from '../../controller/duty.ts';
+import type { ControllerOptions } from '../../controller/options.ts';
 import { modeOption } from './options.ts';
 
 /** Runs a role until it is told to stop. Its watches and timers end with the process. */

@@ -1,5 +1,4 @@
 // What `doctor` makes of a survey. Pure.
-import { AddressSettings } from '../../ipam/settings.ts';
 import { kubeletUid, type Node } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { qualifiedName } from '../../model/attachment.ts';
@@ -137,9 +136,8 @@ function nodeChecks(survey: Survey): Check[] {
 }
 
 function networkChecks({ nads, claims, pages, systemNetworks, config }: Survey): Check[] {
-  const realWhereabouts = AddressSettings.safeParse(config?.spec).data?.addresses?.whereabouts === 'Plugin';
   const written = nads.flatMap((nad) =>
-    checkNad(nad, nad.metadata.namespace ?? '', { realWhereabouts }).map(({ message }) =>
+    checkNad(nad, nad.metadata.namespace ?? '', config?.spec).map(({ message }) =>
       warning(`${keyOf(nad.metadata)}: ${message}`),
     ),
   );

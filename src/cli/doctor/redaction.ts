@@ -1,12 +1,12 @@
 import { isObject } from '../../model/schema.ts';
 import { parseJson } from '../../model/json.ts';
-import { DRIVER_RULES, SOURCE_RULES } from '../../validation/plugins.ts';
+import { DRIVERS, SOURCES } from '../../features/index.ts';
 
 export const REDACTED = '<redacted>';
 
 /** Keys whose values Patchbay itself reads. Any other may be another plugin's password. */
 const HARMLESS = new Set([
-  ...[...DRIVER_RULES.values(), ...SOURCE_RULES.values()].flatMap(({ keys }) => keys),
+  ...[...DRIVERS, ...SOURCES].flatMap(({ keys }) => keys),
   ...'cniVersion cniVersions name namespace type driver plugins interface ips default-route ipam-claim-reference'.split(
     ' ',
   ),

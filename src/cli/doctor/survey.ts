@@ -1,6 +1,6 @@
 // All that `doctor` reads of the cluster. It reads no Secret.
 import * as z from 'zod';
-import { CUSTOM_RESOURCES } from '../../install/features.ts';
+import { CUSTOM_RESOURCES } from '../../install/custom-resources.ts';
 import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
 import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import type { KubeClient } from '../../kube/client.ts';

@@ -1,6 +1,6 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { CUSTOM_RESOURCES } from '../../install/features.ts';
+import { CUSTOM_RESOURCES } from '../../install/custom-resources.ts';
 import { NADS } from '../../kube/core.ts';
 import { type Network, qualifiedName } from '../../model/attachment.ts';
 import { Fault, messageOf } from '../../model/fault.ts';

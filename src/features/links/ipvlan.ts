@@ -1,9 +1,7 @@
 import * as z from 'zod';
 import { attribute } from '../../linux/codec.ts';
-import type { Host } from '../../linux/host.ts';
-import type { Driver } from '../../model/driver.ts';
-import { COMMON_KEYS, configReader, LinkName, Mtu } from './native-config.ts';
-import { stackedDriver } from './stacked-link.ts';
+import { COMMON_KEYS, configReader, LinkName, Mtu } from './config-reader.ts';
+import { defineStackedDriver } from './stacked/define.ts';
 
 const IFLA_IPVLAN_MODE = 1;
 const MODES = { l2: 0, l3: 1, l3s: 2 } as const;
@@ -16,13 +14,8 @@ const Config = z.object({
   linkInContainer: z.boolean().optional(),
 });
 
-export const ipvlanConfig = configReader('ipvlan', Config, { vlan: 'set "master" to a VLAN link' });
-
-export function ipvlanDriver(host: Host): Driver {
-  return stackedDriver(host, {
-    name: 'ipvlan',
-    config: ipvlanConfig,
-    mac: 'fixed',
-    data: ({ mode }) => [attribute.u16(IFLA_IPVLAN_MODE, MODES[mode || 'l2'])],
-  });
-}
+export const ipvlan = defineStackedDriver({
+  config: configReader('ipvlan', Config, { vlan: 'set "master" to a VLAN link' }),
+  mac: 'fixed',
+  data: ({ mode }) => [attribute.u16(IFLA_IPVLAN_MODE, MODES[mode || 'l2'])],
+});

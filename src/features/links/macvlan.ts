@@ -1,9 +1,7 @@
 import * as z from 'zod';
 import { attribute } from '../../linux/codec.ts';
-import type { Host } from '../../linux/host.ts';
-import type { Driver } from '../../model/driver.ts';
-import { COMMON_KEYS, configReader, LinkName, Mac, MacHolder, Mtu } from './native-config.ts';
-import { stackedDriver } from './stacked-link.ts';
+import { COMMON_KEYS, configReader, LinkName, Mac, MacHolder, Mtu } from './config-reader.ts';
+import { defineStackedDriver } from './stacked/define.ts';
 
 const IFLA_MACVLAN = { MODE: 1, BC_QUEUE_LEN: 7 } as const;
 const MODES = { private: 1, vepa: 2, bridge: 4, passthru: 8 } as const;
@@ -21,16 +19,11 @@ const Config = z.object({
 
 const VLAN_HINT = 'set "master" to a VLAN link, such as eth1.100';
 
-export const macvlanConfig = configReader('macvlan', Config, { vlan: VLAN_HINT, vlanId: VLAN_HINT });
-
-export function macvlanDriver(host: Host): Driver {
-  return stackedDriver(host, {
-    name: 'macvlan',
-    config: macvlanConfig,
-    mac: 'own',
-    data: ({ mode, bcqueuelen }) => [
-      attribute.u32(IFLA_MACVLAN.MODE, MODES[mode || 'bridge']),
-      attribute.u32(IFLA_MACVLAN.BC_QUEUE_LEN, bcqueuelen || undefined),
-    ],
-  });
-}
+export const macvlan = defineStackedDriver({
+  config: configReader('macvlan', Config, { vlan: VLAN_HINT, vlanId: VLAN_HINT }),
+  mac: 'own',
+  data: ({ mode, bcqueuelen }) => [
+    attribute.u32(IFLA_MACVLAN.MODE, MODES[mode || 'bridge']),
+    attribute.u32(IFLA_MACVLAN.BC_QUEUE_LEN, bcqueuelen || undefined),
+  ],
+});

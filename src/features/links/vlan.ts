@@ -1,9 +1,7 @@
 import * as z from 'zod';
 import { attribute } from '../../linux/codec.ts';
-import type { Host } from '../../linux/host.ts';
-import type { Driver } from '../../model/driver.ts';
-import { COMMON_KEYS, configReader, LinkName, Mtu, VlanId } from './native-config.ts';
-import { stackedDriver } from './stacked-link.ts';
+import { COMMON_KEYS, configReader, LinkName, Mtu, VlanId } from './config-reader.ts';
+import { defineStackedDriver } from './stacked/define.ts';
 
 const IFLA_VLAN_ID = 1;
 
@@ -20,13 +18,8 @@ const Config = z
     error: 'name the link that carries the VLAN',
   });
 
-export const vlanConfig = configReader('vlan', Config, { vlan: 'write "vlanId"' });
-
-export function vlanDriver(host: Host): Driver {
-  return stackedDriver(host, {
-    name: 'vlan',
-    config: vlanConfig,
-    mac: 'inherited',
-    data: ({ vlanId }, lease) => [attribute.u16(IFLA_VLAN_ID, lease?.vlan ?? vlanId)],
-  });
-}
+export const vlan = defineStackedDriver({
+  config: configReader('vlan', Config, { vlan: 'write "vlanId"' }),
+  mac: 'inherited',
+  data: ({ vlanId }, lease) => [attribute.u16(IFLA_VLAN_ID, lease?.vlan ?? vlanId)],
+});

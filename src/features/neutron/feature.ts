@@ -1,8 +1,11 @@
-import type { Feature } from '../../kinds/custom-resource.ts';
+import type { Feature } from '../feature.ts';
 import { NEUTRON_PORTS, NeutronPortBody } from './neutron-port.ts';
 import { NeutronSettings } from './settings.ts';
+import type { NeutronNode } from './node/index.ts';
+import { requestOf } from './request.ts';
 
-export const neutronFeature: Feature = {
+export const neutronFeature: Feature<NeutronNode> = {
+  name: 'neutron',
   crds: [
     {
       resource: NEUTRON_PORTS,
@@ -26,4 +29,55 @@ export const neutronFeature: Feature = {
     },
   ],
   settings: NeutronSettings,
+  sources: [
+    {
+      types: ['neutron'],
+      keys: ['network', 'subnet', 'project', 'securityGroups'],
+      check(job) {
+        requestOf(job);
+        return [];
+      },
+      create: (_, node) => node.source,
+    },
+  ],
+  rbac: {
+    agent: [
+      {
+        reason: 'Asks the controller for ports, and gives them back.',
+        group: 'patchbay.dev',
+        resources: ['neutronports'],
+        verbs: ['get', 'list', 'watch', 'create', 'patch', 'delete'],
+      },
+    ],
+    controller: [
+      {
+        reason: 'Makes and deletes a port for each request.',
+        group: 'patchbay.dev',
+        resources: ['neutronports'],
+        verbs: ['get', 'list', 'watch', 'patch', 'delete'],
+      },
+      {
+        reason: "Reports the port's addresses and state.",
+        group: 'patchbay.dev',
+        resources: ['neutronports/status'],
+        verbs: ['patch'],
+      },
+      { reason: "Checks that a request's Pod exists.", resources: ['pods'], verbs: ['get'] },
+      { reason: "Annotates Nodes with their ports' PCI details.", resources: ['nodes'], verbs: ['patch'] },
+      {
+        reason: "That namespace's UID marks this cluster's ports in Neutron.",
+        resources: ['namespaces'],
+        resourceNames: ['kube-system'],
+        verbs: ['get'],
+      },
+      {
+        reason: "Reads Neutron's credentials, from a Secret whose name the PatchbayConfig chooses.",
+        resources: ['secrets'],
+        verbs: ['get'],
+        ownNamespace: true,
+      },
+    ],
+  },
+  node: () => import('./node/index.ts'),
+  cluster: () => import('./cluster/index.ts'),
 };

@@ -1,9 +1,40 @@
 import * as z from 'zod';
-import type { Feature } from '../../kinds/custom-resource.ts';
+import type { Feature } from '../feature.ts';
 import { OverlayStatus } from './membership.ts';
 import { OverlaySettings } from './settings.ts';
+import { ALLOWED_NAMESPACES, validateOverlay } from './network.ts';
+import type { OverlayNode } from './node/index.ts';
 
-export const overlayFeature: Feature = {
+export const overlayFeature: Feature<OverlayNode> = {
+  name: 'overlay',
   settings: OverlaySettings,
   nodeStatus: z.object({ overlay: OverlayStatus.optional() }),
+  nadAnnotations: [ALLOWED_NAMESPACES],
+  drivers: [
+    {
+      name: 'overlay',
+      selectedOnlyBy: 'driver',
+      keys: ['mtu'],
+      check: validateOverlay,
+      create: (_, node) => node.driver,
+    },
+  ],
+  rbac: {
+    agent: [
+      {
+        reason: "Reads the other members' public keys and endpoints.",
+        group: 'patchbay.dev',
+        resources: ['patchbaynodes'],
+        verbs: ['list', 'watch'],
+      },
+      {
+        reason: "Reads the overlay's Secret.",
+        resources: ['secrets'],
+        resourceNames: ['patchbay-overlay'],
+        verbs: ['list', 'watch'],
+        ownNamespace: true,
+      },
+    ],
+  },
+  node: () => import('./node/index.ts'),
 };

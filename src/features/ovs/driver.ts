@@ -1,7 +1,7 @@
 import type { Driver, Health, Link, LinkRequest } from '../../model/driver.ts';
 import { Fault } from '../../model/fault.ts';
 import { parseConfig, podArguments, statedKeys } from './config.ts';
-import type { End } from './end.ts';
+import type { Backend } from './backends/backend.ts';
 import type { Database } from './ovsdb/database.ts';
 import { awaitCarrier, plug, unplug } from './plug.ts';
 import { driftOf, errorOf, refuseForeign } from './port.ts';
@@ -15,22 +15,22 @@ import {
   staysInPlace,
   validateRequest,
 } from './request.ts';
-import { resolveDefaults, type Site } from './site.ts';
+import { resolveDefaults, type NodeConfig } from './node-config.ts';
 import { Details, type Place } from './state.ts';
 import type { Supervisor } from './supervisor.ts';
 
-export interface OvsParts {
-  readonly site: Site;
+export interface OvsDeps {
+  readonly nodeConfig: NodeConfig;
   readonly supervisor: Supervisor;
-  readonly veth: End;
-  readonly vf: End;
+  readonly veth: Backend;
+  readonly vf: Backend;
 }
 
 function isAway(error: unknown): boolean {
   return error instanceof Fault && error.reason === 'SwitchUnavailable';
 }
 
-async function join(database: Database, end: End, resolved: Resolved, link: Link): Promise<Link> {
+async function join(database: Database, end: Backend, resolved: Resolved, link: Link): Promise<Link> {
   const port = portSpecOf(resolved, link);
   const bridge = (await database.read()).bridge(port.bridge);
   if (bridge?.datapath_type === 'netdev') end.suitUserspace(resolved.job, link);
@@ -49,19 +49,19 @@ async function portHealth(database: Database, link: Link): Promise<Health> {
 }
 
 /** Ports on an Open vSwitch bridge, from ovs-cni's configs. An attachment with a device never gets a veth. */
-export function ovsDriver({ site, supervisor, veth, vf }: OvsParts): Driver {
-  const endOf = ({ attachment }: LinkRequest): End => (attachment.device ? vf : veth);
+export function ovsDriver({ nodeConfig, supervisor, veth, vf }: OvsDeps): Driver {
+  const endOf = ({ attachment }: LinkRequest): Backend => (attachment.device ? vf : veth);
   const databaseOf = ({ place }: Resolved): Database => supervisor.database(place.socket);
   return {
     name: 'ovs',
     standalone: true,
     accepts: (plugin) => plugin.type === 'ovs' || (plugin.type === 'patchbay' && plugin['driver'] === 'ovs'),
-    validate: (request) => validateRequest(site, request),
+    validate: (request) => validateRequest(nodeConfig, request),
     canUpdate: staysInPlace,
 
     async prepare(request, preparation) {
       requireDevice(request);
-      const { socket, defaults } = resolveDefaults(site, request.plugin);
+      const { socket, defaults } = resolveDefaults(nodeConfig, request.plugin);
       const { port, uplinks, state } = await endOf(request).prepare(request, preparation);
       const replica = await supervisor.database(socket).read();
       refuseForeign(replica, port);

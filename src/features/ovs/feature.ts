@@ -1,26 +1,54 @@
-import * as z from 'zod';
-import type { Feature } from '../../kinds/custom-resource.ts';
+// Open vSwitch ports, from ovs-cni's configs and from Antrea's.
+import { staticSource } from '../../ipam/static.ts';
+import type { Feature } from '../feature.ts';
+import { antreaSource, IP_POOLS } from './antrea/addresses.ts';
+import { ANTREA_KEYS, parseAntreaConfig } from './antrea/driver.ts';
+import { OVS_KEYS } from './config.ts';
+import { configFolders } from './node-config.ts';
+import type { OvsNode } from './node.ts';
+import { validateRequest } from './request.ts';
+import { OvsSettings } from './settings.ts';
 
-const Socket = z.string().regex(/^((unix:)?\/|tcp:).+$/);
+const USUAL_NODE = { folders: configFolders('/etc/cni/net.d'), settings: () => ({}) };
 
-export const OvsSettings = z.object({
-  ovs: z
-    .object({
-      socket: Socket.optional().describe(
-        "OVSDB's socket, as `unix:PATH` or `tcp:ADDRESS:PORT`. By default `unix:/run/openvswitch/db.sock`.",
-      ),
-      allowedSockets: z
-        .array(Socket)
-        .optional()
-        .describe("Further sockets that a network's `socket_file` may name. None by default."),
-    })
-    .optional(),
-  antrea: z
-    .object({
-      bridge: z.string().min(1).optional().describe("The Open vSwitch bridge for Antrea's VLAN networks."),
-    })
-    .optional(),
-});
-export type OvsSettings = Readonly<z.infer<typeof OvsSettings>>;
-
-export const ovsFeature: Feature = { settings: OvsSettings };
+export const ovsFeature: Feature<OvsNode> = {
+  name: 'ovs',
+  settings: OvsSettings,
+  drivers: [
+    {
+      name: 'ovs',
+      keys: OVS_KEYS,
+      check: (request) => validateRequest(USUAL_NODE, request),
+      create: (_, node) => node.ovs,
+    },
+    {
+      name: 'antrea',
+      selectedOnlyBy: 'type',
+      keys: ANTREA_KEYS,
+      check(request) {
+        if (request.plugin['networkType']) parseAntreaConfig(request);
+        return [];
+      },
+      create: (_, node) => node.antrea,
+    },
+  ],
+  sources: [
+    {
+      types: ['antrea'],
+      keys: ['ippools', 'addresses', 'routes', 'dns'],
+      check: (job) => antreaSource(staticSource).validate(job),
+      create: ({ kube }) => antreaSource(staticSource, (name) => kube.get(IP_POOLS, { name })),
+    },
+  ],
+  rbac: {
+    agent: [
+      {
+        reason: "Shows the ipam block that replaces one of Antrea's IPPools.",
+        group: 'crd.antrea.io',
+        resources: ['ippools'],
+        verbs: ['get'],
+      },
+    ],
+  },
+  node: () => import('./node.ts'),
+};

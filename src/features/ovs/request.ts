@@ -4,10 +4,10 @@ import type { Link, LinkJob, LinkRequest } from '../../model/driver.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { type OvsConfig, parseConfig, podArguments, statedKeys } from './config.ts';
-import type { EndJob } from './end.ts';
+import type { BackendJob } from './backends/backend.ts';
 import type { Replica } from './ovsdb/replica.ts';
 import { missingBridge, type PortSpec, vlansOf } from './port.ts';
-import { allowedFile, checkSocketSyntax, type Site } from './site.ts';
+import { allowedFile, checkSocketSyntax, type NodeConfig } from './node-config.ts';
 import { Place } from './state.ts';
 
 const OVN_BRIDGE = 'br-int';
@@ -42,7 +42,7 @@ export function requireDevice({ attachment: { device, network } }: LinkRequest):
   throw new Fault('DeviceUnavailable', `the Pod has no VF for this network; ${remedy}`);
 }
 
-export function validateRequest(site: Site, request: LinkRequest): string[] {
+export function validateRequest(nodeConfig: NodeConfig, request: LinkRequest): string[] {
   const config = parseConfig(request.plugin);
   podArguments(request);
   checkDevice(request, config);
@@ -50,7 +50,7 @@ export function validateRequest(site: Site, request: LinkRequest): string[] {
     const remedy = "name a resource of VFs in the network's resourceName, or use a network of type sriov";
     throw new Fault('InvalidNetwork', `pool: an ovs network cannot take a VF from a pool; ${remedy}`);
   }
-  if (config.configuration_path !== undefined) allowedFile(site, config.configuration_path);
+  if (config.configuration_path !== undefined) allowedFile(nodeConfig, config.configuration_path);
   if (config.socket_file !== undefined) checkSocketSyntax(config.socket_file);
   return config.trunk && config.vlan !== undefined ? ['vlan is ignored, since trunk is set'] : [];
 }
@@ -89,7 +89,7 @@ export function chooseBridge(
 
 /** A job, completed from its journaled state. */
 export interface Resolved {
-  readonly job: EndJob;
+  readonly job: BackendJob;
   readonly place: Place;
   readonly config: OvsConfig;
 }

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import type { Host } from '../../linux/host.ts';
 import type { PciBus, VirtualFunction } from '../../linux/pci.ts';
 import type { Log } from '../../runtime/log.ts';
-import type { Pool } from './feature.ts';
+import type { Pool } from './settings.ts';
 import type { VfState } from './state.ts';
 
 /** The node's SR-IOV cards, as the driver reaches them. */

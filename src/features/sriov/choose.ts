@@ -2,43 +2,14 @@
 import { listAddresses } from '../../linux/addresses.ts';
 import { findLink, listLinks } from '../../linux/links.ts';
 import { parsePciAddress, type VirtualFunction } from '../../linux/pci.ts';
-import { qualifiedName } from '../../model/attachment.ts';
 import type { LinkRequest, Preparation } from '../../model/driver.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { type Cards, incarnationOf } from './cards.ts';
-import { parseConfig } from './config.ts';
 import { VfControl } from './control.ts';
-import type { Pool } from './feature.ts';
-import { grantedPool, inPool } from './pool.ts';
+import { inPool } from './pool.ts';
 import { describeVf, VfState } from './state.ts';
-
-/** Where a VF comes from. A `deviceID` only ever narrows a pool: alone it gives nothing. */
-export type Origin =
-  | { readonly kind: 'kubelet'; readonly id: string }
-  | { readonly kind: 'pool'; readonly pool: Pool; readonly id?: string };
-
-/** Throws a Fault unless the Pod was granted a VF for this network. */
-export function originOf({ attachment, plugin }: LinkRequest, pools: Cards['pools']): Origin {
-  const { device, network, sandbox, selection } = attachment;
-  const { pool, deviceID } = parseConfig(plugin);
-  if (pool !== undefined && network.resourceName !== undefined) {
-    const both = `it names both the VF pool ${quote(pool)} and the resource ${quote(network.resourceName)}`;
-    throw new Fault('InvalidNetwork', `${both}; keep one of them`);
-  }
-  const id = selection.deviceId ?? deviceID;
-  if (pool !== undefined) {
-    return { kind: 'pool', pool: grantedPool(pools(), pool, sandbox.pod.namespace), id };
-  }
-  if (device) return { kind: 'kubelet', id: device.id };
-  if (network.resourceName !== undefined) {
-    const resource = quote(network.resourceName);
-    throw new Fault('DeviceUnavailable', `the Pod has no VF; it must request the resource ${resource}`);
-  }
-  const remedy = `give ${qualifiedName(network)} the annotation k8s.v1.cni.cncf.io/resourceName and request that resource in the Pod, or name a "pool"`;
-  if (id === undefined) throw new Fault('InvalidNetwork', `nothing says where the VF comes from: ${remedy}`);
-  throw new Fault('NotAllowed', `deviceID ${quote(id)} was not given to this Pod: ${remedy}`);
-}
+import { type Origin, originOf } from './origin.ts';
 
 function unavailable(message: string): Fault {
   return new Fault('DeviceUnavailable', message);

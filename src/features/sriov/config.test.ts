@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { EMPTY_LEASE } from '../../model/address-source.ts';
 import { wantedBy } from './config.ts';
-import { changesTo, missedSettings, targetOf, unreportedPrivileges } from './settings.ts';
+import { changesTo, missedSettings, targetOf, unreportedPrivileges } from './vf-changes.ts';
 
 const wanted = (keys, job = {}) =>
   wantedBy({ plugin: { type: 'sriov', ...keys }, lease: EMPTY_LEASE, ...job });

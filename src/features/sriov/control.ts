@@ -5,7 +5,7 @@ import { findLink, getLink, setLinkOffLoop } from '../../linux/links.ts';
 import type { Namespace } from '../../linux/namespace.ts';
 import { NO_MAC, readVf, type VfSettings, writeVf } from '../../linux/vf.ts';
 import { Fault, hasCode } from '../../model/fault.ts';
-import { type Change, changesTo, describeChange } from './settings.ts';
+import { type Change, changesTo, describeChange } from './vf-changes.ts';
 import { describeVf } from './state.ts';
 
 /** A VF's own link, wherever it is. */

@@ -6,11 +6,12 @@ import type { Driver, Health, Link, LinkJob, LinkRequest } from '../../model/dri
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { type Cards, presentVf } from './cards.ts';
-import { chooseVf, originOf } from './choose.ts';
+import { chooseVf } from './choose.ts';
+import { originOf } from './origin.ts';
 import { parseConfig, type Wanted, wantedBy } from './config.ts';
 import { type Netdev, type Slot, VfControl } from './control.ts';
 import { restoreVf } from './restore.ts';
-import { missedSettings, recordDiffers, targetOf } from './settings.ts';
+import { missedSettings, recordDiffers, targetOf } from './vf-changes.ts';
 import { poll } from '../../runtime/poll.ts';
 import { describeVf, stateOf, type VfState } from './state.ts';
 

@@ -1,48 +1,28 @@
-import * as z from 'zod';
-import type { Feature } from '../../kinds/custom-resource.ts';
+import type { LinkRequest } from '../../model/driver.ts';
+import { messageOf } from '../../model/fault.ts';
+import type { Feature } from '../feature.ts';
+import { parseConfig, SRIOV_KEYS } from './config.ts';
+import type { SriovNode } from './node.ts';
+import { originOf } from './origin.ts';
+import { SriovSettings } from './settings.ts';
+import { SriovStatus } from './status.ts';
 
-const Pool = z.object({
-  name: z.string().min(1).describe("What a network's `pool` key names."),
-  pfs: z
-    .array(z.string().regex(/^[^#\s]+(#\d+(-\d+)?(,\d+(-\d+)?)*)?$/))
-    .min(1)
-    .describe('PFs by link name or PCI address, each with all of its VFs or some, as in `ens1f0#2-5,7`.'),
-  namespaces: z
-    .array(z.string())
-    .optional()
-    .describe('The namespaces whose Pods may take a VF, or `*` for all. None by default.'),
-});
-export type Pool = Readonly<z.infer<typeof Pool>>;
+/** Assumes that the pool, if one is named, exists and is granted. */
+function check(request: LinkRequest): string[] {
+  const { pool = '' } = parseConfig(request.plugin);
+  try {
+    originOf(request, () => [{ name: pool, pfs: [], namespaces: ['*'] }]);
+    return [];
+  } catch (error) {
+    // Only a warning, since the resourceName annotation may be about to be added.
+    return [messageOf(error)];
+  }
+}
 
-export const SriovSettings = z.object({
-  sriov: z
-    .object({ pools: z.array(Pool).optional().describe('Kernel VFs that no device plugin owns.') })
-    .optional(),
-});
-
-const VfStatus = z.object({
-  index: z.int(),
-  pciAddress: z.string(),
-  driver: z.string().optional(),
-  name: z.string().optional().describe("Its link, while that is in the host's namespace."),
-  pool: z.string().optional(),
-  owner: z.string().optional().describe('The Pod and interface that have it, as `namespace/pod/interface`.'),
-});
-
-const PfStatus = z.object({
-  pciAddress: z.string(),
-  name: z.string().optional(),
-  driver: z.string().optional(),
-  vendor: z.string().optional(),
-  device: z.string().optional(),
-  eswitchMode: z.string().describe('`legacy`, `switchdev`, or `unknown` while the card does not answer.'),
-  totalVfs: z.int(),
-  vfs: z.array(VfStatus),
-});
-export type PfStatus = Readonly<z.infer<typeof PfStatus>>;
-
-export const SriovStatus = z.object({
-  physicalFunctions: z.array(PfStatus).optional().describe("The node's SR-IOV cards and their VFs."),
-});
-
-export const sriovFeature: Feature = { settings: SriovSettings, nodeStatus: SriovStatus };
+export const sriovFeature: Feature<SriovNode> = {
+  name: 'sriov',
+  settings: SriovSettings,
+  nodeStatus: SriovStatus,
+  drivers: [{ name: 'sriov', keys: SRIOV_KEYS, check, create: (_, node) => node.driver }],
+  node: () => import('./node.ts'),
+};

@@ -1,7 +1,7 @@
 import { parsePciAddress, type VirtualFunction } from '../../linux/pci.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
-import type { Pool } from './feature.ts';
+import type { Pool } from './settings.ts';
 
 /** The pool of that name, if the Pods of `namespace` may use it. */
 export function grantedPool(pools: readonly Pool[], name: string, namespace: string): Pool {

@@ -8,7 +8,7 @@ import { Fault, messageOf } from '../../model/fault.ts';
 import { type Cards, presentVf } from './cards.ts';
 import type { Wanted } from './config.ts';
 import { VfControl } from './control.ts';
-import { changesTo, unreportedPrivileges } from './settings.ts';
+import { changesTo, unreportedPrivileges } from './vf-changes.ts';
 import { poll } from '../../runtime/poll.ts';
 import { describeVf, type VfState } from './state.ts';
 

@@ -1,11 +1,14 @@
-import type { Feature } from '../../kinds/custom-resource.ts';
+import type { Feature } from '../feature.ts';
 import { NodeStatus } from './report.ts';
 import { SystemNetworkSettings } from './settings.ts';
-import { SYSTEM_NETWORKS, SystemNetworkBody } from './system-network.ts';
+import { DRIVER_NAME, SYSTEM_NETWORKS, SystemNetworkBody } from './system-network.ts';
+import { validateSystemNetwork } from './network.ts';
+import type { SystemNetworkNode } from './node/index.ts';
 
 const ready = '.status.conditions[?(@.type=="Ready")]';
 
-export const systemNetworkFeature: Feature = {
+export const systemNetworkFeature: Feature<SystemNetworkNode> = {
+  name: 'system-network',
   crds: [
     {
       resource: SYSTEM_NETWORKS,
@@ -26,4 +29,65 @@ export const systemNetworkFeature: Feature = {
   ],
   settings: SystemNetworkSettings,
   nodeStatus: NodeStatus,
+  drivers: [
+    {
+      name: DRIVER_NAME,
+      selectedOnlyBy: 'driver',
+      keys: ['systemNetwork'],
+      check: validateSystemNetwork,
+      create: (_, node) => node.driver,
+    },
+  ],
+  rbac: {
+    agent: [
+      {
+        reason: 'Joins the networks that select its node.',
+        group: 'patchbay.dev',
+        resources: ['systemnetworks'],
+        verbs: ['get', 'list', 'watch'],
+      },
+      {
+        reason: "Claims the node's own addresses.",
+        group: 'patchbay.dev',
+        resources: ['addressclaims'],
+        verbs: ['get', 'list', 'watch', 'create', 'patch', 'delete'],
+      },
+    ],
+    controller: [
+      {
+        reason: "Compares each network with the nodes' reports.",
+        group: 'patchbay.dev',
+        resources: ['systemnetworks', 'patchbaynodes'],
+        verbs: ['get', 'list', 'watch'],
+      },
+      {
+        reason: 'Reports how many nodes are ready.',
+        group: 'patchbay.dev',
+        resources: ['systemnetworks/status'],
+        verbs: ['patch'],
+      },
+      { reason: 'Annotates each Node with its migration interface.', resources: ['nodes'], verbs: ['patch'] },
+      {
+        reason: "Maintains the NAD of KubeVirt's migration network.",
+        group: 'k8s.cni.cncf.io',
+        resources: ['network-attachment-definitions'],
+        verbs: ['get', 'list', 'watch', 'create', 'patch', 'delete'],
+      },
+      {
+        reason: 'Points KubeVirt at that NAD.',
+        group: 'kubevirt.io',
+        resources: ['kubevirts'],
+        verbs: ['get', 'list', 'watch', 'patch'],
+      },
+      {
+        reason: 'Finds the node of a VM that is about to migrate.',
+        group: 'kubevirt.io',
+        resources: ['virtualmachineinstances'],
+        verbs: ['get'],
+      },
+    ],
+  },
+  node: () => import('./node/index.ts'),
+  cluster: () => import('./cluster/index.ts'),
+  admission: () => import('./cluster/admission.ts'),
 };

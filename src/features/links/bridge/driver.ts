@@ -20,15 +20,8 @@ import { setSysctl } from '../../../linux/sysctl.ts';
 import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
 import type { Driver, Health, Link, LinkJob } from '../../../model/driver.ts';
 import { quote } from '../../../model/text.ts';
-import {
-  acceptsBridge,
-  type BridgeConfig,
-  bridgeLease,
-  bridgeSettings,
-  usesVlans,
-  validateBridge,
-  wantedVlans,
-} from './config.ts';
+import { acceptsBridge, type BridgeConfig, validateBridge } from './config.ts';
+import { bridgeLease, bridgeSettings, usesVlans, wantedVlans } from './settings.ts';
 import { ensureBridge, ensureGateways, isOwnBridge } from './host.ts';
 import { applySettings, changedSettings, recordOf, unrequestedMac } from '../link-settings.ts';
 import { EMPTY_LEASE } from '../../../model/address-source.ts';

@@ -16,7 +16,8 @@ import type { Lease } from '../../../model/address-source.ts';
 import { Fault, hasCode } from '../../../model/fault.ts';
 import { contains, familyOf, formatCidr, parseIp } from '../../../model/ip.ts';
 import { quote } from '../../../model/text.ts';
-import { type BridgeConfig, bridgeLease, isGateway, usesVlans } from './config.ts';
+import { type BridgeConfig, isGateway } from './config.ts';
+import { bridgeLease, usesVlans } from './settings.ts';
 
 /** Marks a bridge in the kernel, where the attachments that did not make it can see it too. */
 const OWN_ALIAS = 'made by Patchbay';

@@ -15,17 +15,10 @@ import type { Driver, Link, LinkJob, LinkRequest, Preparation } from '../../../m
 import { Fault } from '../../../model/fault.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 import { quote } from '../../../model/text.ts';
-import {
-  findDevice,
-  hardwareOf,
-  hasLinkSomewhere,
-  hostDeviceConfig,
-  isUserspaceDevice,
-  missingDevice,
-  selectorOf,
-} from './lookup.ts';
+import { findDevice, hardwareOf, hasLinkSomewhere, isUserspaceDevice, missingDevice } from './lookup.ts';
 import { applySettings, changedSettings, recordOf, type Requested } from '../link-settings.ts';
-import { withConfiguredDns } from '../native-config.ts';
+import { withConfiguredDns } from '../config-reader.ts';
+import { hostDeviceConfig, selectorOf, validateHostDevice } from './config.ts';
 
 /** A device as it was found on the host. Stored in the journal. */
 const Original = z.object({
@@ -169,12 +162,7 @@ export function hostDeviceDriver(host: Host, sysfs = '/sys'): Driver {
   return {
     name: 'host-device',
     accepts: (plugin) => hostDeviceConfig.accepts(plugin),
-    validate(request) {
-      // The kubelet's grant may not be known yet.
-      if (request.attachment.network.resourceName === undefined) selectorOf(request);
-      else hostDeviceConfig.read(request.plugin);
-      return hostDeviceConfig.warnings(request.plugin);
-    },
+    validate: validateHostDevice,
     prepare: async (request, preparation) => prepare(host, sysfs, request, preparation),
     addressing: ({ plugin, lease }) => withConfiguredDns(lease, hostDeviceConfig.read(plugin).dns),
     create: (job) => create(host, job),

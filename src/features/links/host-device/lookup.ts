@@ -1,61 +1,14 @@
 // Which of the node's devices a host-device config means.
 import { existsSync, readdirSync, realpathSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import * as z from 'zod';
 import type { Host } from '../../../linux/host.ts';
 import { findLink, type KernelLink, listLinks, missingLink } from '../../../linux/links.ts';
 import { USERSPACE_DRIVERS } from '../../../linux/pci.ts';
-import type { LinkRequest } from '../../../model/driver.ts';
 import { Fault } from '../../../model/fault.ts';
-import { parseHardwareAddress } from '../../../model/mac.ts';
 import { quote } from '../../../model/text.ts';
-import { COMMON_KEYS, configReader, LinkName } from '../native-config.ts';
+import type { Selector } from './config.ts';
 
 const HARDWARE_KINDS = new Set([undefined, 'ipoib', 'can', 'dsa']);
-
-function hardwareAddress(text: string): string | undefined {
-  return parseHardwareAddress(text, 6) ?? parseHardwareAddress(text, 20);
-}
-
-const BusId = z.string().regex(/^(\w[\w.:-]*)?$/, 'not a device address, such as 0000:3b:00.1');
-
-const Config = z.object({
-  ...COMMON_KEYS,
-  device: LinkName.optional(),
-  hwaddr: z
-    .string()
-    .refine((text) => text === '' || hardwareAddress(text) !== undefined, 'not a hardware address')
-    .transform(hardwareAddress)
-    .optional(),
-  kernelpath: z
-    .string()
-    .refine((path) => path === '' || join(path).startsWith('/sys/devices/'), 'must be under /sys/devices/')
-    .optional(),
-  pciBusID: BusId.optional(),
-  runtimeConfig: z.object({ deviceID: BusId.optional() }).optional(),
-});
-
-export const hostDeviceConfig = configReader('host-device', Config, { master: 'write "device"' });
-
-export interface Selector {
-  readonly by: 'name' | 'address' | 'path' | 'bus';
-  readonly value: string;
-}
-
-/** The kubelet's grant comes first, then the config's keys in the real plugin's order. */
-export function selectorOf({ plugin, attachment }: LinkRequest): Selector {
-  const { device, hwaddr, kernelpath, pciBusID, runtimeConfig } = hostDeviceConfig.read(plugin);
-  const granted = attachment.device?.id ?? runtimeConfig?.deviceID;
-  if (granted) return { by: 'bus', value: granted };
-  if (device) return { by: 'name', value: device };
-  if (hwaddr) return { by: 'address', value: hwaddr };
-  if (kernelpath) return { by: 'path', value: kernelpath };
-  if (pciBusID) return { by: 'bus', value: pciBusID.toLowerCase() };
-  throw new Fault(
-    'InvalidNetwork',
-    'set "device", "hwaddr", "kernelpath" or "pciBusID", or give the network a resourceName',
-  );
-}
 
 function entriesOf(folder: string): string[] {
   return existsSync(folder) ? readdirSync(folder) : [];

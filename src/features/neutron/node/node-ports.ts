@@ -13,7 +13,7 @@ import type { Remark } from '../../../model/status.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { type Device, NEUTRON_PORTS, type NeutronPort, NODE_LABEL, nodeLabel } from '../neutron-port.ts';
 import { type PortUser, portUsersIn, isOutdated, objectKey, remarkOn } from './port-users.ts';
-import { objectName, requestOf } from './request.ts';
+import { objectName, requestOf } from '../request.ts';
 
 export interface NodePortsDeps {
   readonly kube: KubeClient;

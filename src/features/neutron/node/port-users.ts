@@ -7,7 +7,7 @@ import type { AttachmentRecord, SandboxRecord } from '../../../model/record.ts';
 import { isObject } from '../../../model/schema.ts';
 import type { Remark } from '../../../model/status.ts';
 import { isEnding, type NeutronPort, verdictOf } from '../neutron-port.ts';
-import { memberOf, objectName } from './request.ts';
+import { memberOf, objectName } from '../request.ts';
 
 export const SOURCE = 'neutron';
 

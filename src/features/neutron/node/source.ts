@@ -8,7 +8,7 @@ import { grantsOf, NeutronSettings } from '../settings.ts';
 import { isOutdated, objectKey, offeredLease, SOURCE } from './port-users.ts';
 import type { NodePorts } from './node-ports.ts';
 import { requireOnPhysicalNetwork } from './physical-network.ts';
-import { isNeutron, requestOf } from './request.ts';
+import { isNeutron, requestOf } from '../request.ts';
 
 export interface SourceDeps {
   readonly settings: Settings;

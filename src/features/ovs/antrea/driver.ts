@@ -13,7 +13,7 @@ export const ANTREA_KEYS = Object.keys(AntreaConfig.shape);
 
 const DEFAULT_MTU = 1500;
 
-export interface AntreaParts {
+export interface AntreaDeps {
   readonly ovs: Driver;
   readonly sriov: Driver;
   /** PatchbayConfig's `antrea.bridge`. */
@@ -38,7 +38,7 @@ function translate<T extends LinkRequest>(request: T, bridge?: string): T {
  * Antrea's secondary networks, as Open vSwitch ports and VFs. The `ovs` driver journals its config in `prepare`,
  * so a later edit of the bridge's name does not move or lose the ports that exist.
  */
-export function antreaDriver({ ovs, sriov, bridge }: AntreaParts): Driver {
+export function antreaDriver({ ovs, sriov, bridge }: AntreaDeps): Driver {
   const inner = (request: LinkRequest): Driver =>
     parseAntreaConfig(request).networkType === 'vlan' ? ovs : sriov;
   const withBridge = (request: LinkRequest): LinkRequest => {

@@ -14,6 +14,7 @@ import { SYSTEM_NETWORKS, unreadiness } from '../system-network.ts';
 import { type Instance, INSTANCES, Migration, MIGRATIONS } from './kubevirt-kinds.ts';
 import { listKubeVirts, nadNameOf, networkIn } from './kubevirt.ts';
 import { possibleTargets } from './targets.ts';
+import type { AdmissionContext } from '../../context.ts';
 
 interface Deps {
   readonly kube: KubeClient;
@@ -122,7 +123,7 @@ async function reviewMigration(deps: Deps, review: Review): Promise<string[]> {
   }
 }
 
-export function migrationValidators(kube: KubeClient, events: EventRecorder): Validator[] {
+export function validators({ kube, events }: AdmissionContext): Validator[] {
   const deps = { kube, events, listNodes: sharedListing(kube) };
   return [
     {

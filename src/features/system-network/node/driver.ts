@@ -5,7 +5,7 @@ import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { Fault } from '../../../model/fault.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
 import { same } from '../../../model/equality.ts';
-import { parseOrFault } from '../../../model/schema.ts';
+import { networkIn, validateSystemNetwork } from '../network.ts';
 import { quote } from '../../../model/text.ts';
 import { DRIVER_NAME, PRIVATE_ANNOTATION } from '../system-network.ts';
 import type { Grant } from '../settings.ts';
@@ -19,19 +19,7 @@ export interface DriverDeps {
   readonly overlay: Driver;
 }
 
-const Config = z.object({ systemNetwork: z.string('give the name of a SystemNetwork').min(1).max(253) });
 const State = z.object({ mtu: z.int(), master: z.string().optional(), overlay: z.string().optional() });
-
-function networkIn({ plugin }: LinkRequest): string {
-  return parseOrFault(Config, plugin, 'InvalidNetwork').systemNetwork;
-}
-
-export function validateSystemNetwork(request: LinkRequest): string[] {
-  networkIn(request);
-  return ['master', 'vlan', 'mtu']
-    .filter((key) => key in request.plugin)
-    .map((key) => `"${key}" has no effect: the SystemNetwork decides it`);
-}
 
 function requireGranted({ reconciler, grants }: DriverDeps, request: LinkRequest): void {
   const name = networkIn(request);

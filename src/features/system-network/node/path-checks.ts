@@ -36,7 +36,7 @@ export function answerPathChecks(deps: Deps): void {
     const given = [...answers.values()].flatMap((answer) => answer ?? []);
     deps.publish(given.length > 0 ? given : undefined);
   };
-  deps.nodes.onChange((_, node) => {
+  const answerRequests = (node: Node | undefined): void => {
     const requests = Object.entries(node?.metadata.annotations ?? {})
       .filter(([key]) => key.startsWith(CHECK_PREFIX))
       .map(([key, target]) => [key.slice(CHECK_PREFIX.length), target] as const);
@@ -49,5 +49,7 @@ export function answerPathChecks(deps: Deps): void {
       void check(deps, id, target).then((answer) => answers.has(id) && answers.set(id, answer) && publish());
     }
     publish();
-  });
+  };
+  deps.nodes.onChange((_, node) => answerRequests(node));
+  for (const node of deps.nodes.list()) answerRequests(node);
 }

@@ -1,0 +1,35 @@
+import { setMaxListeners } from 'node:events';
+import type { Validator } from '../admission/review.ts';
+import type { AdmissionContext, ClusterContext } from '../features/context.ts';
+import { FEATURES } from '../features/index.ts';
+import { Settings } from '../kinds/patchbay-config.ts';
+import { NODES } from '../kube/core.ts';
+import { EventRecorder } from '../kube/events.ts';
+import { Informer } from '../kube/informer.ts';
+import { messageOf } from '../model/fault.ts';
+
+export async function loadValidators(context: AdmissionContext): Promise<Validator[]> {
+  const modules = await Promise.all(FEATURES.flatMap(({ admission }) => admission?.() ?? []));
+  return modules.flatMap((module) => module.validators(context));
+}
+
+/** Each term as leader opens its own watches, so a standby costs the API server only its Lease and the NAD watch. */
+export async function startClusterHalves(
+  term: Omit<ClusterContext, 'settings' | 'nodes' | 'events'>,
+): Promise<void> {
+  const { namespace, kube, log, signal, metrics, nads } = term;
+  setMaxListeners(0, signal);
+  const settings = new Settings(kube, { log, signal });
+  const nodes = new Informer(kube, NODES, { log, signal });
+  const events = new EventRecorder(kube, { log, signal });
+  await Promise.all([settings.whenLoaded(), nodes.whenLoaded()]);
+  for (const feature of FEATURES) {
+    try {
+      const half = await feature.cluster?.();
+      if (signal.aborted) return;
+      half?.start({ namespace, kube, log, signal, metrics, nads, settings, nodes, events });
+    } catch (error) {
+      log.error({ feature: feature.name, cause: messageOf(error) }, 'a feature did not start');
+    }
+  }
+}

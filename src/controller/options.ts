@@ -1,0 +1,7 @@
+export interface ControllerOptions {
+  readonly kubeconfig?: string;
+  /** In delegate mode, admission does not judge the networks and Pods that Multus serves. */
+  readonly mode: 'primary' | 'delegate';
+  readonly metricsAddress?: string;
+  readonly logLevel: string;
+}

@@ -1,0 +1,130 @@
+// Pods' addresses: cluster-wide pools, host-local and static. The allocators are in src/ipam.
+import * as z from 'zod';
+import type { Feature } from '../feature.ts';
+import { ADDRESS_CLAIMS, ClaimSpec } from '../../ipam/cluster/address-claim.ts';
+import { AddressSettings } from '../../ipam/settings.ts';
+import { CLUSTER_BLOCK_KEYS } from '../../ipam/cluster/config.ts';
+import { STICKY_ANNOTATION } from '../../ipam/cluster/retainers.ts';
+import { validateClusterBlock } from '../../ipam/cluster/source.ts';
+import { hasOddSpelling, HOST_LOCAL_KEYS } from '../../ipam/host-local/config.ts';
+import { validateHostLocal } from '../../ipam/host-local/source.ts';
+import { staticSource } from '../../ipam/static.ts';
+import { PLUGIN_TYPE } from '../../model/names.ts';
+import type { AddressesNode } from './node/index.ts';
+
+export const addressesFeature: Feature<AddressesNode> = {
+  name: 'addresses',
+  crds: [
+    {
+      resource: ADDRESS_CLAIMS,
+      scope: 'Cluster',
+      body: z.object({ spec: ClaimSpec }),
+      description: 'One address of a cluster-wide pool, and who has it.',
+      columns: [
+        { name: 'Address', type: 'string', jsonPath: '.spec.address' },
+        { name: 'Network', type: 'string', jsonPath: '.spec.network' },
+        { name: 'Pod', type: 'string', jsonPath: '.spec.holders[*].pod' },
+        { name: 'Node', type: 'string', jsonPath: '.spec.holders[*].node' },
+        { name: 'Interface', type: 'string', jsonPath: '.spec.holders[*].interface', priority: 1 },
+        { name: 'Kept by', type: 'string', jsonPath: '.spec.keeper.name', priority: 1 },
+        { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+      ],
+    },
+  ],
+  settings: AddressSettings,
+  nadAnnotations: [STICKY_ANNOTATION],
+  sources: [
+    {
+      types: ['whereabouts', PLUGIN_TYPE],
+      keys: CLUSTER_BLOCK_KEYS,
+      servesPlugins: true,
+      isDisabled: (type, settings) =>
+        type === 'whereabouts' &&
+        AddressSettings.safeParse(settings).data?.addresses?.whereabouts === 'Plugin',
+      check: validateClusterBlock,
+      create: (_, node) => node.cluster,
+    },
+    {
+      types: ['host-local'],
+      keys: HOST_LOCAL_KEYS,
+      check: (job) => (hasOddSpelling(job.ipam) ? [] : validateHostLocal(job)),
+      create: (_, node) => node.hostLocal,
+    },
+    {
+      types: ['static'],
+      keys: ['addresses', 'routes', 'dns'],
+      check: (job) => staticSource.validate(job),
+      create: () => staticSource,
+    },
+  ],
+  rbac: {
+    agent: [
+      {
+        reason: "Claims and releases its Pods' addresses.",
+        group: 'patchbay.dev',
+        resources: ['addressclaims'],
+        verbs: ['get', 'list', 'watch', 'create', 'patch', 'delete'],
+      },
+      {
+        reason: 'Checks the IPAMClaim that a Pod names.',
+        group: 'k8s.cni.cncf.io',
+        resources: ['ipamclaims'],
+        verbs: ['get'],
+      },
+      {
+        reason: 'Lists the addresses on that IPAMClaim.',
+        group: 'k8s.cni.cncf.io',
+        resources: ['ipamclaims/status'],
+        verbs: ['patch'],
+      },
+      {
+        reason: 'Shares ranges with nodes that still run Whereabouts.',
+        group: 'whereabouts.cni.cncf.io',
+        resources: ['ippools'],
+        verbs: ['get', 'list', 'create', 'patch'],
+      },
+      {
+        reason: "Shares Whereabouts' reservations across overlapping ranges too.",
+        group: 'whereabouts.cni.cncf.io',
+        resources: ['overlappingrangeipreservations'],
+        verbs: ['get', 'create', 'delete'],
+      },
+    ],
+    controller: [
+      {
+        reason: 'Reclaims addresses whose holders are gone.',
+        group: 'patchbay.dev',
+        resources: ['addressclaims'],
+        verbs: ['get', 'list', 'watch', 'patch', 'delete'],
+      },
+      { reason: "Checks whether an address's Pod still exists.", resources: ['pods'], verbs: ['get'] },
+      { reason: 'Annotates each Node with its allocation slot.', resources: ['nodes'], verbs: ['patch'] },
+      {
+        reason: 'An IPAMClaim retains its address between Pods.',
+        group: 'k8s.cni.cncf.io',
+        resources: ['ipamclaims'],
+        verbs: ['get', 'list', 'watch'],
+      },
+      {
+        reason: 'A StatefulSet retains sticky addresses between Pods.',
+        group: 'apps',
+        resources: ['statefulsets'],
+        verbs: ['get', 'list', 'watch'],
+      },
+      {
+        reason: "Removes a dead node's entries from Whereabouts' pools during a switch-over.",
+        group: 'whereabouts.cni.cncf.io',
+        resources: ['ippools'],
+        verbs: ['list', 'patch'],
+      },
+      {
+        reason: "Removes that node's reservations too.",
+        group: 'whereabouts.cni.cncf.io',
+        resources: ['overlappingrangeipreservations'],
+        verbs: ['get', 'delete'],
+      },
+    ],
+  },
+  node: () => import('./node/index.ts'),
+  cluster: () => import('./cluster/index.ts'),
+};

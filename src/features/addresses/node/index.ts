@@ -1,0 +1,57 @@
+import { existsSync } from 'node:fs';
+import { Allocator } from '../../../ipam/cluster/allocator.ts';
+import { ClaimStore } from '../../../ipam/cluster/claim-store.ts';
+import { ClusterSource } from '../../../ipam/cluster/source.ts';
+import { HostLocalSource } from '../../../ipam/host-local/source.ts';
+import { pathUnder } from '../../../ipam/host-local/host-path.ts';
+import { NodeClaims } from '../../../ipam/cluster/node-claims.ts';
+import { offsetOfName, offsetOfSlot, slotOf } from '../../../ipam/cluster/slots.ts';
+import { addressSettings } from '../../../ipam/settings.ts';
+import { WhereaboutsRecords } from '../../../ipam/whereabouts/records.ts';
+import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../../../kubelet/cri.ts';
+import { withFileLock } from '../../../linux/file-lock.ts';
+import type { NodeContext } from '../../context.ts';
+import type { NodeHalf } from '../../feature.ts';
+
+/** Executed plugins see the files of process 1, and host-local must share theirs. */
+const HOST_ROOT = '/proc/1/root';
+
+export interface AddressesNode extends NodeHalf {
+  readonly hostLocal: HostLocalSource;
+  readonly cluster: ClusterSource;
+}
+
+export function open(context: NodeContext): AddressesNode {
+  const { kube, nodes, settings, log, signal } = context;
+  const { nodeName: node, runtimeSocket } = context.options;
+  const root = existsSync(`${HOST_ROOT}/.`) ? HOST_ROOT : '/';
+  const locate = (path: string): string => pathUnder(root, path);
+  const offset = (): number => {
+    const slot = slotOf(nodes.get({ name: node }));
+    return slot === undefined ? offsetOfName(node) : offsetOfSlot(slot);
+  };
+  const store = new ClaimStore(kube);
+  let claims: NodeClaims | undefined;
+  const inUse = (name: string): boolean => claims?.inUse(name) ?? false;
+  const whereabouts = new WhereaboutsRecords(kube, () => addressSettings(settings).whereaboutsNamespace);
+  const allocator = new Allocator(store, { name: node, offset, inUse });
+
+  const cluster = new ClusterSource({
+    node,
+    kube,
+    store,
+    whereabouts,
+    allocator,
+    servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',
+    onUse: () => claims?.watch(),
+  });
+  return {
+    hostLocal: new HostLocalSource({ locate, withLock: withFileLock }),
+    cluster,
+    start(sandboxes) {
+      const sockets = runtimeSocket ? [runtimeSocket] : USUAL_RUNTIME_SOCKETS;
+      const runtime = new ContainerRuntime([...sockets, ...sockets.map(locate)]);
+      claims = new NodeClaims({ node, kube, store, whereabouts, allocator, sandboxes, runtime, log, signal });
+    },
+  };
+}

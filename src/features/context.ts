@@ -1,0 +1,49 @@
+// What the agent and the controller give to each feature.
+import type { Settings } from '../kinds/patchbay-config.ts';
+import type { NodePublisher } from '../kinds/patchbay-node.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { Nad, Node } from '../kube/core.ts';
+import type { EventRecorder } from '../kube/events.ts';
+import type { Informer } from '../kube/informer.ts';
+import type { Host } from '../linux/host.ts';
+import type { Log } from '../runtime/log.ts';
+import type { Metrics } from '../runtime/metrics.ts';
+
+/** The agent's flags that features read. Each folder has the same path on the host and in the agent's Pod. */
+export interface NodeOptions {
+  readonly kubeconfig?: string;
+  readonly nodeName: string;
+  readonly cniConfDir: string;
+  /** Survives a reboot. */
+  readonly stateDir: string;
+  readonly runDir: string;
+  readonly runtimeSocket?: string;
+}
+
+interface CommonContext {
+  /** Patchbay's own namespace. */
+  readonly namespace: string;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+  readonly kube: KubeClient;
+  readonly settings: Settings;
+  readonly events: EventRecorder;
+  readonly metrics: Metrics;
+}
+
+/** The API server may be unreachable at any time, so `settings` and `nodes` may or may not be loaded yet. */
+export interface NodeContext extends CommonContext {
+  readonly options: NodeOptions;
+  readonly host: Host;
+  /** Holds only this node's Node. */
+  readonly nodes: Informer<Node>;
+  readonly publisher: NodePublisher;
+}
+
+/** `settings` and `nodes` are loaded. The signal is aborted when this replica stops being the leader. */
+export interface ClusterContext extends CommonContext {
+  readonly nodes: Informer<Node>;
+  readonly nads: Informer<Nad>;
+}
+
+export type AdmissionContext = Pick<CommonContext, 'kube' | 'events'>;

@@ -1,0 +1,82 @@
+// What a feature gives to the rest of Patchbay. Every process imports the list in index.ts, so a feature.ts holds
+// only schemas and pure checks, and reaches the rest of its folder through `import()`.
+import type * as z from 'zod';
+import type { Validator } from '../admission/review.ts';
+import type { CustomResource } from '../kinds/custom-resource.ts';
+import type { AddressJob, AddressSource } from '../model/address-source.ts';
+import type { Driver, LinkRequest } from '../model/driver.ts';
+import type { Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { Remark } from '../model/status.ts';
+import type { AdmissionContext, ClusterContext, NodeContext } from './context.ts';
+
+/** A feature's running part in the agent. */
+export interface NodeHalf {
+  /** Called once the journal is loaded, before any of it is replayed. It must not wait for the API server. */
+  start?(sandboxes: Sandboxes): void | Promise<void>;
+  /** What the Pod's condition should say beyond what the engine knows. */
+  remarks?(record: Readonly<SandboxRecord>): readonly Remark[];
+}
+
+/** A type of network. `Node` is the node half of its feature. */
+export interface DriverDefinition<Node = NodeHalf> {
+  readonly name: string;
+  /** Set where only one of `"type": NAME` and `"type": "patchbay", "driver": NAME` selects the driver. */
+  readonly selectedOnlyBy?: 'type' | 'driver';
+  /** The config keys that it reads. A near miss of one gets a warning, and a support bundle keeps their values. */
+  readonly keys: readonly string[];
+  /** The part of `Driver.validate` that needs no node, for admission and the CLI. */
+  check(request: LinkRequest): readonly string[];
+  create(context: NodeContext, node: Node): Driver | Promise<Driver>;
+}
+
+/** A source of addresses. `Node` is the node half of its feature. */
+export interface SourceDefinition<Node = NodeHalf> {
+  /** The values of `ipam.type` that select it. */
+  readonly types: readonly string[];
+  /** As for a driver. */
+  readonly keys: readonly string[];
+  /** As on `AddressSource`. */
+  readonly servesPlugins?: boolean;
+  /** True where the PatchbayConfig's `spec` leaves this type to the real plugin. */
+  isDisabled?(type: string, settings: unknown): boolean;
+  /** The part of `AddressSource.validate` that needs no node, for admission and the CLI. */
+  check(job: AddressJob): readonly string[];
+  create(context: NodeContext, node: Node): AddressSource;
+}
+
+/** One rule of a role in the chart. */
+export interface RbacRule {
+  /** Written above the rule as a comment. */
+  readonly reason: string;
+  /** The core API group by default. */
+  readonly group?: string;
+  readonly resources: readonly string[];
+  readonly resourceNames?: readonly string[];
+  readonly verbs: readonly ('get' | 'list' | 'watch' | 'create' | 'patch' | 'delete')[];
+  /** Granted in Patchbay's own namespace only. */
+  readonly ownNamespace?: boolean;
+  /** Not granted where Patchbay runs as a delegate of Multus. */
+  readonly primaryModeOnly?: boolean;
+}
+
+export interface Feature<Node extends NodeHalf = NodeHalf> {
+  readonly name: string;
+  readonly crds?: readonly CustomResource[];
+  /** Its fields of PatchbayConfig's `spec`. */
+  readonly settings?: z.ZodObject;
+  /** Its fields of PatchbayNode's `status`. */
+  readonly nodeStatus?: z.ZodObject;
+  /** The annotations that it reads on a NAD. A near miss of one gets a warning. */
+  readonly nadAnnotations?: readonly string[];
+  readonly drivers?: readonly DriverDefinition<Node>[];
+  readonly sources?: readonly SourceDefinition<Node>[];
+  /** `npm run generate` writes these into the chart's roles. */
+  readonly rbac?: { readonly agent?: readonly RbacRule[]; readonly controller?: readonly RbacRule[] };
+
+  /** Loaded by the agent. */
+  readonly node?: () => Promise<{ open(context: NodeContext): Node }>;
+  /** Loaded by the controller's leader. It runs until the context's signal is aborted. */
+  readonly cluster?: () => Promise<{ start(context: ClusterContext): void }>;
+  /** Loaded by every replica of the controller. */
+  readonly admission?: () => Promise<{ validators(context: AdmissionContext): Validator[] }>;
+}

@@ -1,0 +1,24 @@
+import { addressesFeature } from './addresses/feature.ts';
+import type { Feature } from './feature.ts';
+import { linksFeature } from './links/feature.ts';
+import { neutronFeature } from './neutron/feature.ts';
+import { overlayFeature } from './overlay/feature.ts';
+import { ovsFeature } from './ovs/feature.ts';
+import { podsFeature } from './pods/feature.ts';
+import { sriovFeature } from './sriov/feature.ts';
+import { systemNetworkFeature } from './system-network/feature.ts';
+
+/** Every feature, in the order in which they start and in which the CLI and the chart list their parts. */
+export const FEATURES: readonly Feature[] = [
+  podsFeature,
+  addressesFeature,
+  linksFeature,
+  sriovFeature,
+  ovsFeature,
+  overlayFeature,
+  systemNetworkFeature,
+  neutronFeature,
+];
+
+export const DRIVERS = FEATURES.flatMap(({ drivers = [] }) => drivers);
+export const SOURCES = FEATURES.flatMap(({ sources = [] }) => sources);

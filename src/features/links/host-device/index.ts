@@ -1,0 +1,9 @@
+import type { DriverDefinition } from '../../feature.ts';
+import { hostDeviceConfig, validateHostDevice } from './config.ts';
+
+export const hostDevice: DriverDefinition = {
+  name: hostDeviceConfig.name,
+  keys: hostDeviceConfig.keys,
+  check: validateHostDevice,
+  create: async ({ host }) => (await import('./driver.ts')).hostDeviceDriver(host),
+};

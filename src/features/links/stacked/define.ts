@@ -1,0 +1,14 @@
+import type { DriverDefinition } from '../../feature.ts';
+import type { StackedConfig, StackedKind } from './kind.ts';
+
+export function defineStackedDriver<Config extends StackedConfig>(
+  kind: StackedKind<Config>,
+): DriverDefinition & { readonly kind: StackedKind<Config> } {
+  return {
+    kind,
+    name: kind.config.name,
+    keys: kind.config.keys,
+    check: ({ plugin }) => kind.config.check(plugin),
+    create: async ({ host }) => (await import('./driver.ts')).stackedDriver(host, kind),
+  };
+}

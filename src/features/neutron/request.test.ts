@@ -1,0 +1,61 @@
+import { expect, test } from 'vitest';
+import { isOutdated } from './node/port-users.ts';
+import { objectName, requestOf } from './request.ts';
+
+function job({ type = 'sriov', ipam = {}, sandbox = 's1', name = 'net1', pod = 'web', ...rest } = {}) {
+  const block = { type: 'neutron', network: 'provider', ...ipam };
+  const network = { config: { plugins: [{ type, ipam: block }] } };
+  const attachment = {
+    interface: name,
+    network,
+    selection: {},
+    sandbox: { id: sandbox, pod: { name: pod, uid: 'u' } },
+  };
+  return { ipam: block, attachment: { ...attachment, ...rest } };
+}
+
+test.each([
+  [{ ipam: { security_groups: ['web'] } }, 'security_groups'],
+  [{ ipam: { network: undefined } }, 'ipam.network'],
+  [{ type: 'macvlan' }, 'needs an sriov or ovs network'],
+  [{ type: 'ovs' }, 'needs a VF'],
+])('%j is refused', (options, words) => {
+  expect(() => requestOf(job(options))).toThrow(words);
+});
+
+test('a VF on Open vSwitch asks for a switchdev port', () => {
+  expect(requestOf(job({ type: 'ovs', device: { id: '0000:03:00.2' } })).switchdev).toBe(true);
+});
+
+test("a Pod's next sandbox finds the same object, and another request or interface does not", () => {
+  const names = [{}, { sandbox: 's2' }, { name: 'NET1' }, { ipam: { subnet: 'b' } }].map((one) =>
+    objectName(job(one)),
+  );
+  expect(names[1]).toBe(names[0]);
+  expect(new Set(names).size).toBe(3);
+});
+
+test('any Pod and interface make a valid object name', () => {
+  expect(objectName(job({ pod: `${'a.'.repeat(126)}a`, name: '_Ü.' }))).toMatch(
+    /^[a-z0-9][a-z0-9-]{1,251}[a-z0-9]$/,
+  );
+});
+
+test("a port's new ID alone sets only a representor anew", () => {
+  const lease = { portId: 'old', mac: 'fa:16:3e:00:00:01', ips: [{ address: '192.0.2.5/24' }], routes: [] };
+  const remade = (request) => ({
+    metadata: {},
+    spec: { request },
+    status: { lease: { ...lease, portId: 'new' } },
+  });
+  expect([isOutdated(lease, remade({})), isOutdated(lease, remade({ switchdev: true }))]).toEqual([
+    false,
+    true,
+  ]);
+});
+
+test('a link loses its lease when the controller withdraws it, and not when the object is merely deleted', () => {
+  const lease = { portId: 'p', mac: 'fa:16:3e:00:00:01', ips: [{ address: '192.0.2.5/24' }], routes: [] };
+  const held = { metadata: { deletionTimestamp: 'now' }, spec: { request: {}, device: {} } };
+  expect([{ lease }, {}].map((status) => isOutdated(lease, { ...held, status }))).toEqual([false, true]);
+});

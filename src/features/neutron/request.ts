@@ -1,0 +1,52 @@
+import { createHash } from 'node:crypto';
+import * as z from 'zod';
+import type { AddressJob } from '../../model/address-source.ts';
+import type { Attachment, PluginConfig } from '../../model/attachment.ts';
+import { Fault } from '../../model/fault.ts';
+import { withoutPrefix } from '../../model/ip.ts';
+import { isObject, parseOrFault } from '../../model/schema.ts';
+import { PortRequest } from './neutron-port.ts';
+
+/** Strict, because a misspelt `securityGroups` would leave the port in the default group. */
+const Ipam = z.strictObject({
+  type: z.literal('neutron'),
+  ...PortRequest.pick({ network: true, subnet: true, project: true, securityGroups: true }).shape,
+});
+
+export function isNeutron(ipam: unknown): boolean {
+  return isObject(ipam) && ipam['type'] === 'neutron';
+}
+
+/** The chain member that asks Neutron for its addresses. */
+export function memberOf({ network }: Pick<Attachment, 'network'>): PluginConfig | undefined {
+  return network.config.plugins.find((plugin) => isNeutron(plugin['ipam']));
+}
+
+export function requestOf({ attachment, ipam }: AddressJob): PortRequest {
+  const { type: _, ...asked } = parseOrFault(Ipam, ipam, 'InvalidNetwork', 'ipam');
+  const plugin = memberOf(attachment);
+  const driver = plugin?.type === 'patchbay' ? plugin['driver'] : plugin?.type;
+  if (driver !== 'sriov' && driver !== 'ovs')
+    throw new Fault(
+      'InvalidNetwork',
+      'ipam type "neutron" makes a direct port, so it needs an sriov or ovs network',
+    );
+  if (driver === 'ovs' && !attachment.device) {
+    const remedy = 'name a resource of switchdev VFs in the annotation k8s.v1.cni.cncf.io/resourceName';
+    throw new Fault('InvalidNetwork', `a direct port needs a VF; ${remedy}`);
+  }
+  const { ips, mac } = attachment.selection;
+  const request = { ...asked, ips: ips?.map(withoutPrefix), mac, switchdev: driver === 'ovs' || undefined };
+  return parseOrFault(PortRequest, request, 'InvalidAnnotation');
+}
+
+/**
+ * The same for each of the kubelet's tries at a Pod, so that they wait for one port. Another request is another
+ * object, so that a change has its new port before it gives up the old.
+ */
+export function objectName(job: AddressJob): string {
+  const { sandbox, interface: name } = job.attachment;
+  const identity = JSON.stringify([sandbox.pod.uid, name, requestOf(job)]);
+  const stem = `${sandbox.pod.name.slice(0, 200)}-${name}`.toLowerCase().replace(/[^a-z0-9]+/g, '-');
+  return `${stem.replace(/-$/, '')}-${createHash('sha256').update(identity).digest('hex').slice(0, 10)}`;
+}

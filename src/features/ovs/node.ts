@@ -1,0 +1,41 @@
+import { switchDrivers } from './drivers.ts';
+import { OvsSettings } from './settings.ts';
+import { configFolders, knownSockets } from './node-config.ts';
+import { Supervisor } from './supervisor.ts';
+import { PciBus } from '../../linux/pci.ts';
+import { Switchdev } from '../../linux/switchdev.ts';
+import { messageOf } from '../../model/fault.ts';
+import type { NodeContext } from '../context.ts';
+import type { NodeHalf } from '../feature.ts';
+import type { Driver } from '../../model/driver.ts';
+
+export interface OvsNode extends NodeHalf {
+  readonly ovs: Driver;
+  readonly antrea: Driver;
+}
+
+export function open({ options, host, settings, log, signal }: NodeContext): OvsNode {
+  const nodeConfig = {
+    folders: configFolders(options.cniConfDir),
+    settings: () => settings.read(OvsSettings),
+  };
+  const supervisor = new Supervisor({ host, log, signal });
+  const cards = { host, pci: new PciBus(), pools: () => [], log };
+  const sweep = (): void => {
+    try {
+      supervisor.visit(knownSockets(nodeConfig));
+    } catch (error) {
+      log.warn({ cause: messageOf(error) }, "cannot tell OVSDB's socket");
+    }
+  };
+  const [ovs, antrea] = switchDrivers({ cards, switchdev: new Switchdev(), nodeConfig, supervisor });
+  return {
+    ovs,
+    antrea,
+    start(sandboxes) {
+      supervisor.start(sandboxes);
+      sweep();
+      settings.onChange(sweep);
+    },
+  };
+}

@@ -1,0 +1,48 @@
+// Pods' annotations and the NADs that they name. The code is in src/pods, and the agent starts it with the engine.
+import * as z from 'zod';
+import { NADS } from '../../kube/core.ts';
+import { LIVE_UPDATE_ANNOTATION, RESOURCE_NAME_ANNOTATION } from '../../model/names.ts';
+import { PodSettings, PodsStatus } from '../../pods/settings.ts';
+import type { Feature } from '../feature.ts';
+
+export const podsFeature: Feature = {
+  name: 'pods',
+  crds: [
+    {
+      resource: NADS,
+      scope: 'Namespaced',
+      shortNames: ['net-attach-def', 'nad'],
+      description: 'A network that Pods can be attached to.',
+      body: z.object({
+        spec: z.object({ config: z.string().optional().describe('A CNI config, as JSON.') }).optional(),
+      }),
+    },
+  ],
+  settings: PodSettings,
+  nodeStatus: PodsStatus,
+  nadAnnotations: [RESOURCE_NAME_ANNOTATION, LIVE_UPDATE_ANNOTATION],
+  rbac: {
+    agent: [
+      { reason: "Reads its Pods' annotations.", resources: ['pods'], verbs: ['get', 'list', 'watch'] },
+      {
+        reason: 'Writes network-status and the NetworksReady condition.',
+        resources: ['pods/status'],
+        verbs: ['patch'],
+        primaryModeOnly: true,
+      },
+      {
+        reason: 'Reads the networks that Pods ask for.',
+        group: 'k8s.cni.cncf.io',
+        resources: [NADS.plural],
+        verbs: ['get', 'list', 'watch'],
+      },
+      {
+        reason: "Nodes take turns in a NAD's live update.",
+        group: 'coordination.k8s.io',
+        resources: ['leases'],
+        verbs: ['get', 'create', 'patch', 'delete'],
+        ownNamespace: true,
+      },
+    ],
+  },
+};

@@ -1,0 +1,65 @@
+import { join } from 'node:path';
+import { macvlan } from '../../links/macvlan.ts';
+import { stackedDriver } from '../../links/stacked/driver.ts';
+import { loadCredentials } from '../../../kube/credentials.ts';
+import { Informer } from '../../../kube/informer.ts';
+import type { Sandboxes } from '../../../model/record.ts';
+import { open as openOverlay } from '../../overlay/node/index.ts';
+import { systemNetworkDriver } from './driver.ts';
+import { NodeReconciler } from './reconciler.ts';
+import { protectedAddressLookup } from './overlap.ts';
+import { answerPathChecks } from './path-checks.ts';
+import { SystemNetworkSettings } from '../settings.ts';
+import { DRIVER_NAME, SYSTEM_NETWORKS } from '../system-network.ts';
+import type { NodeContext } from '../../context.ts';
+import type { NodeHalf } from '../../feature.ts';
+import type { Driver } from '../../../model/driver.ts';
+import { nodeAddresses } from './addresses.ts';
+
+export interface SystemNetworkNode extends NodeHalf {
+  readonly driver: Driver;
+}
+
+export function open(context: NodeContext): SystemNetworkNode {
+  const overlay = openOverlay(context);
+  const { kube, host, log, signal, nodes, publisher, settings } = context;
+  const { nodeName, stateDir, kubeconfig } = context.options;
+  let sandboxes: Sandboxes | undefined;
+  const reconciler = new NodeReconciler({
+    nodeName,
+    host,
+    nodes,
+    log,
+    signal,
+    overlay: overlay.ports,
+    folder: join(stateDir, 'system-networks'),
+    networks: new Informer(kube, SYSTEM_NETWORKS, { log, signal, optional: true }),
+    addresses: nodeAddresses(context),
+    protectedAddresses: protectedAddressLookup(kube, async () => (await loadCredentials(kubeconfig)).server),
+    publish: (reports) => publisher.publish('systemNetworks', reports),
+    onUplinkChanged() {
+      for (const { key, attachments } of sandboxes?.records() ?? []) {
+        if (attachments.some(({ driver }) => driver?.name === DRIVER_NAME)) sandboxes?.checkLinks(key);
+      }
+    },
+  });
+  answerPathChecks({
+    nodeName,
+    host,
+    kube,
+    nodes,
+    publish: (checks) => publisher.publish('pathChecks', checks),
+  });
+  const driver = systemNetworkDriver({
+    reconciler,
+    grants: () => settings.read(SystemNetworkSettings).systemNetworks?.grants ?? [],
+    macvlan: stackedDriver(host, macvlan.kind),
+    overlay: overlay.driver,
+  });
+  return {
+    driver,
+    start(loaded) {
+      sandboxes = loaded;
+    },
+  };
+}

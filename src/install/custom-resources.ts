@@ -1,0 +1,37 @@
+import * as z from 'zod';
+import { FEATURES } from '../features/index.ts';
+import type { CustomResource } from '../kinds/custom-resource.ts';
+import { PATCHBAY_NODES } from '../kinds/patchbay-node.ts';
+import { PATCHBAY_CONFIGS } from '../kinds/patchbay-config.ts';
+
+function joined(section: 'settings' | 'nodeStatus'): z.ZodOptional {
+  const fields = FEATURES.flatMap((feature) => Object.entries(feature[section]?.shape ?? {}));
+  return z.object(Object.fromEntries(fields)).optional();
+}
+
+/** The two objects that hold fields of every feature, and then each feature's own kinds. */
+export const CUSTOM_RESOURCES: readonly CustomResource[] = [
+  {
+    resource: PATCHBAY_CONFIGS,
+    scope: 'Cluster',
+    description: "Patchbay's settings for the whole cluster.",
+    body: z.object({ spec: joined('settings') }).meta({
+      'x-kubernetes-validations': [
+        { rule: "self.metadata.name == 'default'", message: 'the PatchbayConfig must be named "default"' },
+      ],
+    }),
+  },
+  {
+    resource: PATCHBAY_NODES,
+    scope: 'Cluster',
+    description: "What a node's agent publishes.",
+    body: z.object({ status: joined('nodeStatus') }),
+    columns: [
+      { name: 'Version', type: 'string', jsonPath: '.status.agent.version' },
+      { name: 'Mode', type: 'string', jsonPath: '.status.agent.mode' },
+      { name: 'Primary', type: 'string', jsonPath: '.status.agent.primaryNetwork' },
+      { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+    ],
+  },
+  ...FEATURES.flatMap(({ crds }) => crds ?? []),
+];
