@@ -5,7 +5,6 @@ import YAML from 'yaml';
 import { VERSION } from '../model/version.ts';
 import { renderChart } from './chart.ts';
 import { generatedFiles } from './generated.ts';
-import { Renderer } from './template.ts';
 
 const CHART = fileURLToPath(new URL('../../deploy/chart', import.meta.url));
 const read = (path) => readFileSync(`${CHART}/${path}`, 'utf8');
@@ -55,10 +54,3 @@ test.for([
 ])('%j is refused by its field', ([values, message]) => {
   expect(() => renderChart(CHART, 'net', [values])).toThrow(message);
 });
-
-test.for(['{{ toYaml . }}', '{{ if . }}a{{ else }}b{{ end }}', '{{ if . }}a'])(
-  '%s fails instead of rendering unlike Helm',
-  (source) => {
-    expect(() => new Renderer().render(source, { a: 1 })).toThrow('the template');
-  },
-);

@@ -47,13 +47,13 @@ export const Values = z.strictObject({
 });
 
 /** As in Helm: maps merge, null removes a key, and anything else replaces. */
-export function layOver(base: JsonObject, overrides: JsonObject): JsonObject {
+export function mergeValues(base: JsonObject, overrides: JsonObject): JsonObject {
   const merged = new Map(Object.entries(base));
   for (const [key, value] of Object.entries(overrides)) {
     const under = merged.get(key);
     if (value === null) merged.delete(key);
     else if (value !== undefined)
-      merged.set(key, isObject(value) && isObject(under) ? layOver(under, value) : value);
+      merged.set(key, isObject(value) && isObject(under) ? mergeValues(under, value) : value);
   }
   return Object.fromEntries(merged);
 }

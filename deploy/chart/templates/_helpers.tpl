@@ -1,4 +1,4 @@
-{{/* `patchbay manifests` renders these templates too, and knows the functions in src/install/template/functions.ts. */}}
+{{/* `patchbay manifests` renders these templates too, with the subset of Helm in src/install/template. Anything else fails there. */}}
 
 {{- define "patchbay.labels" -}}
 {app.kubernetes.io/name: {{ . }}, app.kubernetes.io/part-of: patchbay}
