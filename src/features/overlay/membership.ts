@@ -1,7 +1,7 @@
-// What a node tells the others, on its PatchbayNode. Each change reaches every member, so nothing here may tick.
+// What a node publishes on its PatchbayNode. Every member receives each change, so counters and times stay out.
 import * as z from 'zod';
 
-/** On the PatchbayNodes of members alone, so that members watch no others. */
+/** Marks the PatchbayNodes of members, so that agents need not watch the others. */
 export const MEMBER_LABEL = 'patchbay.dev/overlay';
 export const MAX_LISTED_PEERS = 20;
 

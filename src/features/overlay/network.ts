@@ -1,4 +1,4 @@
-// What an overlay's NAD says. Pure.
+// Parsing and validation of an overlay's NAD.
 import * as z from 'zod';
 import type { Lease } from '../../model/address-source.ts';
 import { type Attachment, type PluginConfig, qualifiedName } from '../../model/attachment.ts';
@@ -8,9 +8,10 @@ import { familyOf } from '../../model/ip.ts';
 import { ipamOf } from '../../model/network.ts';
 import { parseOrFault } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
-import { IPV6_MINIMUM_MTU } from './node/mtu.ts';
 
 export const ALLOWED_NAMESPACES = 'patchbay.dev/allowed-namespaces';
+
+export const IPV6_MINIMUM_MTU = 1280;
 
 const Config = z.object({ mtu: z.int().min(576).max(65535).optional() });
 const Routed = z.object({ routes: z.array(z.object({ dst: z.string() })) });
@@ -22,11 +23,11 @@ const KNOWN_KEYS = new Set(
 
 const isDefault = ({ dst }: { dst: string }): boolean => dst.endsWith('/0');
 
-export function askedMtu(plugin: PluginConfig): number | undefined {
+export function requestedMtu(plugin: PluginConfig): number | undefined {
   return parseOrFault(Config, plugin, 'InvalidNetwork').mtu;
 }
 
-/** A config that is no NAD, and a CNI call that names no Pod, come from the node's root and not from a tenant. */
+/** A config file on the node, or a CNI call without a Pod, has no namespace. It comes from root and is allowed. */
 function requireAllowed({ network, sandbox }: Attachment): void {
   const { namespace } = sandbox.pod;
   const listed = (network.annotations[ALLOWED_NAMESPACES] ?? '')
@@ -43,7 +44,7 @@ function requireAllowed({ network, sandbox }: Attachment): void {
 
 export function validateOverlay({ attachment, plugin }: LinkRequest): string[] {
   requireAllowed(attachment);
-  askedMtu(plugin);
+  requestedMtu(plugin);
   const unknown = Object.keys(plugin).filter((key) => !KNOWN_KEYS.has(key));
   const warnings = unknown
     .slice(0, 5)
@@ -61,8 +62,8 @@ export function overlayLease(lease: Lease): Lease {
   return { ...lease, routes: lease.routes.filter((route) => !isDefault(route)), dns: undefined };
 }
 
-/** Below its minimum the kernel takes IPv6 off the link, and says only that an address was refused. */
-export function requireRoomForIpv6({ ips }: Lease, mtu: number): void {
+/** Below 1280 the kernel disables IPv6 on the link, and its error for the address would not say why. */
+export function requireIpv6Mtu({ ips }: Lease, mtu: number): void {
   if (mtu >= IPV6_MINIMUM_MTU || ips.every(({ address }) => familyOf(address) === 4)) return;
   throw new Fault(
     'InvalidNetwork',

@@ -33,11 +33,11 @@ export type OverlaySettings = Readonly<z.infer<typeof OverlaySettings>>;
 /** How this node takes part in the mesh. */
 export interface NodeSettings {
   readonly port: number;
-  /** Absent for a node that no peer can call. */
+  /** Absent if peers cannot initiate a connection to the node, as behind NAT. */
   readonly endpoint?: string;
   /** Addresses that may be on the underlay's link, the likeliest first. */
   readonly addresses: readonly string[];
-  /** A key that was made under another value is replaced. */
+  /** The private key is replaced when this changes. */
   readonly keyGeneration: string;
 }
 

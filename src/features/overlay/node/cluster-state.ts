@@ -13,7 +13,7 @@ import { presharedKey } from './wireguard/keys.ts';
 import { type Member, MEMBER_LABEL } from '../membership.ts';
 import { KEY_SECRET, type NodeSettings, nodeSettings, OverlaySettings } from '../settings.ts';
 
-/** What the cluster wants of this node's mesh. Nothing in it means anything until it is `loaded`. */
+/** The mesh's inputs from the API server. They are valid only once `loaded` is true. */
 export interface ClusterState {
   readonly loaded: boolean;
   /** Empty for a node whose own Node is deleted. */
@@ -32,7 +32,7 @@ export interface Cluster {
   readonly nodes: Informer<Node>;
 }
 
-// A node that publishes nonsense is no member, and must not stop the watch for the others.
+// A node with a malformed status is ignored, so that it cannot break the watch for the others.
 const Published = z.object({
   publicKey: z.string().refine(isKey),
   endpoint: z
@@ -56,7 +56,7 @@ function memberOf(object: MemberNode | undefined): Member | undefined {
   return { node: object.metadata.name, ...object.status.overlay };
 }
 
-/** Watches the members and the Secret until the signal is aborted. The caller follows the Node and the settings. */
+/** Watches the members and the Secret until the signal is aborted. The caller watches the Node and the settings. */
 export function watchClusterState(cluster: Cluster, signal: AbortSignal, onChange: () => void): ClusterState {
   const { kube, log, namespace, nodeName, nodes, settings } = cluster;
   const members = new Informer(kube, MEMBER_NODES, { log, signal, labelSelector: MEMBER_LABEL });

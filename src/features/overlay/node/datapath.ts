@@ -6,18 +6,21 @@ import { readSysctl } from '../../../linux/sysctl.ts';
 import { isUdpPortFree } from '../../../linux/udp-port.ts';
 import { isSamePrivateKey, type PeerState, type WireGuardDevice } from '../../../linux/wireguard/device.ts';
 import { Fault } from '../../../model/fault.ts';
+import { systemClock } from '../../../runtime/clock.ts';
 import type { KeyPair } from './wireguard/keys.ts';
 import type { Member } from '../membership.ts';
-import { tunnelMtu, type Underlay, VXLAN_OVERHEAD } from './mtu.ts';
+import { tunnelMtu, type Underlay, VXLAN_OVERHEAD } from './underlay.ts';
 import { NAMESPACE_FILE, type Segment } from './naming.ts';
 import { type Peer, peerChanges, removals } from './wireguard/peers.ts';
 import { HandshakeRetry } from './wireguard/handshake-retry.ts';
 import { FloodLists } from './flood-lists.ts';
-import { ensureSegment, listPorts, removeSegmentsExcept, seal } from './segments.ts';
-import { type OpenTunnel, Tunnel } from './wireguard/tunnel.ts';
-import type { TunnelOptions } from './wireguard/go-process.ts';
+import { ensureSegment, listPorts, removeSegmentsExcept, isolateSegments } from './segments.ts';
+import { type OpenTunnel, Tunnel, type TunnelOptions } from './wireguard/tunnel.ts';
 
-/** All that the node's end of the mesh is made from. */
+export interface DatapathOptions extends TunnelOptions {
+  readonly signal: AbortSignal;
+}
+
 export interface DatapathConfig {
   readonly key: KeyPair;
   readonly presharedKey: string | undefined;
@@ -28,14 +31,13 @@ export interface DatapathConfig {
 }
 
 /**
- * The overlay's namespace and all in it. It is mounted on the host, so packets flow with no agent.
+ * The overlay's network namespace and its links. It is mounted on the host, so packets flow while the agent is down.
  * Calls that change it must not overlap.
  */
 export class Datapath {
   readonly tunnel: Tunnel;
-  readonly #place: TunnelOptions;
+  readonly #options: DatapathOptions;
   readonly #path: string;
-  readonly #signal: AbortSignal;
   readonly #onChange: () => void;
   readonly #handshakeRetry: HandshakeRetry;
   #floodLists = new FloodLists();
@@ -44,16 +46,15 @@ export class Datapath {
   #applied: Pick<DatapathConfig, 'peers' | 'port'> | undefined;
 
   /** `onChange` is called when there may be something to apply, as after a change to a link in the namespace. */
-  constructor(place: TunnelOptions & { nodeName: string; signal: AbortSignal }, onChange: () => void) {
-    this.tunnel = new Tunnel(place, place.nodeName);
-    this.#place = place;
-    this.#path = join(place.runDir, NAMESPACE_FILE);
-    this.#signal = place.signal;
+  constructor(options: DatapathOptions, onChange: () => void) {
+    this.tunnel = new Tunnel(options);
+    this.#options = options;
+    this.#path = join(options.runDir, NAMESPACE_FILE);
     this.#onChange = onChange;
-    this.#handshakeRetry = new HandshakeRetry(onChange);
-    const left = Namespace.open(this.#path);
-    if (left) this.#hold(left);
-    place.signal.addEventListener('abort', () => this.#release(), { once: true });
+    this.#handshakeRetry = new HandshakeRetry(systemClock, onChange);
+    const existing = Namespace.open(this.#path);
+    if (existing) this.#attach(existing);
+    options.signal.addEventListener('abort', () => this.#close(), { once: true });
   }
 
   /** Undefined on a node with no overlay. */
@@ -65,9 +66,9 @@ export class Datapath {
     return (await (await this.#findTunnel())?.device.read())?.peers ?? [];
   }
 
-  /** Throws a Fault where WireGuard could not have this port. Changes nothing. */
+  /** Throws a Fault if the tunnel cannot run on this kernel or bind this port. Changes nothing. */
   async requireUsable(port: number): Promise<void> {
-    const { host } = this.#place;
+    const { host } = this.#options;
     if (readSysctl(host, 'ipv6/conf/default/disable_ipv6') === undefined) {
       const advice = 'it may be off on every link, but the node must not boot with ipv6.disable=1';
       throw new Fault(
@@ -89,11 +90,11 @@ export class Datapath {
     config: DatapathConfig,
   ): Promise<Pick<OpenTunnel, 'implementation'> & { states: readonly PeerState[] }> {
     const { segments, peers } = config;
-    this.#signal.throwIfAborted();
-    const inner = this.inner ?? this.#hold(createNamedNamespace(this.#path));
+    this.#options.signal.throwIfAborted();
+    const inner = this.inner ?? this.#attach(createNamedNamespace(this.#path));
     keepNamed(inner);
-    seal(inner);
-    // Ports that were made before the underlay shrank go on working, in fragments.
+    isolateSegments(inner);
+    // If the underlay's MTU shrank, older ports keep theirs, and their packets are fragmented.
     const needed = listPorts(inner).map((each) => each.mtu + VXLAN_OVERHEAD);
     const mtu = Math.max(tunnelMtu(config.underlay), ...needed);
     const { device, implementation } = await this.tunnel.ensure(inner, mtu, this.#applied?.port);
@@ -103,12 +104,12 @@ export class Datapath {
     return { implementation, states: await this.#configure(device, config) };
   }
 
-  /** Takes away the segments that are not named, and needs no settings for it. */
+  /** Removes all other segments. Needs no config. */
   async keepSegments(segments: readonly Segment[]): Promise<void> {
     if (this.inner) await removeSegmentsExcept(this.inner, segments);
   }
 
-  /** Takes access from all but these members, and needs no keys for it. */
+  /** Removes all other peers. Needs no config. */
   async keepPeers(members: readonly Member[]): Promise<void> {
     const device = (await this.#findTunnel())?.device;
     await device?.apply({ peers: removals(members, (await device.read()).peers) });
@@ -117,26 +118,26 @@ export class Datapath {
   async remove(): Promise<void> {
     if (this.inner) await this.tunnel.remove(this.inner);
     removeNamedNamespace(this.#path);
-    this.#release();
+    this.#close();
   }
 
-  /** Gives the peers as they were before. */
+  /** Returns the peers' states from before the change. */
   async #configure(device: WireGuardDevice, config: DatapathConfig): Promise<readonly PeerState[]> {
     const { key, port, presharedKey, peers: wanted } = config;
     const { peers: actual, ...state } = await device.read();
-    const former = this.#applied?.peers ?? [];
-    const recreate = this.#handshakeRetry.take(actual, Date.now());
+    const previous = this.#applied?.peers ?? [];
+    const recreate = this.#handshakeRetry.take(actual);
     const change = {
       privateKey: isSamePrivateKey(key.privateKey, state.privateKey) ? undefined : key.privateKey,
       port: port === state.port ? undefined : port,
-      peers: peerChanges({ wanted, former, actual, recreate, presharedKey, now: Date.now() }),
+      peers: peerChanges({ wanted, previous, actual, recreate, presharedKey, now: Date.now() }),
     };
     if (change.privateKey || change.port || change.peers.length > 0) await device.apply(change);
     const known = new Set(actual.map(({ publicKey }) => publicKey));
     const added = wanted.flatMap(({ publicKey, endpoint }) =>
       endpoint && !known.has(publicKey) ? [publicKey] : [],
     );
-    this.#handshakeRetry.added(added, Date.now());
+    this.#handshakeRetry.schedule(added);
     this.#applied = { peers: wanted, port };
     return actual;
   }
@@ -145,7 +146,7 @@ export class Datapath {
     return this.inner && this.tunnel.find(this.inner);
   }
 
-  #hold(inner: Namespace): Namespace {
+  #attach(inner: Namespace): Namespace {
     this.#open = { inner, watch: new AbortController() };
     watchLinks(inner, this.#open.watch.signal, ({ kind }) => {
       if (kind !== 'peer-deleted') this.#onChange();
@@ -153,7 +154,7 @@ export class Datapath {
     return inner;
   }
 
-  #release(): void {
+  #close(): void {
     this.#open?.watch.abort();
     this.#open?.inner.close();
     this.#open = undefined;

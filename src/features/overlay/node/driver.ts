@@ -5,7 +5,7 @@ import { hostVethName } from '../../../linux/veth.ts';
 import { ownerHash, qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, Link, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
-import { askedMtu, overlayLease, requireRoomForIpv6, validateOverlay } from '../network.ts';
+import { requestedMtu, overlayLease, requireIpv6Mtu, validateOverlay } from '../network.ts';
 import type { OverlayPorts, Port } from './ports.ts';
 
 const overlayOf = ({ attachment }: LinkRequest): string => qualifiedName(attachment.network);
@@ -16,7 +16,11 @@ function portName(job: LinkJob, link?: Link): string {
 }
 
 function portOf(job: LinkJob, link?: Link): Port {
-  return { overlay: overlayOf(job), name: portName(job, link), mtu: job.lease.mtu ?? askedMtu(job.plugin) };
+  return {
+    overlay: overlayOf(job),
+    name: portName(job, link),
+    mtu: job.lease.mtu ?? requestedMtu(job.plugin),
+  };
 }
 
 /** Locally administered, and the same for as long as the attachment lasts. */
@@ -35,28 +39,23 @@ export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): D
 
     async create(job) {
       const { attachment, lease } = job;
-      const [mesh, port] = [await ports(), portOf(job)];
+      const mesh = await ports();
+      const port = portOf(job);
       using namespace = openSandbox(host, attachment.sandbox.netns);
-      const { index, mac, mtu } = await mesh.plug(
-        port,
-        {
-          namespace,
-          name: attachment.interface,
-          mac: macOf(job),
-        },
-        job.beforeUp,
-      );
-      requireRoomForIpv6(lease, mtu);
+      const peer = { namespace, name: attachment.interface, mac: macOf(job) };
+      const { index, mac, mtu } = await mesh.plug(port, peer, job.beforeUp);
+      requireIpv6Mtu(lease, mtu);
       return { index, mac, mtu, hostInterfaces: [], dependsOn: [], details: { port: port.name } };
     },
 
     canUpdate: (before, after) => overlayOf(before) === overlayOf(after),
 
     async update(before, after, link) {
-      const [mesh, port] = [await ports(), portOf(after, link)];
+      const mesh = await ports();
+      const port = portOf(after, link);
       const mtu = port.mtu === portOf(before).mtu ? undefined : await mesh.mtuOf(port);
       const mac = before.mac === after.mac ? undefined : macOf(after);
-      requireRoomForIpv6(after.lease, mtu ?? link.mtu ?? Infinity);
+      requireIpv6Mtu(after.lease, mtu ?? link.mtu ?? Infinity);
       await mesh.repair({ ...port, mtu });
       using sandbox = openSandbox(host, after.attachment.sandbox.netns);
       if (link.index !== undefined && (mac ?? mtu) !== undefined) setLink(sandbox, link.index, { mac, mtu });

@@ -8,13 +8,13 @@ import type { Peer } from './wireguard/peers.ts';
 const REREAD_MS = 60_000;
 
 /**
- * The forwarding tables of one namespace's VXLAN links. The kernel lists them only with every learned MAC, whose
- * number is up to the Pods, so they are read when what is wanted changes and otherwise seldom.
+ * The FDB entries by which a namespace's VXLAN links flood to other nodes. A dump also lists every learned MAC, and
+ * Pods decide how many those are. So the FDB is read only when the peers change, and otherwise once a minute.
  */
 export class FloodLists {
   #last: { readonly wanted: Map<number, Set<string>>; readonly at: number } | undefined;
 
-  /** Has each segment flood to the peers that share it, and forget the MACs that it learned from any other. */
+  /** Makes each segment flood to the peers that share it, and removes the MACs learned from any other node. */
   set(inner: Namespace, segments: readonly Segment[], peers: readonly Peer[]): void {
     const sharing = (name: string): string[] =>
       peers.flatMap(({ networks, address }) => (networks.includes(name) ? [address] : []));

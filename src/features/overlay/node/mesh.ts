@@ -4,52 +4,51 @@ import type { Namespace } from '../../../linux/namespace.ts';
 import { createVeth, type NewVeth, whenRunning } from '../../../linux/veth.ts';
 import type { Health, LinkJob } from '../../../model/driver.ts';
 import { Fault, messageOf } from '../../../model/fault.ts';
+import { systemClock } from '../../../runtime/clock.ts';
 import type { Log } from '../../../runtime/log.ts';
-import { WorkQueue } from '../../../runtime/work-queue.ts';
-import type { ClusterState } from './cluster-state.ts';
-import { Datapath } from './datapath.ts';
-import { type KeyPair, nodeKey } from './wireguard/keys.ts';
-import type { OverlayStatus } from '../membership.ts';
-import type { PeerTraffic } from './metrics.ts';
-import { portMtu, segmentMtu, type Underlay } from './mtu.ts';
-import { requireOwnId, type Segment, segmentOf } from './naming.ts';
 import { poll } from '../../../runtime/poll.ts';
-import { hasSession, type Peer, peersOf } from './wireguard/peers.ts';
-import type { OverlayPorts, Port } from './ports.ts';
-import { Reachability } from './wireguard/reachability.ts';
-import { portProblem, listPorts } from './segments.ts';
+import { WorkQueue } from '../../../runtime/work-queue.ts';
+import type { OverlayStatus } from '../membership.ts';
 import type { NodeSettings } from '../settings.ts';
-import { findUnderlay } from './underlay.ts';
-import type { TunnelOptions } from './wireguard/go-process.ts';
+import type { ClusterState } from './cluster-state.ts';
+import { Datapath, type DatapathOptions } from './datapath.ts';
+import type { PeerTraffic } from './metrics.ts';
+import { requireOwnId, type Segment, segmentOf } from './naming.ts';
+import type { OverlayPorts, Port } from './ports.ts';
+import { listPorts, portProblem } from './segments.ts';
+import { findUnderlay, portMtu, segmentMtu, type Underlay } from './underlay.ts';
+import { type KeyPair, nodeKey } from './wireguard/keys.ts';
+import { hasSession, type Peer, peersOf } from './wireguard/peers.ts';
+import { Reachability } from './wireguard/reachability.ts';
 
-export interface MeshOptions extends TunnelOptions {
-  readonly nodeName: string;
+export interface MeshOptions extends DatapathOptions {
   readonly keyFile: string;
   readonly log: Log;
-  readonly signal: AbortSignal;
   /** Called when the node gets its first overlay. The signal is aborted when it loses its last. */
   readonly watch: (signal: AbortSignal, onChange: () => void) => ClusterState;
-  /** Undefined for a node with no overlay. Called after each pass, also with no change. */
+  /** Called after each reconcile, even if nothing changed. Undefined for a node with no overlay. */
   readonly publish: (status: OverlayStatus | undefined) => void;
 }
 
-interface Wish extends NodeSettings {
+interface Config extends NodeSettings {
   readonly presharedKey: string | undefined;
   readonly underlay: Underlay;
-}
-
-interface Settled extends Wish {
   readonly key: KeyPair;
 }
 
-const PASS = 'pass';
-const GATHER_MS = 20;
-/** Handshakes, forwarding entries and the key file send no event. */
+interface Bridge {
+  readonly inner: Namespace;
+  readonly index: number;
+}
+
+const QUEUE_KEY = 'mesh';
+const DEBOUNCE_MS = 20;
+/** Handshakes, forwarding entries and the key file change without an event, so they are polled. */
 const RESYNC_MS = 5000;
-/** A pass reads every peer, so a large mesh takes fewer. */
+/** Each reconcile reads every peer, so a large mesh resyncs less often. */
 const RESYNC_MS_PER_PEER = 10;
-const DIRECTORY_WITHIN_MS = 15_000;
-/** How long the first ports of a segment wait for handshakes, so that their announcements are heard. */
+const CACHE_SYNC_TIMEOUT_MS = 15_000;
+/** How long a segment's first ports wait for handshakes, so that their gratuitous ARP reaches the other nodes. */
 const WARM_UP_MS = 2000;
 
 /** Keeps the node on the overlays that it has ports on, peered with the nodes that share them. */
@@ -57,16 +56,18 @@ export class Mesh implements OverlayPorts {
   readonly #options: MeshOptions;
   readonly #datapath: Datapath;
   readonly #queue: WorkQueue;
-  readonly #lane = pLimit(1);
-  readonly #reachability = new Reachability();
-  #watch: { readonly directory: ClusterState; readonly end: AbortController } | undefined;
-  /** The last settings that were good. The mesh runs on with them while newer ones are not. */
-  #settled: Settled | undefined;
+  /** Held for every change to the datapath. */
+  readonly #lock = pLimit(1);
+  readonly #reachability = new Reachability(systemClock);
+  #watch: { readonly cluster: ClusterState; readonly stop: AbortController } | undefined;
+  /** The last valid config. It stays in effect while a newer one is invalid. */
+  #config: Config | undefined;
   #peers: readonly Peer[] = [];
-  /** When each segment's peers can be expected to have heard of it. */
-  #joined = new Map<string, number>();
-  #callers = 0;
-  #due = false;
+  /** For each segment that is set up, the time at which its warm-up ends. */
+  readonly #warmAt = new Map<string, number>();
+  /** Calls that may be about to add a port. While there are any, a namespace without ports is kept. */
+  #pendingCalls = 0;
+  #queued = false;
 
   constructor(options: MeshOptions) {
     const { log, signal } = options;
@@ -76,35 +77,34 @@ export class Mesh implements OverlayPorts {
       signal,
       longestRetryMs: RESYNC_MS,
       work: async () => {
-        this.#due = false;
-        await this.#lane(() => this.#pass());
-        if (this.#datapath.inner && !this.#due)
-          this.#queue.addAfter(PASS, RESYNC_MS + RESYNC_MS_PER_PEER * this.#peers.length);
+        this.#queued = false;
+        await this.#lock(() => this.#reconcile());
+        if (this.#datapath.inner && !this.#queued)
+          this.#queue.addAfter(QUEUE_KEY, RESYNC_MS + RESYNC_MS_PER_PEER * this.#peers.length);
       },
       onError: (_, error, failures) => {
-        this.#due = false;
-        if (failures === 2)
-          log.warn({ cause: messageOf(error) }, 'the overlay is not as it should be; will retry');
+        this.#queued = false;
+        if (failures === 2) log.warn({ cause: messageOf(error) }, 'cannot reconcile the overlay; will retry');
       },
     });
-    signal.addEventListener('abort', () => this.#watch?.end.abort(), { once: true });
+    signal.addEventListener('abort', () => this.#watch?.stop.abort(), { once: true });
     this.wake();
   }
 
-  /** Something that the mesh depends on may have changed. */
+  /** Queues a reconcile. */
   wake(): void {
-    if (!this.#due) this.#queue.addAfter(PASS, GATHER_MS);
-    this.#due = true;
+    if (!this.#queued) this.#queue.addAfter(QUEUE_KEY, DEBOUNCE_MS);
+    this.#queued = true;
   }
 
   async plug(port: Port, peer: NewVeth['peer'], beforeUp?: LinkJob['beforeUp']): Promise<KernelLink> {
     const segment = segmentOf(port.overlay);
-    const index = await this.#withDirectory(async (directory) => {
-      const mtu = portMtu(this.#wish(directory).underlay, port.mtu);
-      const { inner, bridge } = await this.#join(segment, directory, mtu);
-      const made = createVeth(inner, { name: port.name, master: bridge.index, mtu, peer });
-      setLink(inner, made.outer.index, { alias: segment.name });
-      return made.peer.index;
+    const index = await this.#whenSynced(async () => {
+      const mtu = portMtu(this.#readSettings().underlay, port.mtu);
+      const bridge = this.#findBridge(segment, mtu) ?? (await this.#join(segment, mtu));
+      const veth = createVeth(bridge.inner, { name: port.name, master: bridge.index, mtu, peer });
+      setLink(bridge.inner, veth.outer.index, { alias: segment.name });
+      return veth.peer.index;
     });
     await beforeUp?.(index);
     setLink(peer.namespace, index, { up: true });
@@ -115,20 +115,20 @@ export class Mesh implements OverlayPorts {
   }
 
   mtuOf({ mtu }: Port): Promise<number> {
-    return this.#withDirectory(async (directory) => portMtu(this.#wish(directory).underlay, mtu));
+    return this.#whenSynced(async () => portMtu(this.#readSettings().underlay, mtu));
   }
 
   repair(port: Port): Promise<void> {
     const { overlay, name, mtu } = port;
-    return this.#withDirectory(async (directory) => {
+    return this.#whenSynced(async () => {
       const { inner } = this.#datapath;
       if (!inner) throw new Fault('LinkNotFound', "the overlay's namespace is gone");
       setLink(inner, getLink(inner, name).index, { mtu, alias: segmentOf(overlay).name });
-      await this.#pass();
+      await this.#reconcile();
       const health = await this.check(port);
       if (health.kind === 'healthy') return;
-      // A pass goes on past bad settings, which are the likeliest cause.
-      await this.#settle(directory);
+      // Invalid settings are the likeliest cause. A reconcile only publishes that error; this throws it.
+      await this.#loadConfig();
       throw new Fault('LinkNotFound', health.why);
     });
   }
@@ -143,11 +143,11 @@ export class Mesh implements OverlayPorts {
 
   async unplug(name: string): Promise<void> {
     if (this.#datapath.inner) await deleteLink(this.#datapath.inner, name);
-    await this.#lane(() => this.#prune());
+    await this.#lock(() => this.#prune());
     this.wake();
   }
 
-  /** The peers that WireGuard has now, by the name of their node. */
+  /** WireGuard's current peers, each with the name of its node. */
   async traffic(): Promise<PeerTraffic[]> {
     const states = new Map((await this.#datapath.peerStates()).map((state) => [state.publicKey, state]));
     return this.#peers.flatMap(({ node, publicKey }) => {
@@ -156,140 +156,137 @@ export class Mesh implements OverlayPorts {
     });
   }
 
-  #directory(): ClusterState {
+  /** Starts the watches if they are not running. */
+  #cluster(): ClusterState {
     if (!this.#watch) {
-      const end = new AbortController();
-      this.#watch = { end, directory: this.#options.watch(end.signal, () => this.wake()) };
+      const stop = new AbortController();
+      this.#watch = { stop, cluster: this.#options.watch(stop.signal, () => this.wake()) };
     }
-    return this.#watch.directory;
+    return this.#watch.cluster;
   }
 
-  async #withDirectory<T>(work: (directory: ClusterState) => Promise<T>): Promise<T> {
-    this.#callers++;
+  /** Waits until the cluster's state is loaded, then runs `work` under the lock. */
+  async #whenSynced<T>(work: () => Promise<T>): Promise<T> {
+    this.#pendingCalls++;
     try {
-      const directory = this.#directory();
-      if (await poll(DIRECTORY_WITHIN_MS, () => directory.loaded || undefined)) {
-        return await this.#lane(() => work(directory));
-      }
+      const cluster = this.#cluster();
+      if (await poll(CACHE_SYNC_TIMEOUT_MS, () => cluster.loaded)) return await this.#lock(work);
       throw new Fault(
         'ApiUnavailable',
         "cannot read the overlay's peers and key from the API server; see the agent's log",
       );
     } finally {
-      this.#callers--;
+      this.#pendingCalls--;
       this.wake();
     }
   }
 
-  #wish(directory: ClusterState): Wish {
-    const settings = directory.settings();
+  #readSettings(): Omit<Config, 'key'> {
+    const settings = this.#cluster().settings();
     const underlay = findUnderlay(this.#options.host, settings.addresses);
-    return { ...settings, underlay, presharedKey: directory.presharedKey() };
+    return { ...settings, underlay, presharedKey: this.#cluster().presharedKey() };
   }
 
-  async #join(
-    segment: Segment,
-    directory: ClusterState,
-    mtu: number,
-  ): Promise<{ inner: Namespace; bridge: KernelLink }> {
-    const carrying = (): { inner: Namespace; bridge: KernelLink } | undefined => {
-      const { inner, tunnel } = this.#datapath;
-      if (!inner || !this.#joined.has(segment.name) || !findLink(inner, tunnel.name)?.up) return undefined;
-      const bridge = findLink(inner, segment.bridge);
-      return bridge && (findLink(inner, segment.vxlan)?.mtu ?? 0) >= mtu ? { inner, bridge } : undefined;
-    };
-    const ready = carrying();
-    if (ready) return ready;
-    const others = directory.members().flatMap(({ networks }) => networks);
-    requireOwnId(segment, [...others, ...this.#segments().map(({ name }) => name)]);
-    await this.#settle(directory);
-    await this.#pass(segment);
-    const made = carrying();
-    if (!made) throw new Fault('LinkNotFound', "the overlay's links changed while they were being made");
-    return made;
+  /** If the new settings cannot be used, this throws and the last config stays. */
+  async #loadConfig(): Promise<void> {
+    const { keyFile, nodeName } = this.#options;
+    const settings = this.#readSettings();
+    await this.#datapath.requireUsable(settings.port);
+    const key = await nodeKey(keyFile, { node: nodeName, generation: settings.keyGeneration });
+    this.#config = { ...settings, key };
+  }
+
+  /** The segment's bridge, if the segment is set up and carries packets of `mtu` bytes. */
+  #findBridge(segment: Segment, mtu: number): Bridge | undefined {
+    const { inner, tunnel } = this.#datapath;
+    if (!inner || !this.#warmAt.has(segment.name) || !findLink(inner, tunnel.name)?.up) return undefined;
+    const bridge = findLink(inner, segment.bridge);
+    const vxlan = findLink(inner, segment.vxlan);
+    return bridge && vxlan && vxlan.mtu >= mtu ? { inner, index: bridge.index } : undefined;
+  }
+
+  async #join(segment: Segment, mtu: number): Promise<Bridge> {
+    const members = this.#cluster().members();
+    requireOwnId(segment, [...members.flatMap(({ networks }) => networks), ...this.#overlaysWithPorts()]);
+    await this.#loadConfig();
+    await this.#reconcile(segment);
+    const bridge = this.#findBridge(segment, mtu);
+    if (!bridge) throw new Fault('LinkNotFound', "the overlay's links changed while they were being made");
+    return bridge;
   }
 
   async #warmUp({ name }: Segment): Promise<void> {
-    const left = (this.#joined.get(name) ?? 0) - performance.now();
-    if (left <= 0) return;
-    const sharing = new Set(
-      this.#peers.flatMap(({ node, networks }) => (networks.includes(name) ? [node] : [])),
+    const remainingMs = (this.#warmAt.get(name) ?? 0) - performance.now();
+    if (remainingMs <= 0) return;
+    const nodes = new Set(this.#peers.filter((peer) => peer.networks.includes(name)).map(({ node }) => node));
+    await poll(remainingMs, async () =>
+      (await this.traffic()).every((state) => !nodes.has(state.node) || hasSession(state, Date.now())),
     );
-    await poll(left, async () => {
-      const states = await this.traffic();
-      return states.every((state) => !sharing.has(state.node) || hasSession(state, Date.now())) || undefined;
-    });
   }
 
-  #segments(joining?: Segment): Segment[] {
+  #overlaysWithPorts(): string[] {
     const { inner } = this.#datapath;
-    const names = (inner ? listPorts(inner) : []).map(({ alias }) => alias);
-    return [...new Set(joining ? [...names, joining.name] : names)].toSorted().map(segmentOf);
+    return inner ? listPorts(inner).map(({ alias }) => alias) : [];
   }
 
-  /** Takes down the segments that have no port, and with the last one all else. Gives those that stay. */
+  /** Removes the segments that have no port, and with the last of them the whole datapath. Returns those that stay. */
   async #prune(joining?: Segment): Promise<Segment[]> {
     this.#options.signal.throwIfAborted();
-    const segments = this.#segments(joining);
-    for (const name of this.#joined.keys())
-      if (!segments.some((each) => each.name === name)) this.#joined.delete(name);
-    if (segments.length > 0 || this.#callers > 0) {
-      await this.#datapath.keepSegments(segments);
-      return segments;
-    }
-    this.#watch?.end.abort();
-    [this.#watch, this.#settled, this.#peers] = [undefined, undefined, []];
-    this.#reachability.observe([], [], Date.now());
-    this.#options.publish(undefined);
-    await this.#datapath.remove();
+    const inUse = new Set(this.#overlaysWithPorts());
+    if (joining) inUse.add(joining.name);
+    const segments = [...inUse].toSorted().map(segmentOf);
+    for (const name of this.#warmAt.keys()) if (!inUse.has(name)) this.#warmAt.delete(name);
+    if (segments.length > 0 || this.#pendingCalls > 0) await this.#datapath.keepSegments(segments);
+    else await this.#leave();
     return segments;
   }
 
-  async #settle(directory: ClusterState): Promise<void> {
-    const { keyFile, nodeName } = this.#options;
-    const wish = this.#wish(directory);
-    await this.#datapath.requireUsable(wish.port);
-    this.#settled = {
-      ...wish,
-      key: await nodeKey(keyFile, { node: nodeName, generation: wish.keyGeneration }),
-    };
+  async #leave(): Promise<void> {
+    this.#watch?.stop.abort();
+    this.#watch = undefined;
+    this.#config = undefined;
+    this.#peers = [];
+    this.#reachability.observe([], [], Date.now());
+    this.#options.publish(undefined);
+    await this.#datapath.remove();
   }
 
-  async #pass(joining?: Segment): Promise<void> {
+  /** `joining` is a segment that is about to get its first port. */
+  async #reconcile(joining?: Segment): Promise<void> {
+    const { nodeName, signal } = this.#options;
     const segments = await this.#prune(joining);
-    // Until the directory is loaded, the peers that an earlier agent left are the best that is known.
-    if (segments.length === 0 || !this.#directory().loaded) return;
-    const directory = this.#directory();
-    const error = await this.#settle(directory).then(() => undefined, messageOf);
+    // Until the cluster's state is loaded, keep the peers that the previous agent configured.
+    if (segments.length === 0 || !this.#cluster().loaded) return;
+    const error = await this.#loadConfig().then(() => undefined, messageOf);
     const networks = segments.map(({ name }) => name);
     try {
-      if (this.#settled) return await this.#apply(this.#settled, segments, error);
-      this.#peers = peersOf({ node: this.#options.nodeName, publicKey: '', networks }, directory.members());
+      if (this.#config) return await this.#apply(this.#config, segments, error);
+      // With no valid config no peer can be added, but one that left must still lose access.
+      this.#peers = peersOf({ node: nodeName, publicKey: '', networks }, this.#cluster().members());
       await this.#datapath.keepPeers(this.#peers);
-      this.#complain(networks, error);
+      this.#publishError(networks, error);
     } catch (failure) {
-      if (!joining && !this.#options.signal.aborted) this.#complain(networks, messageOf(failure));
+      if (!joining && !signal.aborted) this.#publishError(networks, messageOf(failure));
       throw failure;
     }
   }
 
-  async #apply(settled: Settled, segments: readonly Segment[], error: string | undefined): Promise<void> {
-    const { key, endpoint, underlay } = settled;
+  async #apply(config: Config, segments: readonly Segment[], error: string | undefined): Promise<void> {
+    const { key, endpoint, underlay } = config;
     const self = { publicKey: key.publicKey, endpoint, networks: segments.map(({ name }) => name) };
-    const peers = peersOf({ ...self, node: this.#options.nodeName }, this.#directory().members());
-    const { implementation, states } = await this.#datapath.apply({ ...settled, segments, peers });
+    const peers = peersOf({ ...self, node: this.#options.nodeName }, this.#cluster().members());
+    const { implementation, states } = await this.#datapath.apply({ ...config, segments, peers });
     this.#peers = peers;
     for (const name of self.networks)
-      if (!this.#joined.has(name)) this.#joined.set(name, performance.now() + WARM_UP_MS);
+      if (!this.#warmAt.has(name)) this.#warmAt.set(name, performance.now() + WARM_UP_MS);
     const unreachable = this.#reachability.observe(peers, states, Date.now());
     this.#options.publish({ ...self, implementation, mtu: segmentMtu(underlay), ...unreachable, error });
   }
 
-  /** The key and the endpoint stay as they were published, perhaps by an earlier agent: peers still go by them. */
-  #complain(networks: string[], error: string | undefined): void {
-    const self = this.#directory()
-      .members()
-      .find(({ node }) => node === this.#options.nodeName);
+  /** Keeps the key and endpoint that are published, perhaps by the previous agent, because peers still use them. */
+  #publishError(networks: string[], error: string | undefined): void {
+    const members = this.#cluster().members();
+    const self = members.find(({ node }) => node === this.#options.nodeName);
     this.#options.publish({ publicKey: self?.publicKey, endpoint: self?.endpoint, networks, error });
   }
 }

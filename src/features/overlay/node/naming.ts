@@ -1,4 +1,5 @@
-// Every node derives these alike, so none is allocated. A change to one splits a cluster during an upgrade.
+// Names, IDs and addresses that every node derives by hashing, so that none has to be allocated.
+// Changing a derivation would cut upgraded nodes off from the others.
 import { createHash } from 'node:crypto';
 import { Fault } from '../../../model/fault.ts';
 import { formatIp, ipFromBytes } from '../../../model/ip.ts';
@@ -21,13 +22,13 @@ export const NAMESPACE_FILE = 'overlay/netns';
 const LONGEST_NAME = 250;
 const FIRST_PORT = 1024;
 
-/** Holds every tunnel address. It is routed in the overlay's own namespace alone, so it clashes with nothing. */
+/** Tunnel addresses are in fd00::/8. It is routed only in the overlay's namespace, so it conflicts with nothing. */
 export const TUNNEL_PREFIX_LENGTH = 8;
 
 const digest = (kind: string, name: string): Buffer =>
   createHash('sha256').update(`${kind}\0${name}`).digest();
 
-/** Gives the same segment again for its own `name`. */
+/** Idempotent: `segmentOf(segment.name)` is the same segment, even if the name was shortened. */
 export function segmentOf(overlay: string): Segment {
   const name =
     Buffer.byteLength(overlay) > LONGEST_NAME
@@ -40,7 +41,7 @@ export function segmentOf(overlay: string): Segment {
   return { name, id, vni, port, bridge: `br-${id}`, vxlan: `vx-${id}` };
 }
 
-/** Of two overlays with one id, that in use keeps it. The error does not name it: it may be another tenant's. */
+/** If two names hash to one id, the overlay in use keeps it. The error does not name that one, which may be another tenant's. */
 export function requireOwnId(segment: Segment, inUse: readonly string[]): void {
   if (![...new Set(inUse)].some((name) => name !== segment.name && segmentOf(name).id === segment.id)) return;
   throw new Fault(

@@ -5,9 +5,9 @@ import type { Health, LinkJob } from '../../../model/driver.ts';
 export interface Port {
   /** Ports with the same overlay share a layer 2 across nodes. A NAD's is `namespace/name`. */
   readonly overlay: string;
-  /** Of the veth's end in the overlay's namespace. Unique on the node. */
+  /** The name of the veth's end in the overlay's namespace. Unique on the node. */
   readonly name: string;
-  /** The largest that the underlay carries, unless given. */
+  /** Defaults to the largest that fits the underlay. */
   readonly mtu?: number | undefined;
 }
 
@@ -16,13 +16,13 @@ export interface Port {
  * there, also across restarts of the agent.
  */
 export interface OverlayPorts {
-  /** Makes the veth, and gives its far end, which is up. After a failure, call `unplug`. */
+  /** Creates the veth and returns its `peer` end, which is up. After a failure, call `unplug`. */
   plug(port: Port, peer: NewVeth['peer'], beforeUp?: LinkJob['beforeUp']): Promise<KernelLink>;
   /** The MTU that such a port gets. Throws a Fault for one that does not fit. */
   mtuOf(port: Port): Promise<number>;
-  /** Mends the way from the port to the other nodes, and sets its MTU if one is given. */
+  /** Repairs the path from the port to the other nodes, and sets its MTU if one is given. */
   repair(port: Port): Promise<void>;
   check(port: Port): Promise<Health>;
-  /** Deletes both ends, and with the last port all else. Needs no API server. Repeatable. */
+  /** Deletes both ends, and with the last port the whole datapath. Idempotent, and needs no API server. */
   unplug(name: string): Promise<void>;
 }

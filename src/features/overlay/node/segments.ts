@@ -17,17 +17,17 @@ import { type Segment, segmentOf } from './naming.ts';
 const IFLA_BR = { MCAST_SNOOPING: 23, FDB_MAX_LEARNED: 49 } as const;
 
 /**
- * A bridge hands broadcasts to its own namespace, where a Pod's packet could reach another segment's VXLAN socket.
- * Those sockets are IPv6 only, so it is enough that no link but the tunnel takes IPv6.
+ * A bridge also delivers broadcasts to its own namespace's IP stack, where a Pod's packet could reach another segment's VXLAN socket.
+ * Those sockets are IPv6 only, so IPv6 is disabled on every link but the tunnel.
  */
-export function seal(inner: Namespace): void {
+export function isolateSegments(inner: Namespace): void {
   setSysctl(inner, 'ipv6/conf/default/disable_ipv6', '1');
   // br_netfilter would inspect every frame, for a firewall that this namespace does not have.
   for (const table of ['iptables', 'ip6tables', 'arptables'])
     setSysctl(inner, `bridge/bridge-nf-call-${table}`, '0');
 }
 
-/** A port's alias names its segment, so the ports alone say what the node needs, whoever plugged them in. */
+/** A port's alias names its segment, so the kernel itself records which segments the node needs. */
 export function listPorts(inner: Namespace): (KernelLink & { readonly alias: string })[] {
   return listLinks(inner).flatMap((link) =>
     link.kind === 'veth' && link.alias ? [{ ...link, alias: link.alias }] : [],
@@ -41,12 +41,12 @@ export async function removeSegmentsExcept(inner: Namespace, kept: readonly Segm
   }
 }
 
-function join(inner: Namespace, link: KernelLink, master: number, mtu = link.mtu): void {
+function ensureBridgePort(inner: Namespace, link: KernelLink, master: number, mtu = link.mtu): void {
   if (!link.up || link.master !== master || link.mtu !== mtu)
     setLink(inner, link.index, { up: true, master, mtu });
 }
 
-/** Makes or mends the segment's links, and puts its ports on the bridge. What is in order is not touched. */
+/** Creates or repairs the segment's links, and puts its ports on the bridge. Changes only what differs. */
 export function ensureSegment(
   inner: Namespace,
   segment: Segment,
@@ -55,7 +55,7 @@ export function ensureSegment(
 ): void {
   const { name, vni, port } = segment;
   if (!findLink(inner, segment.bridge)) {
-    // Snooping would starve listeners on other nodes as soon as any Pod sent a query.
+    // With snooping, one IGMP or MLD query from a Pod would cut off multicast listeners on other nodes.
     const data = [
       attribute.boolean(IFLA_BR.MCAST_SNOOPING, false),
       attribute.u32(IFLA_BR.FDB_MAX_LEARNED, MAX_LEARNED),
@@ -65,11 +65,11 @@ export function ensureSegment(
   const bridge = getLink(inner, segment.bridge);
   if (!bridge.up || bridge.alias !== name) setLink(inner, bridge.index, { up: true, alias: name });
   if (!findLink(inner, segment.vxlan)) createVxlan(inner, { name: segment.vxlan, vni, port, mtu });
-  join(inner, getLink(inner, segment.vxlan), bridge.index, mtu);
-  for (const each of ports) if (each.alias === name) join(inner, each, bridge.index);
+  ensureBridgePort(inner, getLink(inner, segment.vxlan), bridge.index, mtu);
+  for (const each of ports) if (each.alias === name) ensureBridgePort(inner, each, bridge.index);
 }
 
-/** What keeps a port from the tunnel, if anything does. */
+/** Why the port cannot reach the tunnel, or undefined if it can. */
 export function portProblem(
   inner: Namespace,
   port: KernelLink,
@@ -77,7 +77,8 @@ export function portProblem(
   tunnel: string,
 ): string | undefined {
   const segment = segmentOf(overlay);
-  const [bridge, vxlan] = [findLink(inner, segment.bridge), findLink(inner, segment.vxlan)];
+  const bridge = findLink(inner, segment.bridge);
+  const vxlan = findLink(inner, segment.vxlan);
   if (!bridge?.up) return "its overlay's bridge is down or gone";
   if (!port.up || port.master !== bridge.index || port.alias !== segment.name)
     return "it is off its overlay's bridge";

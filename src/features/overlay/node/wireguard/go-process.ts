@@ -9,10 +9,10 @@ import { Fault, hasCode, messageOf } from '../../../../model/fault.ts';
 import { printable } from '../../../../model/text.ts';
 import { poll } from '../../../../runtime/poll.ts';
 
-export interface TunnelOptions {
+export interface ProcessOptions {
   readonly host: Host;
   readonly runDir: string;
-  /** A child would end with the agent's container, so an agent in a Pod starts none. */
+  /** A child process would die with the agent's container, so an agent in a Pod uses the launcher instead. */
   readonly inPod: boolean;
 }
 
@@ -36,19 +36,19 @@ function unavailable(why: string): Fault {
   );
 }
 
-/** The wireguard-go process behind one link. It is never the agent's to wait for, and outlives it. */
+/** The wireguard-go process behind one link. It runs detached, and outlives the agent. */
 export class WireGuardGo {
-  readonly #place: TunnelOptions;
+  readonly #options: ProcessOptions;
   readonly #link: string;
   readonly #sockets: readonly string[];
   readonly #logFile: string;
 
-  constructor(place: TunnelOptions, link: string) {
-    this.#place = place;
+  constructor(options: ProcessOptions, link: string) {
+    this.#options = options;
     this.#link = link;
-    const folders = [join(place.runDir, LAUNCHER_FOLDER), SOCKET_FOLDER];
+    const folders = [join(options.runDir, LAUNCHER_FOLDER), SOCKET_FOLDER];
     this.#sockets = folders.map((folder) => join(folder, `${link}.sock`));
-    this.#logFile = join(place.runDir, 'overlay/wireguard-go.log');
+    this.#logFile = join(options.runDir, 'overlay/wireguard-go.log');
   }
 
   /** Undefined where none is running. */
@@ -60,7 +60,7 @@ export class WireGuardGo {
         return device;
       } catch (error) {
         if (hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE')) continue;
-        // One that is only starved still carries packets, and one that hangs keeps its port: neither can be replaced.
+        // Do not start another: a slow process still forwards packets, and a hung one still holds the UDP port.
         const remedy = `end that process, or delete this node's Pod of ${LAUNCHER}`;
         throw new Fault('NoWireGuard', `wireguard-go fails (${messageOf(error)}); ${remedy}`, {
           cause: error,
@@ -70,15 +70,15 @@ export class WireGuardGo {
     return undefined;
   }
 
-  /** Its link appears in the host's namespace, where its UDP socket stays for good. */
+  /** Its link appears in the host's namespace, where its UDP socket stays after the link is moved. */
   async start(): Promise<WireGuardDevice> {
-    const { inPod } = this.#place;
-    const launched = await poll(inPod ? LAUNCHER_WITHIN_MS : 0, () => this.#askLauncher());
+    const { inPod } = this.#options;
+    const launched = inPod ? await poll(LAUNCHER_WITHIN_MS, () => this.#askLauncher()) : this.#askLauncher();
     if (!launched && inPod) throw unavailable(`no Pod of the DaemonSet ${LAUNCHER} is running on it`);
-    const failure = launched ? undefined : await this.#spawn();
+    const exitOutput = launched ? undefined : await this.#spawn();
     const device = await poll(STARTED_WITHIN_MS, () => {
-      const said = failure?.();
-      if (said !== undefined) throw unavailable(`wireguard-go did not start: ${said}`);
+      const output = exitOutput?.();
+      if (output !== undefined) throw unavailable(`wireguard-go did not start: ${output}`);
       return this.find();
     });
     if (device) return device;
@@ -88,34 +88,34 @@ export class WireGuardGo {
   }
 
   /**
-   * Call once its link is deleted, at which it frees its port and deletes its socket, even if that is a successor's
-   * by then. One that lingers exits when the socket is deleted for it.
+   * Call this after deleting the link. The process then frees its port and unlinks its socket path, so it must be
+   * gone before a successor uses that path. One that lingers exits when its socket is deleted.
    */
   async stop(): Promise<void> {
-    await poll(STOPPED_WITHIN_MS, async () => ((await this.find().catch(() => false)) ? undefined : true));
+    await poll(STOPPED_WITHIN_MS, async () => !(await this.find().catch(() => undefined)));
     for (const path of [...this.#sockets, this.#logFile]) rmSync(path, { force: true });
   }
 
-  #askLauncher(): true | undefined {
-    const fifo = join(this.#place.runDir, LAUNCHER_FOLDER, LAUNCHER_FIFO);
+  #askLauncher(): boolean {
+    const fifo = join(this.#options.runDir, LAUNCHER_FOLDER, LAUNCHER_FIFO);
     let fd;
     try {
       fd = openSync(fifo, constants.O_WRONLY | constants.O_NONBLOCK);
       writeSync(fd, `${this.#link}\n`);
       return true;
     } catch (error) {
-      if (hasCode(error, 'ENOENT', 'ENXIO', 'EPIPE')) return undefined;
+      if (hasCode(error, 'ENOENT', 'ENXIO', 'EPIPE')) return false;
       throw error;
     } finally {
       if (fd !== undefined) closeSync(fd);
     }
   }
 
-  /** Gives a function that tells what the process said, once it has exited. */
+  /** Returns a function that gives the process's output once it has exited, and undefined until then. */
   async #spawn(): Promise<() => string | undefined> {
     const log = openSync(this.#logFile, 'w', 0o600);
     try {
-      const child = this.#place.host.enter(() =>
+      const child = this.#options.host.enter(() =>
         spawn('wireguard-go', ['--foreground', this.#link], {
           cwd: '/',
           detached: true,

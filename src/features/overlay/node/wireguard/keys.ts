@@ -1,6 +1,7 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync } from 'node:crypto';
-import { chmod, mkdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { chmod, mkdir, readFile, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import writeFileAtomic from 'write-file-atomic';
 import * as z from 'zod';
 import type { Secret } from '../../../../kube/core.ts';
 import { isKey } from '../../../../linux/wireguard/device.ts';
@@ -12,7 +13,7 @@ export interface KeyPair {
   readonly publicKey: string;
 }
 
-/** Whom a key was made for. One that came with a cloned disk names another node, and is replaced. */
+/** Stored with the key. A key file from a cloned disk names another node, and is replaced. */
 export interface KeyOwner {
   readonly node: string;
   readonly generation: string;
@@ -26,7 +27,7 @@ const KeyFile = z.object({
 });
 type KeyFile = z.infer<typeof KeyFile>;
 
-/** RFC 8410: all that comes before the key's 32 bytes. */
+/** The DER that precedes the 32 bytes of an X25519 private key (RFC 8410). */
 const PKCS8_HEADER = Buffer.from('302e020100300506032b656e04220420', 'hex');
 
 function pairOf(privateKey: string): KeyPair {
@@ -45,7 +46,7 @@ async function readKeyFile(file: string): Promise<KeyFile | undefined> {
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return undefined;
     if (!(error instanceof SyntaxError || error instanceof z.ZodError)) throw error;
-    // The parser's own message would quote the file.
+    // The parser's own message could leak the key.
     throw new Fault(
       'InvalidKey',
       `${file} does not hold a 32-byte private key in format 1; delete it, and the node makes a new key`,
@@ -53,37 +54,35 @@ async function readKeyFile(file: string): Promise<KeyFile | undefined> {
   }
 }
 
-/** The node's key, made anew where the file is missing or was made for another owner. */
+/** Generates a key if the file is missing or has another owner. A file that cannot be read is never replaced. */
 export async function nodeKey(file: string, owner: KeyOwner): Promise<KeyPair> {
-  const kept = await readKeyFile(file);
-  if (kept?.node === owner.node && kept.generation === owner.generation) return pairOf(kept.privateKey);
+  const stored = await readKeyFile(file);
+  if (stored?.node === owner.node && stored.generation === owner.generation) return pairOf(stored.privateKey);
   const pkcs8 = generateKeyPairSync('x25519').privateKey.export({ format: 'der', type: 'pkcs8' });
-  const made: KeyFile = { version: 1, ...owner, privateKey: pkcs8.subarray(-32).toString('base64') };
+  const generated: KeyFile = { version: 1, ...owner, privateKey: pkcs8.subarray(-32).toString('base64') };
   await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-  await rm(`${file}.new`, { force: true });
-  await writeFile(`${file}.new`, JSON.stringify(made), { mode: 0o600, flush: true });
-  await rename(`${file}.new`, file);
-  return pairOf(made.privateKey);
+  await writeFileAtomic(file, JSON.stringify(generated), { mode: 0o600 });
+  return pairOf(generated.privateKey);
 }
 
-/** Undefined where there is no Secret and none is required. */
+/** Undefined if there is no Secret and none is required. */
 export function presharedKey(
   secret: Secret | undefined,
   { namespace, required }: { readonly namespace: string; readonly required: boolean },
 ): string | undefined {
-  const refusal = (problem: string): Fault =>
+  const invalid = (problem: string): Fault =>
     new Fault(
       'InvalidKey',
       `the Secret ${namespace}/${KEY_SECRET} ${problem}; its presharedKey must be 32 random bytes in base64, ` +
         'as `openssl rand -base64 32` prints them',
     );
-  if (!secret && required) throw refusal('is missing, and overlay.requirePresharedKey is set');
+  if (!secret && required) throw invalid('is missing, and overlay.requirePresharedKey is set');
   if (!secret) return undefined;
   const key = Buffer.from(secret.data?.['presharedKey'] ?? '', 'base64')
     .toString()
     .trim();
-  if (!key) throw refusal('has no presharedKey');
+  if (!key) throw invalid('has no presharedKey');
   if (isKey(key)) return key;
   const { length } = Buffer.from(key, 'base64');
-  throw refusal(length < 32 ? `has a short key (${length} bytes)` : 'has a malformed key');
+  throw invalid(length < 32 ? `has a short key (${length} bytes)` : 'has a malformed key');
 }

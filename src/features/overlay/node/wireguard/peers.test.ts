@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { tunnelAddressOf } from '../naming.ts';
+import { HandshakeRetry } from './handshake-retry.ts';
 import { KEEPALIVE_SECONDS, peerChanges, peersOf, SESSION_MS } from './peers.ts';
 import { GRACE_MS, Reachability } from './reachability.ts';
 
@@ -13,7 +14,7 @@ const state = (node, fields = {}) => ({
   keepaliveSeconds: KEEPALIVE_SECONDS,
   ...fields,
 });
-const plan = (fields) => peerChanges({ former: [], recreate: new Set(), now, ...fields });
+const plan = (fields) => peerChanges({ previous: [], recreate: new Set(), now, ...fields });
 
 /** What WireGuard does with the changes. */
 function applied(actual, changes) {
@@ -44,17 +45,17 @@ test('after any history of members and keys, WireGuard holds the last, and a sec
   );
   const history = fc.array(fc.tuple(peers, fc.constantFrom(undefined, 'one', 'two'), fc.boolean()));
   const holds = fc.property(history, (steps) => {
-    let [actual, former] = [[], []];
+    let [actual, previous] = [[], []];
     for (const [members, presharedKey, again] of steps) {
       const wanted = members.map(([node, n, endpoint]) => peer(node, { publicKey: node + n, endpoint }));
       const recreate = new Set(again ? actual.map(({ publicKey }) => publicKey) : []);
-      actual = applied(actual, plan({ wanted, former, actual, presharedKey, recreate }));
-      former = wanted;
+      actual = applied(actual, plan({ wanted, previous, actual, presharedKey, recreate }));
+      previous = wanted;
       const expected = wanted.map(({ node, publicKey, endpoint }) =>
         state(node, { publicKey, endpoint, presharedKey }),
       );
       expect(new Set(actual)).toEqual(new Set(expected));
-      expect(plan({ wanted, former, actual, presharedKey })).toEqual([]);
+      expect(plan({ wanted, previous, actual, presharedKey })).toEqual([]);
     }
   });
   fc.assert(holds, { seed: 6 });
@@ -66,7 +67,7 @@ test('the endpoint that a peer is heard from stays until it falls silent or adve
   const back = [{ publicKey: 'key-a', endpoint: '10.0.0.1:1' }];
   expect(plan({ wanted, actual: heard(1000) })).toEqual([]);
   expect(plan({ wanted, actual: heard(2 * SESSION_MS) })).toEqual(back);
-  expect(plan({ wanted, actual: heard(1000), former: [peer('a', { endpoint: '10.0.0.2:1' })] })).toEqual(
+  expect(plan({ wanted, actual: heard(1000), previous: [peer('a', { endpoint: '10.0.0.2:1' })] })).toEqual(
     back,
   );
   expect(plan({ wanted: [peer('a', { publicKey: 'new' })], actual: heard(1000) })).toMatchObject([
@@ -75,17 +76,45 @@ test('the endpoint that a peer is heard from stays until it falls silent or adve
   ]);
 });
 
+/** Both clocks show `time`, unless the wall clock is given. */
+function observer(peers) {
+  let monotonic = 0;
+  const reachability = new Reachability({ now: () => monotonic });
+  return (time, states = [], wall = time) => {
+    monotonic = time;
+    return reachability.observe(peers, states, wall);
+  };
+}
+
 test('a peer is unreachable only once it has had no session for a while, and not after its next handshake', () => {
-  const reachability = new Reachability();
-  const at = (time, lastHandshakeMs) =>
-    reachability.observe([peer('a')], [state('a', { lastHandshakeMs })], time);
+  const observe = observer([peer('a')]);
+  const at = (time, lastHandshakeMs) => observe(time, [state('a', { lastHandshakeMs })]);
   const lost = { unreachablePeers: ['a'], unreachableCount: 1 };
   expect([at(0), at(GRACE_MS - 1), at(GRACE_MS), at(now, now)]).toEqual([{}, {}, lost, {}]);
   expect([at(now + SESSION_MS, now), at(now + SESSION_MS + GRACE_MS, now)]).toEqual([{}, lost]);
 });
 
 test('a mesh of 500 waits four minutes before it names silent peers, and names twenty', () => {
-  const [reachability, peers] = [new Reachability(), Array.from({ length: 499 }, (_, n) => peer(`n${n}`))];
-  const [first, later, last] = [0, 240_000, 250_000].map((time) => reachability.observe(peers, [], time));
+  const observe = observer(Array.from({ length: 499 }, (_, n) => peer(`n${n}`)));
+  const [first, later, last] = [0, 240_000, 250_000].map((time) => observe(time));
   expect([first, later, last.unreachableCount, last.unreachablePeers.length]).toEqual([{}, {}, 499, 20]);
+});
+
+test('a step of the wall clock neither shortens nor stretches the wait before a peer counts as unreachable', () => {
+  const hour = 3_600_000;
+  const observe = observer([peer('a')]);
+  expect(observe(0, [], 2 * hour)).toEqual({});
+  expect(observe(1, [], 3 * hour)).toEqual({});
+  expect(observe(GRACE_MS, [], hour)).toMatchObject({ unreachablePeers: ['a'] });
+});
+
+test('a new peer that has not answered when its timer fires is recreated, once', () => {
+  const timers = [];
+  const retry = new HandshakeRetry({ after: (_, callback) => timers.push(callback) }, () => {});
+  const states = [state('silent'), state('heard', { lastHandshakeMs: now }), state('old')];
+  retry.schedule(['key-silent', 'key-heard']);
+  expect(retry.take(states)).toEqual(new Set());
+  timers[0]();
+  expect(retry.take(states)).toEqual(new Set(['key-silent']));
+  expect(retry.take(states)).toEqual(new Set());
 });

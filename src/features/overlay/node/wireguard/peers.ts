@@ -1,4 +1,4 @@
-// Who this node talks to, and what WireGuard must be told for that. Pure.
+// Chooses this node's peers, and computes the changes that bring WireGuard to them. Pure.
 import type { PeerChange, PeerState } from '../../../../linux/wireguard/device.ts';
 import type { Member } from '../../membership.ts';
 import { tunnelAddressOf } from '../naming.ts';
@@ -26,6 +26,7 @@ export function peersOf(self: Member, members: readonly Member[]): Peer[] {
   return peers;
 }
 
+/** `now` is the wall clock, since WireGuard reports handshakes as Unix times. */
 export function hasSession(state: PeerState | undefined, now: number): boolean {
   return state?.lastHandshakeMs !== undefined && now - state.lastHandshakeMs < SESSION_MS;
 }
@@ -38,7 +39,7 @@ export function removals(wanted: readonly Member[], actual: readonly PeerState[]
 export interface PeerPlan {
   readonly wanted: readonly Peer[];
   /** What the last plan wanted, to see whose advertised endpoint changed. Empty after a restart. */
-  readonly former: readonly Peer[];
+  readonly previous: readonly Peer[];
   readonly actual: readonly PeerState[];
   /** The keys of peers to remove and add again. */
   readonly recreate: ReadonlySet<string>;
@@ -47,13 +48,20 @@ export interface PeerPlan {
 }
 
 /**
- * Only what differs. WireGuard follows a peer to wherever its packets come from, which is how a node behind NAT
- * is reached: such an endpoint stays while it works, also when the peer changes its key.
+ * Returns only what differs. WireGuard roams to the address that a peer's packets come from, which is how a node
+ * behind NAT is reached. Such a learned endpoint is kept while it works, even across a change of the peer's key.
  */
-export function peerChanges({ wanted, former, actual, recreate, presharedKey, now }: PeerPlan): PeerChange[] {
+export function peerChanges({
+  wanted,
+  previous,
+  actual,
+  recreate,
+  presharedKey,
+  now,
+}: PeerPlan): PeerChange[] {
   const byKey = new Map(actual.map((state) => [state.publicKey, state]));
   const byAddress = new Map(actual.map((state) => [state.allowedIps.join(), state]));
-  const before = new Map(former.map((peer) => [peer.node, peer]));
+  const before = new Map(previous.map((peer) => [peer.node, peer]));
   const changes = wanted.flatMap(({ node, publicKey, address, endpoint: advertised }): PeerChange[] => {
     const allowed = `${address}/128`;
     const state = recreate.has(publicKey) ? undefined : byKey.get(publicKey);

@@ -1,26 +1,34 @@
 import type { PeerState } from '../../../../linux/wireguard/device.ts';
+import type { Clock } from '../../../../runtime/clock.ts';
 import { MAX_LISTED_PEERS, type OverlayStatus } from '../../membership.ts';
 import { hasSession, type Peer } from './peers.ts';
 
 /** Three of WireGuard's attempts at a handshake. */
 export const GRACE_MS = 15_000;
-/** Every peer of a lost node writes its status, and each write reaches them all: a large mesh sits out a reboot. */
+/** Every peer of a lost node writes its status, and all receive each write. So a large mesh waits out a reboot. */
 const GRACE_MS_PER_PEER = 500;
 
 /** Tells a peer that stays unreachable from one that is new, or between two handshakes. */
 export class Reachability {
+  readonly #clock: Pick<Clock, 'now'>;
   #silentSince = new Map<string, number>();
 
+  constructor(clock: Pick<Clock, 'now'>) {
+    this.#clock = clock;
+  }
+
+  /** `unixMs` is compared only with handshake times. The grace period runs on the monotonic clock. */
   observe(
     peers: readonly Peer[],
     states: readonly PeerState[],
-    now: number,
+    unixMs: number,
   ): Pick<OverlayStatus, 'unreachablePeers' | 'unreachableCount'> {
+    const now = this.#clock.now();
     const byKey = new Map(states.map((state) => [state.publicKey, state]));
-    const silent = peers.filter(({ publicKey }) => !hasSession(byKey.get(publicKey), now));
+    const silent = peers.filter(({ publicKey }) => !hasSession(byKey.get(publicKey), unixMs));
     this.#silentSince = new Map(silent.map(({ node }) => [node, this.#silentSince.get(node) ?? now]));
-    const patience = Math.max(GRACE_MS, GRACE_MS_PER_PEER * peers.length);
-    const lost = [...this.#silentSince].flatMap(([node, since]) => (now - since >= patience ? [node] : []));
+    const graceMs = Math.max(GRACE_MS, GRACE_MS_PER_PEER * peers.length);
+    const lost = [...this.#silentSince].flatMap(([node, since]) => (now - since >= graceMs ? [node] : []));
     if (lost.length === 0) return {};
     return { unreachablePeers: lost.slice(0, MAX_LISTED_PEERS), unreachableCount: lost.length };
   }

@@ -18,9 +18,13 @@ import { isUdpPortFree } from '../../../../linux/udp-port.ts';
 import { KernelWireGuard } from '../../../../linux/wireguard/kernel.ts';
 import type { WireGuardDevice } from '../../../../linux/wireguard/device.ts';
 import { Fault, hasCode } from '../../../../model/fault.ts';
-import { TUNNEL_PREFIX_LENGTH, tunnelAddressOf, tunnelNameOf } from '../naming.ts';
 import { poll } from '../../../../runtime/poll.ts';
-import { type TunnelOptions, WireGuardGo } from './go-process.ts';
+import { TUNNEL_PREFIX_LENGTH, tunnelAddressOf, tunnelNameOf } from '../naming.ts';
+import { type ProcessOptions, WireGuardGo } from './go-process.ts';
+
+export interface TunnelOptions extends ProcessOptions {
+  readonly nodeName: string;
+}
 
 export interface OpenTunnel {
   readonly implementation: 'kernel' | 'wireguard-go';
@@ -38,7 +42,7 @@ const QUEUE_LENGTH = 10_000;
 const UP_WITHIN_MS = 10_000;
 
 /**
- * The node's WireGuard link. It is made in the host's namespace, where its UDP socket stays, and lives in the
+ * The node's WireGuard link. It is created in the host's namespace, where its UDP socket stays, and lives in the
  * overlay's, so that all that leaves that namespace is encrypted.
  */
 export class Tunnel {
@@ -47,14 +51,14 @@ export class Tunnel {
   readonly #host: Host;
   readonly #process: WireGuardGo;
 
-  constructor(place: TunnelOptions, nodeName: string) {
-    this.name = tunnelNameOf(nodeName, place.runDir);
-    this.#address = tunnelAddressOf(nodeName);
-    this.#host = place.host;
-    this.#process = new WireGuardGo(place, this.name);
+  constructor(options: TunnelOptions) {
+    this.name = tunnelNameOf(options.nodeName, options.runDir);
+    this.#address = tunnelAddressOf(options.nodeName);
+    this.#host = options.host;
+    this.#process = new WireGuardGo(options, this.name);
   }
 
-  /** The one that is there, which an earlier agent may have made. */
+  /** The existing tunnel, which a previous agent may have created. */
   async find(inner: Namespace): Promise<OpenTunnel | undefined> {
     const link = findLink(inner, this.name);
     if (link?.kind === 'wireguard') {
@@ -64,18 +68,18 @@ export class Tunnel {
     return device && { implementation: 'wireguard-go', link, device };
   }
 
-  /** Makes or mends it. One that is in order is not touched. `port` is the one that it was last given, if known. */
+  /** Creates or repairs the tunnel, changing only what differs. `port` is its last configured port, if known. */
   async ensure(inner: Namespace, mtu: number, port?: number): Promise<OpenTunnel> {
     const found = await this.find(inner);
-    const tunnel =
-      found && (await this.#isMendable(found, mtu, port)) ? found : await this.#create(inner, mtu);
+    const reusable = found && (await this.#isReusable(found, mtu, port));
+    const tunnel = reusable ? found : await this.#create(inner, mtu);
     const { link, device, implementation } = tunnel;
     setSysctl(inner, `ipv6/conf/${this.name}/disable_ipv6`, '0');
     if (!link.up || link.mtu !== mtu) setLink(inner, link.index, { up: true, mtu });
     addAddress(inner, link.index, `${this.#address}/${TUNNEL_PREFIX_LENGTH}`);
-    // wireguard-go binds a port of its own choice when it sees the link up, and reports no clash before that.
+    // wireguard-go binds a random port once it sees the link up. Until then, setting a port reports no conflict.
     if (!link.up && implementation === 'wireguard-go') {
-      await poll(UP_WITHIN_MS, async () => (await device.read()).port || undefined);
+      await poll(UP_WITHIN_MS, async () => (await device.read()).port > 0);
     }
     return tunnel;
   }
@@ -87,8 +91,8 @@ export class Tunnel {
     await this.#process.stop();
   }
 
-  /** wireguard-go learns no new MTU, and does not try again after it failed to bind its port. */
-  async #isMendable(
+  /** wireguard-go must be restarted to change its MTU, or after it failed to bind its port. */
+  async #isReusable(
     { implementation, link, device }: OpenTunnel,
     mtu: number,
     port?: number,
@@ -109,8 +113,8 @@ export class Tunnel {
       await sleep(MTU_READ_MS);
       await moveLink(this.#host, index, inner);
     }
-    const made = await this.find(inner);
-    if (!made) throw new Fault('NoWireGuard', 'wireguard-go ended as soon as it had started');
-    return made;
+    const created = await this.find(inner);
+    if (!created) throw new Fault('NoWireGuard', 'wireguard-go ended as soon as it had started');
+    return created;
   }
 }
