@@ -1,4 +1,4 @@
-// A spec once it is known to make sense. Stored in the node's record.
+// A SystemNetwork's spec, validated and normalized. It is stored in the node's record.
 import * as z from 'zod';
 import { parsePciAddress } from '../../linux/pci.ts';
 import { Fault } from '../../model/fault.ts';
@@ -17,7 +17,7 @@ export const Layout = z.object({
 });
 export type Layout = Readonly<z.infer<typeof Layout>>;
 
-const LEAST_MTU = { 4: 576, 6: 1280 } as const;
+const MINIMUM_MTU = { 4: 576, 6: 1280 } as const;
 
 function invalid(field: string, problem: string): Fault {
   return new Fault('InvalidSpec', `spec.${field}: ${problem}`);
@@ -66,13 +66,13 @@ function vlanOf({ type, vlan }: Spec): number | undefined {
   return vlan.id;
 }
 
-/** Throws a Fault that names the bad field. The rest of `ipam` is the allocator's to judge. */
+/** Throws a Fault that names the bad field. The rest of `ipam` is validated by the allocator. */
 export function layoutOf(spec: Spec): Layout {
   const { ipam, mtu } = spec;
   const cidr = parseCidr(ipam.range.split('-').at(-1)?.trim() ?? '');
   if (!cidr) throw invalid('ipam.range', `${quote(ipam.range)} is not a range such as 192.0.2.0/24`);
-  const least = LEAST_MTU[cidr.family];
-  if (mtu !== undefined && (mtu < least || mtu > 65_535))
-    throw invalid('mtu', `${mtu} is out of range for IPv${cidr.family}; use ${least} to 65535`);
+  const minimum = MINIMUM_MTU[cidr.family];
+  if (mtu !== undefined && (mtu < minimum || mtu > 65_535))
+    throw invalid('mtu', `${mtu} is out of range for IPv${cidr.family}; use ${minimum} to 65535`);
   return { parent: parentOf(spec), vlan: vlanOf(spec), mtu, ipam, subnet: formatCidr(networkOf(cidr)) };
 }

@@ -1,4 +1,4 @@
-// Fresh reads, for those who decide once and keep no watch: admission, the CLI and a path check.
+// Uncached reads, for callers that keep no watch: admission, the CLI and a path check.
 import type { KubeClient } from '../../kube/client.ts';
 import { NODES } from '../../kube/core.ts';
 import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';

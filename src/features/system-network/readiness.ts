@@ -1,4 +1,4 @@
-// Where a node stands with a network, and so where it migrates to. Pure.
+// Whether a node has a system network, and which address it migrates VMs to. Pure.
 import type { Node } from '../../kube/core.ts';
 import { asFault, Fault } from '../../model/fault.ts';
 import { withoutPrefix } from '../../model/ip.ts';
@@ -10,7 +10,7 @@ import type { SystemNetwork } from './system-network.ts';
 
 export const UNAVAILABLE = 'MigrationNetworkUnavailable';
 
-/** Both are there while an interface from before a bad edit still works. Ready is having no problem. */
+/** A node is ready if it has no `problem`. Both fields are set while the interface from before a bad edit still works. */
 export interface NodeReadiness {
   readonly up?: Endpoint | undefined;
   readonly problem?: Problem | undefined;
@@ -51,10 +51,11 @@ export interface MigrationFacts {
   readonly network: SystemNetwork | undefined;
 }
 
-/** Throws where no node can migrate. Undefined stands for the node network. */
+/** Undefined means the node network. Throws a Fault if the settings let no node migrate. */
 export function migrationNetwork({ settings, network }: MigrationFacts): SystemNetwork | undefined {
   const name = settings.systemNetworkName;
-  if (name ? network : !settings.requireDedicatedNetwork) return network;
+  if (name && network) return network;
+  if (!name && !settings.requireDedicatedNetwork) return undefined;
   throw new Fault(
     UNAVAILABLE,
     name
@@ -81,6 +82,6 @@ export function migrationAddress(facts: MigrationFacts, node: Node, reporter: Re
     ? nodeReadiness(network, node, reporter).up?.address
     : node.status?.addresses?.find(({ type }) => type === 'InternalIP')?.address;
   if (address) return withoutPrefix(address);
-  const lack = network && whyCannotMigrate(network, node, reporter);
-  throw new Fault(UNAVAILABLE, lack ?? `node ${node.metadata.name} has no InternalIP`);
+  const why = network && whyCannotMigrate(network, node, reporter);
+  throw new Fault(UNAVAILABLE, why ?? `node ${node.metadata.name} has no InternalIP`);
 }

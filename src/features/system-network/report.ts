@@ -1,4 +1,4 @@
-// What a node says of its system networks, on its PatchbayNode.
+// What a node reports about its system networks, on its PatchbayNode.
 import * as z from 'zod';
 import { PATCHBAY_NODES } from '../../kinds/patchbay-node.ts';
 import { Metadata, type Resource } from '../../kube/resource.ts';

@@ -41,7 +41,7 @@ export const SystemNetworkSettings = z.object({
 });
 export type SystemNetworkSettings = Readonly<z.infer<typeof SystemNetworkSettings>>;
 
-/** With the switch off, nothing is asked for. */
+/** With `enabled: false`, all other fields count as unset. */
 export function liveMigrationOf({ liveMigration }: SystemNetworkSettings): LiveMigration {
   if (liveMigration?.enabled === false) return LiveMigration.parse({ enabled: false });
   return liveMigration ?? LiveMigration.parse({});

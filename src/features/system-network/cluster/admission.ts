@@ -25,7 +25,8 @@ interface Deps {
 const NAMED_TARGETS = 3;
 
 async function reviewConfig(kube: KubeClient, { object, oldObject }: Review): Promise<string[]> {
-  const [name, former] = [object, oldObject].map((one) => liveMigrationIn(one?.['spec']).systemNetworkName);
+  const name = liveMigrationIn(object?.['spec']).systemNetworkName;
+  const former = liveMigrationIn(oldObject?.['spec']).systemNetworkName;
   if (!name) return [];
   const network = await kube.get(SYSTEM_NETWORKS, { name });
   if (network) {
@@ -35,7 +36,7 @@ async function reviewConfig(kube: KubeClient, { object, oldObject }: Review): Pr
   const known =
     (await kube.list(SYSTEM_NETWORKS)).items.map(({ metadata }) => metadata.name).join(', ') || 'none';
   const message = `spec.liveMigration.systemNetworkName: there is no SystemNetwork ${quote(name)} (the cluster has ${known}); create it first`;
-  // An edit of something else must not be held up.
+  // The name was there before, so only warn: an unrelated edit must not be refused.
   if (name === former) return [message];
   throw new Fault('SystemNetworkNotFound', message);
 }
@@ -56,7 +57,7 @@ async function reviewDeletion(kube: KubeClient, { oldObject }: Review): Promise<
   return [];
 }
 
-/** Another annotation key stands for a KubeVirt that reads it, as Deckhouse's does. */
+/** A custom annotation key implies a KubeVirt fork that reads it, such as Deckhouse's, and needs no warning. */
 async function bypassWarnings(kube: KubeClient, { settings, network }: MigrationFacts): Promise<string[]> {
   if (!network || settings.annotationKey !== DEFAULT_ANNOTATION_KEY) return [];
   const installs = await listKubeVirts(kube);
@@ -74,7 +75,7 @@ function sharedListing(kube: KubeClient): Deps['listNodes'] {
     (running ??= Promise.all([kube.list(NODES), kube.list(REPORTERS)]).finally(() => (running = undefined)));
 }
 
-async function judge(
+async function checkSourceAndTargets(
   { listNodes }: Deps,
   facts: MigrationFacts,
   instance: Instance,
@@ -106,13 +107,16 @@ async function reviewMigration(deps: Deps, review: Review): Promise<string[]> {
   const { kube, events } = deps;
   const facts = await readMigrationFacts(kube);
   if (!facts.settings.systemNetworkName && !facts.settings.requireDedicatedNetwork) return [];
-  // What is malformed, or names no VM, is KubeVirt's to refuse.
+  // KubeVirt itself refuses a migration that is malformed or names no VM.
   const migration = Migration.safeParse(review.object).data;
   const instance =
     migration && (await kube.get(INSTANCES, { namespace: review.namespace, name: migration.spec.vmiName }));
   if (!instance) return [];
   try {
-    return [...(await judge(deps, facts, instance, migration)), ...(await bypassWarnings(kube, facts))];
+    return [
+      ...(await checkSourceAndTargets(deps, facts, instance, migration)),
+      ...(await bypassWarnings(kube, facts)),
+    ];
   } catch (error) {
     if (error instanceof Fault && error.reason === UNAVAILABLE && !review.dryRun) {
       const { name, namespace, uid } = instance.metadata;

@@ -4,10 +4,10 @@ import { DEFAULT_ANNOTATION_KEY, type LiveMigration } from '../settings.ts';
 import { nodeReadiness } from '../readiness.ts';
 import { tryEach, type LeaderContext } from './context.ts';
 
-/** Names a configured key that the Node has, so that it is still removed after the setting has changed. */
+/** Records which custom key was written to the Node, so that it can be removed after the setting changes. */
 const KEY_ANNOTATION = 'patchbay.dev/migration-iface-key';
 
-/** The merge patch that leaves `key`, and no earlier key, naming the interface. Empty where all is in order. */
+/** The merge patch that sets `key` to the interface's name and removes earlier keys. Empty if nothing differs. */
 export function annotationChanges(
   present: Labels,
   key: string,

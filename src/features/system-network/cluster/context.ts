@@ -7,7 +7,7 @@ import { WorkQueue } from '../../../runtime/work-queue.ts';
 import type { Reporter } from '../report.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
 
-/** What the leader's loops share. The informers are loaded. */
+/** What the leader's control loops share. The informers are loaded. */
 export interface LeaderContext {
   readonly kube: KubeClient;
   readonly log: Log;
@@ -20,33 +20,37 @@ export interface LeaderContext {
 }
 
 /** Every agent watches what is written, so a larger cluster is written to less often. */
-const gatherMs = (nodes: number): number => Math.min(50 + 5 * nodes, 3000);
+const debounceMs = (nodes: number): number => Math.min(50 + 5 * nodes, 3000);
 
-/** Gives a function that has `pass` run soon. A burst of calls makes one run, and a failed run is repeated. */
+/**
+ * Returns a function that queues `reconcile`. A burst of calls makes one run, and a failed run is retried until
+ * `signal` is aborted. `what` completes the log line "cannot ...".
+ */
 export function debouncedLoop(
-  { log, signal, nodes }: LeaderContext,
+  { log, nodes }: LeaderContext,
+  signal: AbortSignal,
   what: string,
-  pass: () => Promise<void>,
+  reconcile: () => Promise<void>,
 ): () => void {
-  let due = false;
+  let queued = false;
   const queue = new WorkQueue({
     signal,
     longestRetryMs: 10_000,
     work: () => {
-      due = false;
-      return pass();
+      queued = false;
+      return reconcile();
     },
     onError: (_, error, failures) => {
       if (failures === 3) log.warn({ cause: messageOf(error) }, `cannot ${what}; will retry`);
     },
   });
   return () => {
-    if (!due) queue.addAfter(what, gatherMs(nodes.list().length));
-    due = true;
+    if (!queued) queue.addAfter(what, debounceMs(nodes.list().length));
+    queued = true;
   };
 }
 
-/** One object that cannot be written does not hold up the others. */
+/** Goes on after a failure, so that one object cannot hold up the others, and throws the first error at the end. */
 export async function tryEach<T>(items: readonly T[], work: (item: T) => Promise<unknown>): Promise<void> {
   const failures: unknown[] = [];
   for (const item of items) await work(item).catch((error: unknown) => failures.push(error));

@@ -17,7 +17,7 @@ import { type KubeVirt, KUBEVIRTS, SCHEDULABLE_LABEL } from './kubevirt-kinds.ts
 import { specProblem } from './status.ts';
 import { tryEach, type LeaderContext } from './context.ts';
 
-/** On the NADs that the controller keeps. */
+/** Marks the NADs that the controller manages. */
 export const NAD_LABEL = 'patchbay.dev/migration-network';
 /** On the KubeVirt object while Patchbay has set its network: the value to put back, or nothing. */
 const FORMER_ANNOTATION = 'patchbay.dev/former-migration-network';
@@ -29,7 +29,7 @@ export interface KubeVirtState {
   readonly nads: readonly Nad[];
 }
 
-/** virt-handler reads its address once. A name for each network makes a change of network restart it. */
+/** virt-handler reads its address only at startup. Each network has its own NAD name, so that a switch restarts it. */
 export const nadNameOf = ({ metadata }: Pick<SystemNetwork, 'metadata'>): string =>
   NAD_PREFIX + metadata.name;
 export const networkIn = ({ spec }: KubeVirt): string | undefined => spec?.configuration?.migrations?.network;
@@ -44,7 +44,7 @@ export async function listKubeVirts(kube: KubeClient): Promise<KubeVirt[]> {
   }
 }
 
-async function keepNad(
+async function ensureNad(
   leader: LeaderContext,
   namespace: string,
   network: SystemNetwork,
@@ -74,7 +74,7 @@ async function keepNad(
 }
 
 /** Why virt-handler could not start everywhere with this network, or undefined if it can. */
-function obstacle(
+function whyNotReady(
   { nodes, reporters, capacityOf }: LeaderContext,
   network: SystemNetwork,
 ): string | undefined {
@@ -109,20 +109,24 @@ async function configure(
   install: KubeVirt,
   network: SystemNetwork | undefined,
 ): Promise<string | undefined> {
-  const [current, former] = [networkIn(install), install.metadata.annotations?.[FORMER_ANNOTATION]];
+  const current = networkIn(install);
+  const former = install.metadata.annotations?.[FORMER_ANNOTATION];
   if (!network) {
     if (former !== undefined)
       await setNetwork(leader, install, current?.startsWith(NAD_PREFIX) ? former : current);
     return undefined;
   }
   if (current === nadNameOf(network)) return undefined;
-  const why = obstacle(leader, network);
+  const why = whyNotReady(leader, network);
   if (!why) await setNetwork(leader, install, nadNameOf(network), former ?? current ?? '');
   return why;
 }
 
-/** Keeps the grant, the NAD and the opt-in, in that order. Gives the reason why the opt-in waits, if it does. */
-export async function bindKubeVirt(
+/**
+ * Grants KubeVirt's namespace the network, writes the NAD, and then sets `migrations.network` if the settings ask for
+ * that. Returns why that last step has to wait, if it does.
+ */
+export async function reconcileKubeVirt(
   leader: LeaderContext,
   settings: LiveMigration,
   state: KubeVirtState,
@@ -149,8 +153,8 @@ export async function bindKubeVirt(
         { subresource: 'status' },
       );
     const present = state.nads.find(({ metadata }) => keyOf(metadata) === nadKey(network));
-    const isSound = specProblem(network, capacityOf, 0) === undefined;
-    if (kubeVirtNamespace && isSound) await keepNad(leader, namespace, network, present);
+    const isValid = specProblem(network, capacityOf, 0) === undefined;
+    if (kubeVirtNamespace && isValid) await ensureNad(leader, namespace, network, present);
   });
   const waiting =
     install && (await configure(leader, install, settings.configureKubeVirt ? chosen : undefined));

@@ -1,71 +1,88 @@
 import { setMaxListeners } from 'node:events';
 import { NADS } from '../../../kube/core.ts';
 import { Informer } from '../../../kube/informer.ts';
+import { messageOf } from '../../../model/fault.ts';
 import type { Settings } from '../../../kinds/patchbay-config.ts';
 import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from '../settings.ts';
 import { annotateNodes } from './annotations.ts';
 import { KUBEVIRTS } from './kubevirt-kinds.ts';
-import { bindKubeVirt, listKubeVirts, NAD_LABEL } from './kubevirt.ts';
+import { reconcileKubeVirt, listKubeVirts, NAD_LABEL } from './kubevirt.ts';
 import { debouncedLoop, type LeaderContext } from './context.ts';
 
-/** Gives the function that wakes them. They end with the leader's signal. */
-function startControllers(leader: LeaderContext, settings: () => LiveMigration): () => void {
-  const { kube, log, signal } = leader;
+/** Starts the Node annotator and the KubeVirt controller, and returns a function that queues both. */
+function startControllers(
+  leader: LeaderContext,
+  signal: AbortSignal,
+  settings: () => LiveMigration,
+): () => void {
+  const { kube, log } = leader;
   const installs = new Informer(kube, KUBEVIRTS, { log, signal, optional: true });
   const nads = new Informer(kube, NADS, { log, signal, labelSelector: NAD_LABEL });
-  let told: string | undefined;
-  const annotate = debouncedLoop(leader, 'annotate a Node', () => annotateNodes(leader, settings()));
-  const bind = debouncedLoop(leader, "keep KubeVirt's migration network", async () => {
+  let logged: string | undefined;
+  const annotate = debouncedLoop(leader, signal, 'annotate a Node', () => annotateNodes(leader, settings()));
+  const reconcile = debouncedLoop(leader, signal, "keep KubeVirt's migration network", async () => {
     if (!installs.loaded || !nads.loaded) return;
-    const cause = await bindKubeVirt(leader, settings(), { installs: installs.list(), nads: nads.list() });
-    if (cause && cause !== told) log.info({ cause }, "KubeVirt's migration network is not set yet");
-    told = cause;
+    const cause = await reconcileKubeVirt(leader, settings(), {
+      installs: installs.list(),
+      nads: nads.list(),
+    });
+    if (cause && cause !== logged) log.info({ cause }, "KubeVirt's migration network is not set yet");
+    logged = cause;
   });
   for (const informer of [installs, nads]) {
-    informer.onChange(bind);
-    informer.onListed(bind);
+    informer.onChange(reconcile);
+    informer.onListed(reconcile);
   }
   log.info({}, 'the live migration controllers run');
   return () => {
     annotate();
-    bind();
+    reconcile();
   };
 }
 
-/** Takes back, once, what the controllers left: an annotation that nothing keeps would soon lie. */
-function cleanUp(leader: LeaderContext, settings: LiveMigration): void {
+/** Removes what the controllers wrote, since it would go stale without them. */
+function cleanUp(leader: LeaderContext, signal: AbortSignal, settings: LiveMigration): void {
   const { kube, log } = leader;
   log.info({}, 'live migration is switched off');
-  debouncedLoop(leader, 'clean up after live migration', async () => {
+  const enqueue = debouncedLoop(leader, signal, 'clean up after live migration', async () => {
     await annotateNodes(leader, settings);
     const { items: nads } = await kube.list(NADS, { labelSelector: NAD_LABEL });
-    const bind = async (): Promise<unknown> =>
-      bindKubeVirt(leader, settings, { nads, installs: await listKubeVirts(kube) });
-    await bind();
+    const reconcile = async (): Promise<unknown> =>
+      reconcileKubeVirt(leader, settings, { nads, installs: await listKubeVirts(kube) });
+    await reconcile();
     // The NAD can go only once KubeVirt no longer names it.
-    if (nads.length > 0) await bind();
-  })();
+    if (nads.length > 0) await reconcile();
+  });
+  enqueue();
 }
 
-/** Runs the migration controllers while the switch in the PatchbayConfig is on. */
+/** Runs the migration controllers while `liveMigration.enabled` is true in the PatchbayConfig. */
 export function followMigrationSwitch(leader: LeaderContext, config: Settings): void {
   const settings = (): LiveMigration => liveMigrationOf(config.read(SystemNetworkSettings));
-  let phase: { enabled: boolean; end: AbortController; wake?: () => void } | undefined;
-  const follow = (): void => {
-    const { enabled } = settings();
-    if (enabled !== phase?.enabled && !leader.signal.aborted) {
-      phase?.end.abort();
-      phase = { enabled, end: new AbortController() };
-      const { signal } = phase.end;
-      setMaxListeners(0, signal);
-      if (enabled) phase.wake = startControllers({ ...leader, signal }, settings);
-      else cleanUp({ ...leader, signal }, settings());
+  let current: { enabled: boolean; stop: AbortController; wake?: () => void } | undefined;
+
+  function switchTo(wanted: LiveMigration): void {
+    if (wanted.enabled === current?.enabled || leader.signal.aborted) return;
+    current?.stop.abort();
+    current = { enabled: wanted.enabled, stop: new AbortController() };
+    const { signal } = current.stop;
+    setMaxListeners(0, signal);
+    if (wanted.enabled) current.wake = startControllers(leader, signal, settings);
+    else cleanUp(leader, signal, wanted);
+  }
+
+  function onSettings(): void {
+    try {
+      switchTo(settings());
+    } catch (error) {
+      leader.log.warn({ cause: messageOf(error) }, 'cannot apply the live migration settings');
     }
-    phase?.wake?.();
-  };
-  leader.signal.addEventListener('abort', () => phase?.end.abort());
-  config.onChange(follow);
+    current?.wake?.();
+  }
+
+  leader.signal.addEventListener('abort', () => current?.stop.abort());
+  config.onChange(onSettings);
   for (const informer of [leader.nodes, leader.networks, leader.reporters])
-    informer.onChange(() => phase?.wake?.());
-  follow();
+    informer.onChange(() => current?.wake?.());
+  onSettings();
 }

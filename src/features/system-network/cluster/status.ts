@@ -9,7 +9,7 @@ import { tryEach, debouncedLoop, type LeaderContext } from './context.ts';
 /** Keeps the object far below etcd's limit. Each PatchbayNode has its own reason. */
 const MAX_LISTED = 1000;
 
-/** What is wrong with the spec whatever the nodes say. */
+/** What is wrong with the spec itself, for a network of `wanted` nodes. */
 export function specProblem(
   { spec }: SystemNetwork,
   capacityOf: LeaderContext['capacityOf'],
@@ -45,21 +45,21 @@ export function statusOf(network: SystemNetwork, { nodes, reporters, capacityOf 
     .toSorted((a, b) => a.node.localeCompare(b.node));
   const problem = specProblem(network, capacityOf, wanted) ?? unreadyNodes(notReady, wanted);
   const status = problem ? 'False' : 'True';
-  const former = network.status?.conditions?.find((condition) => condition.status === status);
-  const lastTransitionTime = former?.lastTransitionTime ?? new Date().toISOString().replace(/\.\d+/, '');
-  const verdict = problem ?? { reason: 'NodesReady', message: `${wanted} of ${wanted} nodes are ready` };
+  const previous = network.status?.conditions?.find((condition) => condition.status === status);
+  const lastTransitionTime = previous?.lastTransitionTime ?? new Date().toISOString().replace(/\.\d+/, '');
+  const summary = problem ?? { reason: 'NodesReady', message: `${wanted} of ${wanted} nodes are ready` };
   return {
     observedGeneration: network.metadata.generation,
     wanted,
     ready: wanted - notReady.length,
-    conditions: [{ type: 'Ready', status, lastTransitionTime, ...verdict }],
+    conditions: [{ type: 'Ready', status, lastTransitionTime, ...summary }],
     notReady: notReady.slice(0, MAX_LISTED),
   };
 }
 
 export function startStatusController(leader: LeaderContext): void {
   const { kube, nodes, networks, reporters } = leader;
-  const wake = debouncedLoop(leader, "write a SystemNetwork's status", () =>
+  const wake = debouncedLoop(leader, leader.signal, "write a SystemNetwork's status", () =>
     tryEach(networks.list(), async (network) => {
       const status = statusOf(network, leader);
       if (same({ ...network.status, ...status }, network.status)) return;

@@ -4,8 +4,8 @@ import { meets, requiring } from '../selector.ts';
 import { type Instance, type Migration, SCHEDULABLE_LABEL } from './kubevirt-kinds.ts';
 
 /**
- * By cordons, taints' keys, selectors and required node affinity. Where it errs, it includes a node that the
- * scheduler would not take, so a migration that could work is never refused.
+ * Approximates the scheduler by cordons, taint keys, selectors and required node affinity. It may include a node that
+ * the scheduler would reject but never the reverse, so a migration that could work is never refused.
  */
 export function possibleTargets(nodes: readonly Node[], instance: Instance, migration: Migration): Node[] {
   const { nodeSelector, affinity, tolerations = [] } = instance.spec ?? {};
@@ -16,18 +16,20 @@ export function possibleTargets(nodes: readonly Node[], instance: Instance, migr
     ...nodeSelector,
   });
   const terms = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
-  const bars = (taint: { key: string; effect: string }): boolean =>
+  const isUntolerated = (taint: { key: string; effect: string }): boolean =>
     taint.effect !== 'PreferNoSchedule' && !tolerations.some(({ key }) => !key || key === taint.key);
+  const matchesAffinity = ({ name, labels }: Node['metadata']): boolean =>
+    !terms ||
+    terms.some(
+      ({ matchExpressions = [], matchFields = [] }) =>
+        meets(matchExpressions, labels) && meets(matchFields, { 'metadata.name': name }),
+    );
   return nodes.filter(
-    ({ metadata: { name, labels }, spec }) =>
-      name !== instance.status?.nodeName &&
+    ({ metadata, spec }) =>
+      metadata.name !== instance.status?.nodeName &&
       !spec?.unschedulable &&
-      !spec?.taints?.some(bars) &&
-      meets(required, labels) &&
-      (terms?.some(
-        ({ matchExpressions = [], matchFields = [] }) =>
-          meets(matchExpressions, labels) && meets(matchFields, { 'metadata.name': name }),
-      ) ??
-        true),
+      !spec?.taints?.some(isUntolerated) &&
+      meets(required, metadata.labels) &&
+      matchesAffinity(metadata),
   );
 }

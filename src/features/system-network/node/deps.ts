@@ -1,4 +1,4 @@
-// What the node half takes from other capabilities.
+// What the node's reconciler needs from the allocator and from the overlay.
 import type { KernelLink } from '../../../linux/links.ts';
 import type { NewVeth } from '../../../linux/veth.ts';
 import type { Health } from '../../../model/driver.ts';
@@ -6,17 +6,17 @@ import type { Ipam } from '../system-network.ts';
 
 /** The node's own claims in the cluster allocator. Addresses have their prefix length. */
 export interface NodeAddresses {
-  /** `former` if it is in the range and no other has it, else one that the node holds already, else a free one. */
+  /** Prefers `former` if it is in the range and available, then an address that the node holds, then a free one. */
   claim(network: string, ipam: Ipam, former: string | undefined): Promise<string>;
   /** Frees all that the node holds for the network, except `keep`. */
   release(network: string, keep?: string): Promise<void>;
   /** The networks that the node holds an address for. */
   networks(): Promise<string[]>;
-  /** The listener is told when a claim may have been taken away. */
+  /** Calls the listener when one of the node's claims may have been removed. */
   onClaimLost(listener: () => void): void;
 }
 
-interface Port {
+export interface Port {
   readonly overlay: string;
   readonly name: string;
   readonly mtu?: number | undefined;

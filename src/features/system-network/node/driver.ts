@@ -1,4 +1,4 @@
-// Pods on a system network. Each is a sibling of the node's interface, made by the macvlan or the overlay driver.
+// Pods on a system network. Each is a sibling of the node's interface, created by the macvlan or the overlay driver.
 import * as z from 'zod';
 import { qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
@@ -39,7 +39,7 @@ function requireGranted({ reconciler, grants }: DriverDeps, request: LinkRequest
 
 export function systemNetworkDriver(deps: DriverDeps): Driver {
   const { reconciler } = deps;
-  const inner = (job: LinkJob, state = job.state): [Driver, LinkJob] => {
+  const delegate = (job: LinkJob, state = job.state): [Driver, LinkJob] => {
     const { mtu, master, overlay } = State.parse(state);
     if (overlay === undefined) return [deps.macvlan, { ...job, plugin: { type: 'macvlan', master, mtu } }];
     const network = { ...job.attachment.network, namespace: '', name: overlay };
@@ -67,32 +67,33 @@ export function systemNetworkDriver(deps: DriverDeps): Driver {
     },
 
     create(job, former) {
-      const [driver, made] = inner(job);
-      return driver.create(made, former);
+      const [driver, delegated] = delegate(job);
+      return driver.create(delegated, former);
     },
 
     canUpdate: (before, after) => networkIn(before) === networkIn(after),
 
     update(before, after, link) {
       const state = before.state ?? after.state;
-      const [[driver, was], [, is]] = [inner(before, state), inner(after, state)];
-      return driver.update(was, is, link);
+      const [driver, oldJob] = delegate(before, state);
+      const [, newJob] = delegate(after, state);
+      return driver.update(oldJob, newJob, link);
     },
 
     async check(job, link) {
       const name = networkIn(job);
       const uplink = reconciler.uplink(name);
-      // While the node's own interface is being mended, the Pod's may well be sound.
+      // There is no uplink while the node's own interface is being repaired, but the Pod's may still work.
       const moved = uplink ? !same(uplink, job.state) : !reconciler.has(name);
       if (moved) return { kind: 'gone', why: `the SystemNetwork ${quote(name)} changed or left this node` };
-      const [driver, made] = inner(job);
-      return driver.check(made, link);
+      const [driver, delegated] = delegate(job);
+      return driver.check(delegated, link);
     },
 
     async remove(job, link, netns) {
       if (!job.state) return;
-      const [driver, made] = inner(job);
-      await driver.remove(made, link, netns);
+      const [driver, delegated] = delegate(job);
+      await driver.remove(delegated, link, netns);
     },
   };
 }

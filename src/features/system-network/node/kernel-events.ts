@@ -4,9 +4,10 @@ import type { Host } from '../../../linux/host.ts';
 import { checked, libc } from '../../../linux/libc.ts';
 import { AF_NETLINK, NETLINK_ROUTE, netlinkDescriptor } from '../../../linux/netlink-socket.ts';
 
+/** RTMGRP_LINK, RTMGRP_IPV4_IFADDR and RTMGRP_IPV6_IFADDR. */
 const LINKS_AND_ADDRESSES = 0x1 | 0x10 | 0x100;
 
-/** Tells which host link changed, or had its addresses changed. Undefined says that events were lost. */
+/** Reports the index of each host link that changes or whose addresses change, or undefined if events were lost. */
 export function watchLinksAndAddresses(
   host: Host,
   signal: AbortSignal,

@@ -19,24 +19,26 @@ import { Fault } from '../../../model/fault.ts';
 import { familyOf } from '../../../model/ip.ts';
 import type { Layout } from '../layout.ts';
 import type { Endpoint } from '../report.ts';
-import { findParent, requireNoOverlap } from './parent.ts';
+
+import type { Overlay, Port } from './deps.ts';
 import { namesOf, networkOfLink } from './naming.ts';
-import type { Overlay } from './deps.ts';
+import { requireNoOverlap } from './overlap.ts';
+import { findParent } from './parent.ts';
 import type { NetworkRecord, Records } from './records.ts';
 import { ensureVlanLink, lowerOf, pruneVlanLinks } from './vlan-links.ts';
 
 const IFLA_MACVLAN_MODE = 1;
 const MACVLAN_MODE_BRIDGE = 4;
 
-/** Where a Pod joins the network on this node. */
+/** What a Pod's interface attaches to on this node: the macvlan's lower link, or an overlay. */
 export type Uplink = { readonly mtu: number } & ({ readonly master: string } | { readonly overlay: string });
 
 export class Links {
   readonly #host: Host;
   readonly #records: Records;
   readonly #overlay: () => Promise<Overlay>;
-  /** By network: what kept its veth from the tunnel at the last look. A veth has a carrier regardless. */
-  readonly #cutOff = new Map<string, string>();
+  /** By network: why its veth could not reach the tunnel at the last check. The veth's carrier does not show that. */
+  readonly #tunnelProblems = new Map<string, string>();
 
   /** `overlay` is called only for a network of that type. */
   constructor(host: Host, records: Records, overlay: () => Promise<Overlay>) {
@@ -54,9 +56,8 @@ export class Links {
   stack(network: string): KernelLink[] {
     const link = this.#find(network);
     const lower = link?.kind === 'macvlan' ? lowerOf(this.#host, link) : undefined;
-    return [link, lower, lower?.kind === 'vlan' ? lowerOf(this.#host, lower) : undefined].flatMap(
-      (one) => one ?? [],
-    );
+    const vlanParent = lower?.kind === 'vlan' ? lowerOf(this.#host, lower) : undefined;
+    return [link, lower, vlanParent].filter((one) => one !== undefined);
   }
 
   uplink(network: string): Uplink | undefined {
@@ -65,12 +66,12 @@ export class Links {
     return link && lower && { mtu: link.mtu, master: lower.name };
   }
 
-  /** Looks at the way from an overlay's interface to the other nodes, for `observe` to go by. */
-  async checkTunnel(network: string): Promise<void> {
+  /** Checks the path from an overlay's interface to the tunnel. `observe` reports the result. */
+  async refreshTunnelHealth(network: string): Promise<void> {
     const onOverlay = this.#find(network)?.kind === 'veth';
     const health = onOverlay ? await (await this.#overlay()).check(portOf(network)) : undefined;
-    if (health && health.kind !== 'healthy') this.#cutOff.set(network, health.why);
-    else this.#cutOff.delete(network);
+    if (health && health.kind !== 'healthy') this.#tunnelProblems.set(network, health.why);
+    else this.#tunnelProblems.delete(network);
   }
 
   /** Throws a Fault unless the interface passes packets and has its address. */
@@ -83,7 +84,7 @@ export class Links {
       const advice = dead.up ? 'has no carrier; check its cable and switch port' : 'is down; set it up';
       throw new Fault('LinkDown', `link ${dead.name} ${advice}`);
     }
-    const why = this.#cutOff.get(name);
+    const why = this.#tunnelProblems.get(name);
     if (why) throw new Fault('LinkDown', `the interface ${link.name} is cut off: ${why}`);
     if (!this.#addressesOf(link).includes(address))
       throw new Fault('LinkDown', `the interface ${link.name} has lost its address ${address}`);
@@ -91,14 +92,14 @@ export class Links {
   }
 
   /** Throws a Fault for a layout that cannot work here. Changes nothing. */
-  async vet(network: string, layout: Layout): Promise<void> {
+  async validate(network: string, layout: Layout): Promise<void> {
     const stack = this.stack(network);
     requireNoOverlap(this.#host, layout.subnet, stack[0]?.index);
     if (layout.parent) this.#parentFor(layout, stack);
     else await (await this.#overlay()).mtuOf(portOf(network, layout));
   }
 
-  /** Makes or mends the interface. One that must be replaced works until its successor exists. */
+  /** Creates or repairs the interface. One that must be replaced is deleted only after its replacement exists. */
   async ensure(record: NetworkRecord): Promise<void> {
     const { name, layout, address, mac } = record;
     const stack = this.stack(name);
@@ -106,13 +107,13 @@ export class Links {
     const present = old ? this.#addressesOf(old) : [];
     if (!present.includes(address)) requireNoOverlap(this.#host, layout.subnet, old?.index);
     const names = namesOf(name);
-    const namesake = findLink(this.#host, names.interface);
-    if (namesake && namesake.index !== old?.index)
+    const sameName = findLink(this.#host, names.interface);
+    if (sameName && sameName.index !== old?.index)
       throw new Fault(
         'InterfaceInUse',
         `another link is called ${names.interface}; rename it or the network`,
       );
-    if (findLink(this.#host, names.draft)) await deleteLink(this.#host, names.draft);
+    if (findLink(this.#host, names.temporary)) await deleteLink(this.#host, names.temporary);
 
     const { link, mtu } = layout.parent ? this.#onParent(record, stack) : await this.#onOverlay(record, old);
     const replaced = old && old.index !== link.index;
@@ -124,20 +125,20 @@ export class Links {
     this.#filterArp(name, link.kind === 'macvlan' ? lowerOf(this.#host, link)?.name : undefined);
     isolate(this.#host, names.interface, address);
     const changed = { mac: link.mac === mac ? undefined : mac, mtu: link.mtu === mtu ? undefined : mtu };
-    const inOrder = link.up && link.name === names.interface && !changed.mac && !changed.mtu;
-    if (!inOrder) setLink(this.#host, link.index, { ...changed, up: true });
+    const unchanged = link.up && link.name === names.interface && !changed.mac && !changed.mtu;
+    if (!unchanged) setLink(this.#host, link.index, { ...changed, up: true });
     const held = this.#addressesOf(link);
     for (const other of held) if (other !== address) removeAddress(this.#host, link.index, other);
-    if (inOrder && held.length === 1 && held[0] === address) return;
+    if (unchanged && held.length === 1 && held[0] === address) return;
     addAddress(this.#host, link.index, address);
     await whenRunning(this.#host, link.index);
     announce(this.#host, link.index, [address]);
     if (replaced) await pruneVlanLinks(this.#host);
   }
 
-  /** Repeatable, and needs no record. */
+  /** Idempotent, and needs no record. */
   async remove(network: string): Promise<void> {
-    for (const link of [this.#find(network), findLink(this.#host, namesOf(network).draft)]) {
+    for (const link of [this.#find(network), findLink(this.#host, namesOf(network).temporary)]) {
       if (link) await this.#delete(network, link);
     }
     await pruneVlanLinks(this.#host);
@@ -171,13 +172,13 @@ export class Links {
     return link;
   }
 
-  /** Synchronous, so that no other network's pass takes a new VLAN link for an unused one. */
+  /** Synchronous, so that another network's reconcile cannot prune a new VLAN link before its macvlan exists. */
   #onParent(record: NetworkRecord, stack: readonly KernelLink[]): { link: KernelLink; mtu: number } {
     const { name, layout, mac } = record;
     const [old, oldLower] = stack;
     const parent = this.#parentFor(layout, stack);
     if (!parent.up && !stack.some(({ index }) => index === parent.index)) {
-      // A spare card starts down. Once up, it must not learn a default route.
+      // An unconfigured card is down. Once up, it must not learn a default route from router advertisements.
       setSysctl(this.#host, `ipv6/conf/${parent.name}/accept_ra`, '0');
       setLink(this.#host, parent.index, { up: true });
     }
@@ -187,10 +188,10 @@ export class Links {
         : ensureVlanLink(this.#host, getLink(this.#host, parent.index), layout.vlan);
     const mtu = layout.mtu ?? lower.mtu;
     if (old && oldLower?.index === lower.index) return { link: old, mtu };
-    const { draft } = namesOf(name);
+    const { temporary } = namesOf(name);
     const data = [attribute.u32(IFLA_MACVLAN_MODE, MACVLAN_MODE_BRIDGE)];
-    createLink(this.#host, { kind: 'macvlan', name: draft, parent: lower.index, mac, mtu, data });
-    return { link: getLink(this.#host, draft), mtu };
+    createLink(this.#host, { kind: 'macvlan', name: temporary, parent: lower.index, mac, mtu, data });
+    return { link: getLink(this.#host, temporary), mtu };
   }
 
   async #onOverlay(
@@ -198,15 +199,16 @@ export class Links {
     old: KernelLink | undefined,
   ): Promise<{ link: KernelLink; mtu: number }> {
     const { name, layout, mac } = record;
-    const [overlay, port] = [await this.#overlay(), portOf(name, layout)];
+    const overlay = await this.#overlay();
+    const port = portOf(name, layout);
     if (old?.kind === 'veth') {
       const mtu = layout.mtu ?? (await overlay.mtuOf(port).catch(() => old.mtu));
-      const sound = mtu === old.mtu && (await overlay.check(port)).kind === 'healthy';
-      if (!sound) await overlay.repair({ ...port, mtu });
+      const healthy = mtu === old.mtu && (await overlay.check(port)).kind === 'healthy';
+      if (!healthy) await overlay.repair({ ...port, mtu });
       return { link: old, mtu };
     }
     try {
-      const link = await overlay.plug(port, { namespace: this.#host, name: namesOf(name).draft, mac });
+      const link = await overlay.plug(port, { namespace: this.#host, name: namesOf(name).temporary, mac });
       return { link, mtu: link.mtu };
     } catch (error) {
       await overlay.unplug(port.name);
@@ -215,7 +217,7 @@ export class Links {
   }
 
   /**
-   * Left alone, the lower link answers ARP for the interface's address first, and takes its traffic.
+   * Without `arp_filter`, the lower link answers ARP for the interface's address first, and takes its traffic.
    * A link that is no longer the lower one gets its setting back.
    */
   #filterArp(network: string, lower: string | undefined): void {
@@ -237,7 +239,7 @@ export class Links {
   }
 }
 
-function portOf(network: string, { mtu }: Partial<Layout> = {}): Parameters<Overlay['check']>[0] {
+function portOf(network: string, { mtu }: Partial<Layout> = {}): Port {
   const { overlay, port } = namesOf(network);
   return { overlay, name: port, mtu };
 }

@@ -1,4 +1,4 @@
-// A later release finds the links of an earlier one by these.
+// Link names and aliases. They must not change: after an upgrade, the agent finds its links by them.
 import { createHash } from 'node:crypto';
 import { macFromBytes } from '../../../linux/codec.ts';
 import type { KernelLink } from '../../../linux/links.ts';
@@ -18,7 +18,7 @@ export function namesOf(network: string) {
     /** Marks the interface as this network's, whatever it is called. */
     alias: (ALIAS_PREFIX + network).slice(0, 255),
     /** The interface's name until it is ready to take its place. */
-    draft: `sysn${digest(network)}`,
+    temporary: `sysn${digest(network)}`,
     /** No NAD's overlay has a colon in its name. */
     overlay: `system:${network}`,
     port: `sysp${digest(network)}`,

@@ -1,50 +1,75 @@
-// Addresses that a node reaches by its default route, and would lose to a range that holds them.
+// Refuses a range whose route would take over traffic that the node depends on.
 import { lookup } from 'node:dns/promises';
 import type { KubeClient } from '../../../kube/client.ts';
 import { NODES } from '../../../kube/core.ts';
-import { cidrOf } from '../../../linux/addresses.ts';
+import { cidrOf, listAddresses } from '../../../linux/addresses.ts';
+import type { Host } from '../../../linux/host.ts';
+import { findLink } from '../../../linux/links.ts';
+import { listRoutes, MAIN_TABLE } from '../../../linux/routes.ts';
 import { Fault } from '../../../model/fault.ts';
 import { contains, parseIp } from '../../../model/ip.ts';
 
+/** The API server's address or a node's. It may be reached by the default route, so no local route reveals it. */
 export interface ProtectedAddress {
   readonly owner: string;
   readonly address: string;
 }
 
-/** A refused range is tried again every few seconds, on every node. */
-const FRESH_MS = 60_000;
+/** Every node retries a refused range every few seconds, and must not list all Nodes each time. */
+const CACHE_MS = 60_000;
 
 export function protectedAddressLookup(
   kube: KubeClient,
   apiServer: () => Promise<URL>,
 ): () => Promise<ProtectedAddress[]> {
-  let known: { at: number; protectedAddresses: ProtectedAddress[] } | undefined;
+  let cached: { at: number; addresses: ProtectedAddress[] } | undefined;
   return async () => {
-    if (known && Date.now() < known.at + FRESH_MS) return known.protectedAddresses;
+    if (cached && performance.now() < cached.at + CACHE_MS) return cached.addresses;
     const servers = await lookup((await apiServer()).hostname.replace(/^\[|]$/g, ''), { all: true });
     const { items: nodes } = await kube.list(NODES, {}, '0');
-    const protectedAddresses = [
+    const addresses = [
       ...servers.map(({ address }) => ({ owner: 'the API server', address })),
       ...nodes.flatMap(({ metadata, status }) =>
         (status?.addresses ?? []).map(({ address }) => ({ owner: `node ${metadata.name}`, address })),
       ),
     ];
-    known = { at: Date.now(), protectedAddresses };
-    return protectedAddresses;
+    cached = { at: performance.now(), addresses };
+    return addresses;
   };
 }
 
-/** A node that lost its way to the API server could never hear of the correction. */
-export function requireNoProtectedAddress(
-  subnet: string,
-  protectedAddresses: readonly ProtectedAddress[],
-): void {
-  for (const { owner, address } of protectedAddresses) {
+/** A node that lost its route to the API server would never receive the corrected spec. */
+export function requireNoProtectedAddress(subnet: string, addresses: readonly ProtectedAddress[]): void {
+  for (const { owner, address } of addresses) {
     const ip = parseIp(address);
     if (!ip || !contains(cidrOf(subnet), ip)) continue;
     throw new Fault(
       'RangeOverlaps',
       `the range ${subnet} holds ${address}, the address of ${owner}; choose another range`,
     );
+  }
+}
+
+/** Checks the node's addresses, routes and gateways. `own` is the index of the network's own interface. */
+export function requireNoOverlap(host: Host, subnet: string, own: number | undefined): void {
+  const range = cidrOf(subnet);
+  const overlaps = (prefix: string): boolean =>
+    contains(range, cidrOf(prefix)) || contains(cidrOf(prefix), range);
+  const refuse = (what: string, index: number): never => {
+    const where = findLink(host, index)?.name ?? 'the node';
+    throw new Fault(
+      'RangeOverlaps',
+      `the range ${subnet} overlaps ${what} on ${where}; choose another range`,
+    );
+  };
+  for (const { index, address } of listAddresses(host)) {
+    if (index !== own && overlaps(address)) refuse(`the node's network ${address}`, index);
+  }
+  for (const { index, table, destination, gateway = '' } of listRoutes(host)) {
+    if (index === own || table !== MAIN_TABLE) continue;
+    // VPNs install a default route as two /1 routes. Those overlap everything, as /0 does.
+    if (cidrOf(destination).prefix > 1 && overlaps(destination)) refuse(`the route to ${destination}`, index);
+    const router = parseIp(gateway);
+    if (router && contains(range, router)) refuse(`the node's gateway ${gateway}`, index);
   }
 }

@@ -29,7 +29,7 @@ async function check({ kube, host, nodeName }: Deps, id: string, target: string)
   }
 }
 
-/** Answers each request on the Node once, and shows the answer for as long as the request stands. */
+/** Answers each request on the Node once, and publishes the answer until the request's annotation is removed. */
 export function answerPathChecks(deps: Deps): void {
   const answers = new Map<string, PathCheck | undefined>();
   const publish = (): void => {
@@ -40,13 +40,17 @@ export function answerPathChecks(deps: Deps): void {
     const requests = Object.entries(node?.metadata.annotations ?? {})
       .filter(([key]) => key.startsWith(CHECK_PREFIX))
       .map(([key, target]) => [key.slice(CHECK_PREFIX.length), target] as const);
-    // IDs begin with the time, so requests that were abandoned give way.
+    // IDs begin with a timestamp, so abandoned requests cannot crowd out new ones.
     const newest = new Map(requests.toSorted(([a], [b]) => (a < b ? -1 : 1)).slice(-MAX_CHECKS));
     for (const id of answers.keys()) if (!newest.has(id)) answers.delete(id);
     for (const [id, target] of newest) {
       if (answers.has(id)) continue;
       answers.set(id, undefined);
-      void check(deps, id, target).then((answer) => answers.has(id) && answers.set(id, answer) && publish());
+      void check(deps, id, target).then((answer) => {
+        if (!answers.has(id)) return;
+        answers.set(id, answer);
+        publish();
+      });
     }
     publish();
   };

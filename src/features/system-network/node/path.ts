@@ -9,8 +9,8 @@ import { ping } from './ping.ts';
 const SMALL_BYTES = 84;
 
 /**
- * The size of the full packets that went from one of the node's addresses to another node's and back.
- * On a `dedicated` network no other link may carry them. Throws a Fault where they did not.
+ * Pings another node with packets of the link's full MTU, and returns their size. Throws a Fault if there is no
+ * reply. On a `dedicated` network the packets must leave by the link that has the address `from`.
  */
 export async function probePath(
   host: Host,

@@ -3,19 +3,21 @@ import type { Informer } from '../../../kube/informer.ts';
 import type { KubeObject } from '../../../kube/resource.ts';
 import type { Host } from '../../../linux/host.ts';
 import { asFault, messageOf } from '../../../model/fault.ts';
-import type { Log } from '../../../runtime/log.ts';
 import { isOn, PAUSE_REPAIR_ANNOTATION } from '../../../model/names.ts';
 import { same } from '../../../model/equality.ts';
+import { systemClock } from '../../../runtime/clock.ts';
+import type { Log } from '../../../runtime/log.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { type Layout, layoutOf } from '../layout.ts';
 import { type Problem, type Report, revisionOf } from '../report.ts';
 import { problemOf, selects } from '../readiness.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
 import { watchLinksAndAddresses } from './kernel-events.ts';
-import { type ProtectedAddress, requireNoProtectedAddress } from './overlap.ts';
+
 import { Links, type Uplink } from './links.ts';
 import { macOf } from './naming.ts';
 import type { NodeAddresses, Overlay } from './deps.ts';
+import { type ProtectedAddress, requireNoProtectedAddress } from './overlap.ts';
 import { type NetworkRecord, Records } from './records.ts';
 
 type Watched<T extends KubeObject> = Pick<Informer<T>, 'loaded' | 'get' | 'list' | 'onChange' | 'onListed'>;
@@ -29,37 +31,44 @@ export interface ReconcilerDeps {
   readonly addresses: NodeAddresses;
   readonly protectedAddresses: () => Promise<readonly ProtectedAddress[]>;
   readonly overlay: () => Promise<Overlay>;
-  /** Undefined on a node with no system network. Called after each pass, also with no change. */
+  /** Called after each reconcile, even if nothing changed. Undefined on a node with no system network. */
   readonly publish: (reports: readonly Report[] | undefined) => void;
-  /** Called when the place where Pods join a network changes. */
+  /** Called when a network's uplink changes, so that the Pods on it can be replugged. */
   readonly onUplinkChanged: () => void;
   readonly log: Log;
   readonly signal: AbortSignal;
 }
 
-/** No network's name has a space. */
+interface Claim {
+  readonly ipam: Ipam;
+  readonly address: string;
+  /** Whether the node's other claims for this network have been released. */
+  othersReleased: boolean;
+}
+
+/** The queue's key for the sweep. No network's name has a space. */
 const SWEEP = ' sweep';
 const RESYNC_MS = 30_000;
-const GATHER_MS = 20;
-/** A failing pass may itself cause link events. */
-const GATHER_WHILE_FAILING_MS = 500;
+const DEBOUNCE_MS = 20;
+/** A failing reconcile may itself cause link events, which must not retrigger it in a tight loop. */
+const DEBOUNCE_WHILE_FAILING_MS = 500;
 
-function samePlace(a: NetworkRecord | undefined, b: NetworkRecord | undefined): boolean {
+function sameInterface(a: NetworkRecord | undefined, b: NetworkRecord | undefined): boolean {
   return a?.address === b?.address && same(a?.layout, b?.layout);
 }
 
-/** Keeps the node's interfaces as the SystemNetworks want them or, while those cannot be read, as recorded. */
+/** Reconciles the node's interfaces with the SystemNetworks or, while those cannot be read, with the records. */
 export class NodeReconciler {
   readonly #deps: ReconcilerDeps;
   readonly #records: Records;
   readonly #links: Links;
   readonly #queue: WorkQueue;
   readonly #reports = new Map<string, Report>();
-  /** Claims that this agent has confirmed. They are `settled` once no older one is left to release. */
-  readonly #claims = new Map<string, { ipam: Ipam; address: string; settled: boolean }>();
-  /** By network: the links that it stood on after its last pass, and where Pods joined it. */
+  /** By network: the claim that this process has confirmed with the allocator. */
+  readonly #claims = new Map<string, Claim>();
+  /** By network, as of its last reconcile: its interface and the links under that, and its uplink. */
   readonly #seen = new Map<string, { indexes: number[]; uplink: Uplink | undefined }>();
-  readonly #gathering = new Set<string>();
+  readonly #debouncing = new Set<string>();
   #watching = false;
 
   constructor(deps: ReconcilerDeps) {
@@ -70,29 +79,31 @@ export class NodeReconciler {
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: 10_000,
-      work: (key) => (key === SWEEP ? this.#sweep() : this.#pass(key)),
-      onError: (network, error) => log.debug({ network, cause: messageOf(error) }, 'will try again'),
+      work: (key) => (key === SWEEP ? this.#sweep() : this.#reconcile(key)),
+      onError: (network, error) =>
+        log.debug({ network, cause: messageOf(error) }, 'cannot reconcile a system network; will retry'),
     });
-    for (const name of this.#records.names()) this.#report(name, undefined);
-    this.#wakeAll();
+    for (const name of this.#records.names()) {
+      const problem = this.#load(name);
+      if (this.#records.has(name)) this.#report(name, problem);
+    }
+    this.#enqueueAll();
     networks.onChange((before, after) => {
-      const gist = (one?: SystemNetwork): unknown => [
-        one?.metadata.generation,
-        one?.status?.kubeVirtNamespace,
-      ];
-      if (!same(gist(before), gist(after))) this.#wakeAll();
+      const specChanged = before?.metadata.generation !== after?.metadata.generation;
+      const grantChanged = before?.status?.kubeVirtNamespace !== after?.status?.kubeVirtNamespace;
+      if (specChanged || grantChanged) this.#enqueueAll();
     });
-    nodes.onChange(() => this.#wakeAll());
+    nodes.onChange(() => this.#enqueueAll());
     for (const watched of [nodes, networks]) watched.onListed(() => this.#queue.add(SWEEP));
     addresses.onClaimLost(() => {
       this.#claims.clear();
-      this.#wakeAll();
+      this.#enqueueAll();
     });
   }
 
   /** Whether the node is meant to have an interface on the network. */
   has(network: string): boolean {
-    return this.#records.get(network) !== undefined;
+    return this.#records.has(network);
   }
 
   /** Undefined where the node has no interface on the network. */
@@ -109,48 +120,69 @@ export class NodeReconciler {
     return (networks.loaded ? networks.get({ name })?.status : this.#records.get(name))?.kubeVirtNamespace;
   }
 
-  #wakeAll(): void {
+  #enqueueAll(): void {
     const listed = this.#deps.networks.list().map(({ metadata }) => metadata.name);
     for (const name of [...listed, ...this.#reports.keys()]) {
-      if (this.#reports.has(name) || this.#wish(name) !== 'none') this.#queue.add(name);
+      if (this.#reports.has(name) || this.#desired(name) !== 'none') this.#queue.add(name);
     }
   }
 
   /** Finds the links and claims of networks whose record was lost. */
   async #sweep(): Promise<void> {
-    this.#wakeAll();
+    this.#enqueueAll();
     const { nodes, networks, addresses } = this.#deps;
     if (!nodes.loaded || !networks.loaded) return;
     for (const name of [...this.#links.networks(), ...(await addresses.networks())]) this.#queue.add(name);
     this.#publish();
   }
 
-  #wish(name: string): SystemNetwork | 'none' | 'unknown' {
+  /** `none`: the node is not on the network. `unknown`: that cannot be told now, so the node keeps what it has. */
+  #desired(name: string): SystemNetwork | 'none' | 'unknown' {
     const { nodes, networks, nodeName } = this.#deps;
     if (!nodes.loaded || !networks.loaded) return 'unknown';
-    const [network, node] = [networks.get({ name }), nodes.get({ name: nodeName })];
+    const network = networks.get({ name });
+    const node = nodes.get({ name: nodeName });
     if (!network || !node) return 'none';
     const selected = selects(network, node);
-    return selected === undefined ? 'unknown' : selected ? network : 'none';
+    if (selected === undefined) return 'unknown';
+    return selected ? network : 'none';
   }
 
-  async #pass(name: string): Promise<void> {
-    const wish = this.#wish(name);
-    if (wish === 'none') return this.#leave(name);
-    if (wish === 'unknown' && !this.#records.get(name)) return;
-    this.#watchKernel();
-    const attempt = (work: Promise<void>): Promise<Problem | undefined> =>
-      work.then(() => undefined, problemOf);
-    let problem = await attempt(this.#repair(name));
-    if (wish !== 'unknown') {
-      const before = this.#records.get(name);
-      const refusal = await attempt(this.#follow(wish));
-      problem = refusal ?? (samePlace(before, this.#records.get(name)) ? problem : undefined);
+  #load(name: string): Problem | undefined {
+    try {
+      this.#records.load(name);
+      return undefined;
+    } catch (error) {
+      return problemOf(error);
     }
-    await this.#links.checkTunnel(name);
-    this.#report(name, problem, wish === 'unknown' ? undefined : revisionOf(wish.metadata));
+  }
+
+  async #reconcile(name: string): Promise<void> {
+    const desired = this.#desired(name);
+    // Going on without the record would overwrite it, and lose the address and the sysctl that it remembers.
+    let problem = this.#load(name);
+    if (!problem) {
+      if (desired === 'none') return this.#leave(name);
+      if (desired === 'unknown' && !this.#records.has(name)) return;
+      problem = await this.#converge(name, desired);
+    }
+    this.#report(name, problem, typeof desired === 'string' ? undefined : revisionOf(desired.metadata));
     if (problem) throw new Error(problem.message);
     this.#queue.addAfter(name, RESYNC_MS);
+  }
+
+  /** Repairs the interface as recorded, so that it works even if the spec is refused, and then applies the spec. */
+  async #converge(name: string, desired: SystemNetwork | 'unknown'): Promise<Problem | undefined> {
+    this.#watchKernel();
+    let problem = await this.#repair(name).then(() => undefined, problemOf);
+    if (desired !== 'unknown') {
+      const before = this.#records.get(name);
+      const specProblem = await this.#applySpec(desired).then(() => undefined, problemOf);
+      // A failed repair no longer matters once the spec has replaced that interface.
+      if (specProblem || !sameInterface(before, this.#records.get(name))) problem = specProblem;
+    }
+    await this.#links.refreshTunnelHealth(name);
+    return problem;
   }
 
   async #repair(name: string): Promise<void> {
@@ -161,12 +193,12 @@ export class NodeReconciler {
   }
 
   /** Brings the record, and the interface with it, to the spec. After a failure both are as they were. */
-  async #follow({ metadata, spec, status }: SystemNetwork): Promise<void> {
+  async #applySpec({ metadata, spec, status }: SystemNetwork): Promise<void> {
     const { nodeName, addresses } = this.#deps;
     const { name } = metadata;
     const layout = layoutOf(spec);
     const old = this.#records.get(name);
-    if (!same(old?.layout, layout)) await this.#links.vet(name, layout);
+    if (!same(old?.layout, layout)) await this.#links.validate(name, layout);
     if (old?.layout.subnet !== layout.subnet)
       requireNoProtectedAddress(layout.subnet, await this.#deps.protectedAddresses());
     const claim = await this.#claim(name, layout, old);
@@ -181,55 +213,52 @@ export class NodeReconciler {
       arpFiltered: old?.arpFiltered,
     };
     this.#records.write(next);
-    if (!samePlace(old, next)) await this.#apply(next, old);
-    if (!claim.settled) await addresses.release(name, claim.address);
-    claim.settled = true;
+    if (!sameInterface(old, next)) await this.#ensureOrRollBack(next, old);
+    if (!claim.othersReleased) await addresses.release(name, claim.address);
+    claim.othersReleased = true;
   }
 
-  async #claim(name: string, { ipam }: Layout, old: NetworkRecord | undefined) {
+  async #claim(name: string, { ipam }: Layout, old: NetworkRecord | undefined): Promise<Claim> {
     const known = this.#claims.get(name);
     if (known && same(known.ipam, ipam)) return known;
     try {
-      const claim = {
-        ipam,
-        address: await this.#deps.addresses.claim(name, ipam, old?.address),
-        settled: false,
-      };
+      const address = await this.#deps.addresses.claim(name, ipam, old?.address);
+      const claim = { ipam, address, othersReleased: false };
       this.#claims.set(name, claim);
       return claim;
     } catch (error) {
-      // The range is the same and has nothing for this node, so the old address is another's by now.
+      // The range is unchanged yet has no address for this node, so someone else holds the old one. Stop using it.
       if (asFault(error).reason === 'AddressUnavailable' && same(old?.layout.ipam, ipam))
-        await this.#dismantle(name);
+        await this.#removeInterface(name);
       throw error;
     }
   }
 
-  async #apply(next: NetworkRecord, old: NetworkRecord | undefined): Promise<void> {
+  async #ensureOrRollBack(next: NetworkRecord, old: NetworkRecord | undefined): Promise<void> {
     try {
       await this.#links.ensure(next);
     } catch (error) {
-      // With the layout unchanged, the old address is another's by now.
+      // If only the address changed, someone else holds the old one, and there is nothing to roll back to.
       if (old && !same(old.layout, next.layout)) {
         this.#records.write({ ...old, arpFiltered: this.#records.get(old.name)?.arpFiltered });
         await this.#links.ensure(old).catch(() => {});
-      } else if (!old) await this.#dismantle(next.name);
+      } else if (!old) await this.#removeInterface(next.name);
       throw error;
     }
   }
 
-  async #dismantle(name: string): Promise<void> {
+  async #removeInterface(name: string): Promise<void> {
     await this.#links.remove(name);
     this.#records.remove(name);
   }
 
-  /** The record goes before the claim, so that no reboot brings back an address that was given away. */
+  /** The record is deleted before the claim is released, so that a reboot cannot restore an address that was reused. */
   async #leave(name: string): Promise<void> {
-    await this.#dismantle(name);
+    await this.#removeInterface(name);
     for (const known of [this.#reports, this.#claims, this.#seen]) known.delete(name);
     this.#publish();
     this.#deps.onUplinkChanged();
-    // Others on the same parent need the ARP filter that this one gave back.
+    // This may have turned `arp_filter` off on a parent that other networks share. They turn it on again.
     for (const other of this.#reports.keys()) this.#queue.add(other);
     await this.#deps.addresses.release(name);
   }
@@ -250,7 +279,8 @@ export class NodeReconciler {
     }
     this.#reports.set(name, report);
     this.#publish();
-    const [before, uplink] = [this.#seen.get(name), this.uplink(name)];
+    const before = this.#seen.get(name);
+    const uplink = this.uplink(name);
     this.#seen.set(name, { uplink, indexes: this.#links.stack(name).map(({ index }) => index) });
     if (before && !same(before.uplink, uplink)) onUplinkChanged();
   }
@@ -264,11 +294,13 @@ export class NodeReconciler {
     if (this.#watching) return;
     watchLinksAndAddresses(this.#deps.host, this.#deps.signal, (index) => {
       for (const [name, { problem }] of this.#reports) {
-        const concerned = problem || index === undefined || this.#seen.get(name)?.indexes.includes(index);
-        if (!concerned || this.#gathering.has(name)) continue;
-        this.#gathering.add(name);
-        const wake = (): unknown => this.#gathering.delete(name) && this.#queue.add(name);
-        setTimeout(wake, problem ? GATHER_WHILE_FAILING_MS : GATHER_MS).unref();
+        const affected = problem || index === undefined || this.#seen.get(name)?.indexes.includes(index);
+        if (!affected || this.#debouncing.has(name)) continue;
+        this.#debouncing.add(name);
+        systemClock.after(problem ? DEBOUNCE_WHILE_FAILING_MS : DEBOUNCE_MS, () => {
+          this.#debouncing.delete(name);
+          this.#queue.add(name);
+        });
       }
     });
     this.#watching = true;

@@ -2,13 +2,12 @@ import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node
 import { join } from 'node:path';
 import * as z from 'zod';
 import { entries } from '../../../linux/sysfs.ts';
-import { Fault, messageOf } from '../../../model/fault.ts';
+import { Fault, hasCode, messageOf } from '../../../model/fault.ts';
 import type { Log } from '../../../runtime/log.ts';
 import { same } from '../../../model/equality.ts';
-import { parseOrFault } from '../../../model/schema.ts';
 import { Layout } from '../layout.ts';
 
-/** All that is needed to make a node's interface with no API server. */
+/** Enough to create the node's interface while the API server is unreachable. */
 const NetworkRecord = z.object({
   version: z.literal(1),
   name: z.string(),
@@ -17,50 +16,67 @@ const NetworkRecord = z.object({
   address: z.string(),
   mac: z.string(),
   kubeVirtNamespace: z.string().optional(),
-  /** The link whose `arp_filter` was off, and is to be again. */
+  /** The link on which Patchbay turned `arp_filter` on, and must turn it off again. */
   arpFiltered: z.string().optional(),
 });
 export type NetworkRecord = Readonly<z.infer<typeof NetworkRecord>>;
 
-/** One file for each network, replaced atomically. One that cannot be read is made again from the cluster. */
+/** One file for each network, replaced atomically. A corrupt file is ignored, and rebuilt from the cluster. */
 export class Records {
   readonly #folder: string;
+  readonly #log: Log;
   readonly #records = new Map<string, NetworkRecord>();
+  /** Networks whose file was there at the start and has not been read yet. */
+  readonly #unread: Set<string>;
 
   constructor(folder: string, log: Log) {
     this.#folder = folder;
-    for (const file of entries(folder).filter((name) => !name.startsWith('.'))) {
-      try {
-        const value: unknown = JSON.parse(readFileSync(join(folder, file), 'utf8'));
-        const record = parseOrFault(NetworkRecord, value, 'JournalFailed');
-        this.#records.set(record.name, record);
-      } catch (error) {
-        log.warn(
-          { file: join(folder, file), cause: messageOf(error) },
-          "cannot read a system network's record",
-        );
-      }
-    }
+    this.#log = log;
+    this.#unread = new Set(entries(folder).filter((name) => !name.startsWith('.')));
   }
 
+  /** Reads the network's file, unless that is done. After an I/O error it throws, and the next call tries again. */
+  load(name: string): void {
+    if (!this.#unread.has(name)) return;
+    const file = join(this.#folder, name);
+    try {
+      this.#records.set(name, NetworkRecord.parse(JSON.parse(readFileSync(file, 'utf8'))));
+    } catch (error) {
+      const cause = messageOf(error);
+      if (error instanceof SyntaxError || error instanceof z.ZodError) {
+        this.#log.warn({ file, cause }, "a system network's record is corrupt");
+      } else if (!hasCode(error, 'ENOENT', 'EISDIR')) {
+        const message = `cannot read ${file} (${cause}); if that lasts, delete the file`;
+        throw new Fault('JournalFailed', message, { cause: error });
+      }
+    }
+    this.#unread.delete(name);
+  }
+
+  /** Call `load` first. */
   get(name: string): NetworkRecord | undefined {
     return this.#records.get(name);
   }
 
+  /** True also for a record that could not be read yet. */
+  has(name: string): boolean {
+    return this.#records.has(name) || this.#unread.has(name);
+  }
+
   names(): string[] {
-    return [...this.#records.keys()];
+    return [...this.#records.keys(), ...this.#unread];
   }
 
   write(record: NetworkRecord): void {
     if (same(record, this.#records.get(record.name))) return;
-    const draft = join(this.#folder, '.new');
+    const temporary = join(this.#folder, '.new');
     try {
       mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
-      writeFileSync(draft, JSON.stringify(record), { mode: 0o600, flush: true });
-      renameSync(draft, join(this.#folder, record.name));
+      writeFileSync(temporary, JSON.stringify(record), { mode: 0o600, flush: true });
+      renameSync(temporary, join(this.#folder, record.name));
     } catch (error) {
       const why = `cannot write to ${this.#folder} (${messageOf(error)})`;
-      throw new Fault('JournalFailed', `${why}; make room on that disk, or mend it`, { cause: error });
+      throw new Fault('JournalFailed', `${why}; make room on that disk, or repair it`, { cause: error });
     }
     this.#records.set(record.name, record);
   }

@@ -19,7 +19,7 @@ export function lowerOf(host: Host, { parent, parentNamespace }: KernelLink): Ke
   return parent === undefined || parentNamespace !== undefined ? undefined : findLink(host, parent);
 }
 
-/** A parent has one link for each VLAN, so one that is there is shared, and stays its owner's. */
+/** The kernel allows one link per parent and VLAN. One that someone else created is used, and never changed. */
 export function ensureVlanLink(host: Host, parent: KernelLink, id: number): KernelLink {
   const name = vlanLinkName(parent, id);
   const carries = (link: KernelLink): boolean =>
