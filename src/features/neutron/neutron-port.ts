@@ -62,7 +62,7 @@ export const NEUTRON_PORTS: Resource<NeutronPort> = {
 };
 
 /** A deleted object keeps its port until the node has restored the VF and withdrawn `spec.device`. */
-export function isEnding({ metadata, spec }: NeutronPort): boolean {
+export function isTerminating({ metadata, spec }: NeutronPort): boolean {
   return metadata.deletionTimestamp !== undefined && !spec.device;
 }
 
@@ -74,12 +74,12 @@ export function nodeLabel(nodeName: string): string {
 }
 
 /** The reason and message of the condition `Ready`, which is true for the reason `Active` alone. */
-export interface Verdict {
+export interface Readiness {
   readonly reason: string;
   readonly message: string;
 }
 
-export function verdictOf(status: PortStatus | undefined): Verdict | undefined {
+export function readinessIn(status: PortStatus | undefined): Readiness | undefined {
   const ready = status?.conditions?.find(({ type }) => type === 'Ready');
   return ready && { reason: ready.reason ?? '', message: ready.message ?? '' };
 }

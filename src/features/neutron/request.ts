@@ -41,8 +41,8 @@ export function requestOf({ attachment, ipam }: AddressJob): PortRequest {
 }
 
 /**
- * The same for each of the kubelet's tries at a Pod, so that they wait for one port. Another request is another
- * object, so that a change has its new port before it gives up the old.
+ * Stable across the kubelet's retries of a Pod, so that they all wait for one port. A changed request gets a new name,
+ * so that an edit has its new port before it releases the old one.
  */
 export function objectName(job: AddressJob): string {
   const { sandbox, interface: name } = job.attachment;

@@ -4,7 +4,7 @@ import type { Lease, Route } from '../../../model/address-source.ts';
 import { Fault } from '../../../model/fault.ts';
 import { formatCidr, parseCidr, parseIp } from '../../../model/ip.ts';
 import type { JsonObject } from '../../../model/schema.ts';
-import type { Device, Verdict } from '../neutron-port.ts';
+import type { Device, Readiness } from '../neutron-port.ts';
 import type { Agent, Network, Port, Subnet } from '../openstack/api.ts';
 
 /** Reported by deploy/neutron/patchbay_sriov_agent.py. */
@@ -26,8 +26,8 @@ export function pciInfo(device: Device): JsonObject {
 }
 
 /**
- * The update that binds the port to this host and VF, if one is needed. Neutron replaces a profile whole, so others'
- * keys are sent back. It tries a failed binding again at any update.
+ * The update that binds the port to this host and VF, if one is needed. Neutron replaces the whole profile, so keys
+ * that others set are sent back. Any update also makes Neutron retry a failed binding.
  */
 export function bindingUpdate(port: Port, host: string, device: Device | undefined): JsonObject | undefined {
   const current = port['binding:profile'] ?? {};
@@ -37,8 +37,8 @@ export function bindingUpdate(port: Port, host: string, device: Device | undefin
     ...(device && pciInfo(device)),
     ...(device?.switchdev && { capabilities: [...new Set([...capabilities, 'switchdev'])] }),
   };
-  const settled = isBound(port) && port['binding:host_id'] === host && isDeepStrictEqual(profile, current);
-  return settled ? undefined : { 'binding:host_id': host, 'binding:profile': profile };
+  const upToDate = isBound(port) && port['binding:host_id'] === host && isDeepStrictEqual(profile, current);
+  return upToDate ? undefined : { 'binding:host_id': host, 'binding:profile': profile };
 }
 
 /** A default route is left out: only the Pod's `default-route` may take that from the primary network. */
@@ -71,7 +71,7 @@ export function leaseOf(port: Port, network: Network | undefined, subnets: reado
   };
 }
 
-export interface Situation {
+export interface Observation {
   readonly port: Port;
   readonly host: string;
   readonly physicalNetwork: string | undefined;
@@ -80,7 +80,7 @@ export interface Situation {
   readonly agent: Agent | undefined;
 }
 
-function whyDown({ port, host, device, agent }: Situation): Verdict {
+function whyDown({ port, host, device, agent }: Observation): Readiness {
   const down = `Neutron port ${port.id} is ${port.status}`;
   if (!port.admin_state_up)
     return { reason: 'AdminDown', message: `${down} because it is disabled in Neutron` };
@@ -88,8 +88,8 @@ function whyDown({ port, host, device, agent }: Situation): Verdict {
   const sriov = port['binding:vif_type'] === 'hw_veb';
   if (sriov && agent?.alive === false)
     return { reason: 'AgentDown', message: `${down}, and ${itsAgent} is not alive` };
-  const blind = sriov && device?.kernel && port.status === 'DOWN' && !agent?.configurations[FIX_MARK];
-  if (blind) {
+  const cannotSeeVf = sriov && device?.kernel && port.status === 'DOWN' && !agent?.configurations[FIX_MARK];
+  if (cannotSeeVf) {
     const cause = agent ? `because ${itsAgent}` : 'and stays so under the stock SR-IOV agent, which';
     return {
       reason: 'AgentCannotSeeVf',
@@ -99,14 +99,14 @@ function whyDown({ port, host, device, agent }: Situation): Verdict {
   return { reason: 'AwaitingNeutron', message: `${down} until Neutron's agent on ${host} reports its VF` };
 }
 
-/** Traffic does not depend on what Neutron's agent sees, so its lapses leave a working Pod ready. */
-export function isUsable({ reason }: Verdict, before = false): boolean {
+/** Traffic does not depend on what Neutron's agent sees, so a working Pod stays ready while that agent is down or late. */
+export function isUsable({ reason }: Readiness, before = false): boolean {
   if (reason === 'Active' || reason === 'AgentCannotSeeVf') return true;
   return before && (reason === 'AgentDown' || reason === 'AwaitingNeutron');
 }
 
-export function judge(situation: Situation): Verdict {
-  const { port, host, device, physicalNetwork } = situation;
+export function readinessOf(observation: Observation): Readiness {
+  const { port, host, device, physicalNetwork } = observation;
   if (!isBound(port)) {
     const mapping = physicalNetwork ? ` and maps ${physicalNetwork}` : '';
     return {
@@ -119,5 +119,5 @@ export function judge(situation: Situation): Verdict {
   if (!device)
     return { reason: 'AwaitingDevice', message: `Neutron port ${port.id} waits for the node's VF` };
   if (port.status === 'ACTIVE') return { reason: 'Active', message: `Neutron port ${port.id} is ACTIVE` };
-  return whyDown(situation);
+  return whyDown(observation);
 }

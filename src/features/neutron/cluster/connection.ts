@@ -12,7 +12,7 @@ import { type Neutron, NeutronSettings } from '../settings.ts';
 export interface Connection {
   readonly api: OpenStackApi;
   readonly settings: Neutron;
-  /** The `device_owner` of this cluster's ports. It is set by the call that creates one, which a tag is not. */
+  /** The `device_owner` of this cluster's ports. Unlike a tag, it is set atomically when the port is created. */
   readonly owner: string;
 }
 
@@ -31,7 +31,7 @@ const NAMESPACES: Resource<KubeObject> = {
   schema: z.object({ metadata: Metadata }),
 };
 
-/** Reads the Secret for each piece of work, so that new credentials count at once. Keeps the session while it stays. */
+/** Reads the Secret at each call, so that new credentials apply at once. Reuses the session while they are unchanged. */
 export class Connector {
   readonly #deps: ConnectorDeps;
   #clusterId: string | undefined;
@@ -59,10 +59,8 @@ export class Connector {
         ([key, data]) => [key, Buffer.from(data, 'base64').toString()] as const,
       );
       try {
-        this.#last = {
-          version,
-          api: new OpenStackApi(new Session(readCloud(new Map(files), settings.cloud), signal)),
-        };
+        const session = new Session(readCloud(new Map(files), settings.cloud), signal);
+        this.#last = { version, api: new OpenStackApi(session) };
       } catch (error) {
         throw faultAbout(`clouds.yaml in ${subject}`, error);
       }

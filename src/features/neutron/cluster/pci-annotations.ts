@@ -17,7 +17,8 @@ export async function annotate(
   portId: string,
   info: JsonObject,
 ): Promise<void> {
-  const [key, value] = [PREFIX + portId, JSON.stringify(info)];
+  const key = PREFIX + portId;
+  const value = JSON.stringify(info);
   if (node.metadata.annotations?.[key] === value) return;
   await kube.patch(NODES, node.metadata, { metadata: { annotations: { [key]: value } } });
 }

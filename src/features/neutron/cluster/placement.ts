@@ -20,7 +20,7 @@ export interface Placement {
 
 type Lookup<T> = (reference: string) => Promise<T[]>;
 
-function only<T extends Named>(matches: readonly T[], kind: string, reference: string): T {
+function exactlyOne<T extends Named>(matches: readonly T[], kind: string, reference: string): T {
   const [match, ...others] = matches;
   if (match && others.length === 0) return match;
   const subject = kind.replace(/(?:^| )(\w)/g, (_, initial: string) => initial.toUpperCase());
@@ -32,30 +32,30 @@ function only<T extends Named>(matches: readonly T[], kind: string, reference: s
   );
 }
 
-function among<T extends Named>(all: readonly T[], kind: string, reference: string): T {
+function findByIdOrName<T extends Named>(all: readonly T[], kind: string, reference: string): T {
   const byId = all.filter(({ id }) => id === reference);
-  return only(byId.length > 0 ? byId : all.filter(({ name }) => name === reference), kind, reference);
+  return exactlyOne(byId.length > 0 ? byId : all.filter(({ name }) => name === reference), kind, reference);
 }
 
 /**
- * What `reference` names, with the spellings under which `granted` covers it. A granted name covers an object only
- * while no other has it, since any OpenStack user can pick a name. What is not granted looks the same whether or
- * not it exists.
+ * Resolves a name or ID, if `granted` covers the object. `grantedAs` lists the entries that do. A granted name counts
+ * only while it is unique, since any OpenStack user can pick a name. The result for an object that is not granted
+ * does not reveal whether it exists.
  */
 async function findGranted<T extends Named>(
   lookup: Lookup<T>,
   kind: string,
   reference: string,
   granted: readonly string[],
-): Promise<{ found: T; spellings: string[] } | undefined> {
+): Promise<{ found: T; grantedAs: string[] } | undefined> {
   if (granted.length === 0) return undefined;
   const matches = await lookup(reference);
   if (matches.length !== 1 && !granted.includes(reference)) return undefined;
-  const found = only(matches, kind, reference);
+  const found = exactlyOne(matches, kind, reference);
   const byName =
     granted.includes(found.name) && (await lookup(found.name)).every(({ id }) => id === found.id);
-  const spellings = [found.id, ...(byName ? [found.name] : [])].filter((one) => granted.includes(one));
-  return spellings.length > 0 ? { found, spellings } : undefined;
+  const grantedAs = [found.id, ...(byName ? [found.name] : [])].filter((one) => granted.includes(one));
+  return grantedAs.length > 0 ? { found, grantedAs } : undefined;
 }
 
 function notGranted(namespace: string, what: string): Fault {
@@ -79,7 +79,7 @@ async function grantedProject(
 function physicalNetworkOf(network: Network, settings: Neutron, switchdev: boolean): string | undefined {
   const subject = `network ${quote(network.name)}`;
   const segments = network.segments ?? [network];
-  if (!isInFullView(network))
+  if (!hasAdminView(network))
     throw new Fault('MissingRole', `Neutron hides the physical network of ${subject}; ${ROLE_REMEDY}`);
   const [name, ...others] = segments.flatMap((segment) => segment['provider:physical_network'] ?? []);
   if (others.length > 0)
@@ -96,12 +96,13 @@ function physicalNetworkOf(network: Network, settings: Neutron, switchdev: boole
   );
 }
 
-/** Outside the pools lie the gateway and the machines that Neutron does not know of. */
+/** The address must be in an allocation pool. Others may belong to the gateway, or to hosts unknown to Neutron. */
 function fixedIp(address: string, subnets: readonly Subnet[]): { subnet_id: string; ip_address: string } {
   const ip = parseIp(address);
   const subnet = subnets.find(({ allocation_pools }) =>
     allocation_pools.some(({ start, end }) => {
-      const [first, last] = [parseIp(start), parseIp(end)];
+      const first = parseIp(start);
+      const last = parseIp(end);
       return ip && first?.family === ip.family && last && first.value <= ip.value && ip.value <= last.value;
     }),
   );
@@ -112,7 +113,7 @@ function fixedIp(address: string, subnets: readonly Subnet[]): { subnet_id: stri
   );
 }
 
-/** Neutron refuses an address that it derives from the MAC, and derives the same one again. */
+/** Neutron refuses a request for a SLAAC address. Given only the subnet, it derives the same one from the MAC. */
 export function formerIps(addresses: readonly string[], subnets: readonly Subnet[]): Placement['fixedIps'] {
   const derived = subnets.filter(
     ({ ipv6_address_mode: mode }) => mode === 'slaac' || mode === 'dhcpv6-stateless',
@@ -124,7 +125,7 @@ export function formerIps(addresses: readonly string[], subnets: readonly Subnet
 }
 
 /** Whether the credentials see the network as its administrator does, and so see all of its ports. */
-export function isInFullView(network: Network | undefined): boolean {
+export function hasAdminView(network: Network | undefined): boolean {
   return (network?.segments ?? [network]).every(
     (segment) => segment?.['provider:network_type'] !== undefined,
   );
@@ -137,13 +138,13 @@ async function fixedIps(
 ): Promise<Placement['fixedIps']> {
   if (!request.subnet && !request.ips?.length) return undefined;
   const all = await api.subnets(network.id);
-  const subnets = request.subnet ? [among(all, 'subnet', request.subnet)] : all;
+  const subnets = request.subnet ? [findByIdOrName(all, 'subnet', request.subnet)] : all;
   if (request.ips?.length) return request.ips.map((address) => fixedIp(address, subnets));
   return subnets.map(({ id }) => ({ subnet_id: id }));
 }
 
 /** `namespace` is the one that the API server stored the request in. Throws a Fault for what is not granted to it. */
-export async function place(
+export async function resolvePlacement(
   { api, settings }: Connection,
   namespace: string,
   request: PortRequest,
@@ -162,7 +163,7 @@ export async function place(
   );
   if (!network) throw notGranted(namespace, subject);
 
-  const covering = grants.filter((grant) => network.spellings.some((one) => grant.networks.includes(one)));
+  const covering = grants.filter((grant) => network.grantedAs.some((one) => grant.networks.includes(one)));
   if (request.mac && !covering.some(({ allowMac }) => allowMac))
     throw notGranted(namespace, `a MAC of its own choice (allowMac) on ${subject}`);
   const project = await grantedProject(api, covering, request.project);
@@ -174,6 +175,8 @@ export async function place(
     physicalNetwork: physicalNetworkOf(network.found, settings, request.switchdev ?? false),
     projectId: project.id,
     fixedIps: await fixedIps(api, network.found, request),
-    securityGroups: request.securityGroups?.map((group) => among(groups, 'security group', group).id),
+    securityGroups: request.securityGroups?.map(
+      (group) => findByIdOrName(groups, 'security group', group).id,
+    ),
   };
 }

@@ -17,10 +17,10 @@ export interface PortControllerDeps extends ConnectorDeps {
   readonly events: EventRecorder;
 }
 
-/** Pods are not watched, so each is looked for this often. */
+/** Pods are not watched, so each NeutronPort checks this often that its Pod still exists. */
 const RECHECK_MS = 300_000;
 
-/** The cluster half: runs a pass over a NeutronPort when it, its port, its Node or the settings change. */
+/** Reconciles a NeutronPort when it, its port, its Node or the settings change. */
 export class PortController {
   readonly #deps: PortControllerDeps;
   readonly #connector: Connector;
@@ -49,7 +49,7 @@ export class PortController {
       onError: (_, error, failures) => {
         if (failures > 1) return;
         log.warn({ cause: messageOf(error) }, "cannot sweep Neutron's ports; will retry");
-        // No port should go on saying ACTIVE on the strength of an old answer.
+        // Reconcile every object, so that none keeps a stale ACTIVE in its status.
         this.#listed.clear();
         this.#enqueue(() => true);
       },
@@ -92,9 +92,10 @@ export class PortController {
 
   /** Neutron has no watch, so one listing stands in for it. */
   async #resync(): Promise<void> {
-    const { neutron } = this.#deps.settings.read(NeutronSettings);
+    const { kube, log, nodes, settings } = this.#deps;
+    const { neutron } = settings.read(NeutronSettings);
     if (!neutron || !this.#objects.loaded) return;
-    const ports = await sweep({ ...this.#deps, objects: this.#objects }, await this.#connector.connect());
+    const ports = await sweep({ kube, log, nodes, objects: this.#objects }, await this.#connector.connect());
     const before = this.#listed;
     const listed = new Map<string, string>();
     for (const { device_id, id, revision_number, status } of ports)

@@ -13,17 +13,17 @@ import {
   NODE_LABEL,
   nodeLabel,
   type PortStatus,
-  type Verdict,
-  verdictOf,
+  type Readiness,
+  readinessIn,
 } from '../neutron-port.ts';
 import type { Port } from '../openstack/api.ts';
 import { answered, ROLE_REMEDY } from '../openstack/errors.ts';
-import { bindingUpdate, isBound, isUsable, judge, leaseOf, pciInfo } from './binding.ts';
+import { bindingUpdate, isBound, isUsable, readinessOf, leaseOf, pciInfo } from './binding.ts';
 import type { Connection, Connector } from './connection.ts';
 import { annotate, removeAnnotations } from './pci-annotations.ts';
-import { formerIps, isInFullView, place, type Placement } from './placement.ts';
+import { formerIps, hasAdminView, resolvePlacement, type Placement } from './placement.ts';
 
-export interface PassDeps {
+export interface ReconcileDeps {
   readonly kube: KubeClient;
   readonly events: EventRecorder;
   readonly connector: Connector;
@@ -31,64 +31,62 @@ export interface PassDeps {
 
 const FINALIZER = 'patchbay.dev/neutron-port';
 const HOST_ANNOTATION = 'patchbay.dev/neutron-host';
-/** These change by themselves or at a retry. For the rest, the next listing shows any change. */
+/** Reasons that are retried with backoff. For the others, the periodic listing of ports shows any change. */
 const POLLED = new Set(['AwaitingNeutron', 'BindingFailed']);
-const EXPECTED = new Set(['Active', 'AwaitingDevice', 'AwaitingNeutron']);
+/** Reasons that are part of a normal start. */
+const NO_EVENT = new Set(['Active', 'AwaitingDevice', 'AwaitingNeutron']);
 
 function hostOf({ metadata }: Node): string {
   return metadata.annotations?.[HOST_ANNOTATION] ?? metadata.name;
 }
 
 /**
- * One pass over one NeutronPort. Its port is found by `device_id`, which is the object's UID, and never by what the
- * status says. So a pass may stop anywhere, and a forged status cannot point it at another's port.
+ * One reconcile of one NeutronPort. Its port is looked up by `device_id`, which is the object's UID, and never by the
+ * status. So it is safe to stop anywhere, and a forged status cannot point the controller at someone else's port.
  */
 export class PortReconcile {
-  readonly #deps: PassDeps;
+  readonly #deps: ReconcileDeps;
   #object: NeutronPort;
-  /** Neutron's status for the port, once this pass has read it. */
+  /** Neutron's status for the port, once it has been read. */
   #state: string | undefined;
 
-  constructor(deps: PassDeps, object: NeutronPort) {
+  constructor(deps: ReconcileDeps, object: NeutronPort) {
     this.#deps = deps;
     this.#object = object;
     this.#state = object.status?.portId && 'UNKNOWN';
   }
 
-  /** Throws, after writing the cause in the status, while another pass is needed. */
+  /** Throws if a retry is needed, after writing the cause to the status. */
   async run(): Promise<void> {
     try {
       const node = await this.#deps.kube.get(NODES, { name: this.#object.spec.nodeName });
-      const ending = this.#object.metadata.deletionTimestamp && !this.#isHeldBy(node);
-      await (ending ? this.#remove() : this.#provide(node));
+      const deleting = this.#object.metadata.deletionTimestamp && !this.#isInUseOn(node);
+      await (deleting ? this.#finalize() : this.#ensure(node));
     } catch (error) {
-      // A write that lost a race is simply made again.
+      // A conflict is retried without being reported.
       if (!answered(error, 412) && !hasStatus(error, 409)) await this.#report(asFault(error));
       throw error;
     }
   }
 
-  async #remove(): Promise<void> {
+  async #finalize(): Promise<void> {
     const { metadata, spec } = this.#object;
     if (!metadata.finalizers?.includes(FINALIZER)) return;
     const { api, owner } = await this.#deps.connector.connect();
     const ports = await api.ports({ device_owner: owner, device_id: metadata.uid });
-    await removeAnnotations(
-      this.#deps.kube,
-      spec.nodeName,
-      ports.map(({ id }) => id),
-    );
+    const portIds = ports.map(({ id }) => id);
+    await removeAnnotations(this.#deps.kube, spec.nodeName, portIds);
     for (const port of ports) await api.deletePort(port);
     await this.#setFinalizers(metadata.finalizers.filter((name) => name !== FINALIZER));
   }
 
-  /** Whether a VF may still have the port's MAC, on a node that will withdraw it. */
-  #isHeldBy(node: Node | undefined): boolean {
+  /** Whether a VF may still have the port's MAC, on a node whose agent will clear `spec.device` once it has not. */
+  #isInUseOn(node: Node | undefined): boolean {
     const { metadata, spec } = this.#object;
     return Boolean(node && spec.device) && metadata.labels?.[NODE_LABEL] === nodeLabel(spec.nodeName);
   }
 
-  async #provide(node: Node | undefined): Promise<void> {
+  async #ensure(node: Node | undefined): Promise<void> {
     if (!(await this.#hasPod(node))) return;
     if (!node) throw new Fault('NodeNotFound', `there is no Node ${this.#object.spec.nodeName}`);
     const connection = await this.#deps.connector.connect();
@@ -99,7 +97,7 @@ export class PortReconcile {
 
     const { device } = this.#object.spec;
     const physicalNetwork = this.#object.status?.physicalNetwork;
-    // The reply to a create carries a revision that is already stale, so the next pass does what is left.
+    // The reply to a create carries a revision that is already stale, so the binding is left to the next reconcile.
     const update = found && bindingUpdate(port, host, device);
     if (update) port = await api.updatePort(port, update);
     this.#state = port.status;
@@ -107,10 +105,11 @@ export class PortReconcile {
 
     const lease = await this.#lease(connection, port);
     const agent = device && port.status !== 'ACTIVE' ? await api.sriovAgent(host) : undefined;
-    const verdict = judge({ port, host, physicalNetwork, device, agent });
-    await this.#report(verdict, { lease, usable: isUsable(verdict, this.#object.status?.usable) });
-    // A port that was made again has no profile yet.
-    if (POLLED.has(verdict.reason) || (!found && device)) throw new Fault(verdict.reason, verdict.message);
+    const readiness = readinessOf({ port, host, physicalNetwork, device, agent });
+    await this.#report(readiness, { lease, usable: isUsable(readiness, this.#object.status?.usable) });
+    // A recreated port has no binding profile yet, so it needs another reconcile too.
+    if (POLLED.has(readiness.reason) || (!found && device))
+      throw new Fault(readiness.reason, readiness.message);
   }
 
   /** Without its Pod the object is deleted, unless a node may still have the port's MAC on a VF. */
@@ -121,7 +120,7 @@ export class PortReconcile {
     // The kubelet knows a static Pod by another UID than the API server does.
     const uids = [pod?.metadata.uid, pod?.metadata.annotations?.['kubernetes.io/config.mirror']];
     if (uids.includes(spec.pod.uid) && pod?.spec.nodeName === spec.nodeName) return true;
-    if (this.#isHeldBy(node))
+    if (this.#isInUseOn(node))
       throw new Fault(
         'PodNotFound',
         `the Pod is gone; the port stays until ${spec.nodeName} has restored its VF`,
@@ -130,7 +129,7 @@ export class PortReconcile {
     return false;
   }
 
-  /** A create that timed out can land after its retry. Such a twin is deleted. */
+  /** A create that timed out can still succeed after its retry. Such a duplicate is deleted. */
   async #find(connection: Connection): Promise<Port | undefined> {
     const { api, owner } = connection;
     const { metadata, spec, status } = this.#object;
@@ -138,7 +137,7 @@ export class PortReconcile {
     let port = ports.find(({ id }) => id === status?.portId);
     if (!port && status?.portId) {
       // To credentials that lost their role, or belong to another region, every port looks deleted.
-      if (!isInFullView((await api.networks({ id: status.networkId ?? '' }))[0]))
+      if (!hasAdminView((await api.networks({ id: status.networkId ?? '' }))[0]))
         throw new Fault(
           'MissingRole',
           `Neutron hides port ${status.portId} and its network, or both are deleted; ${ROLE_REMEDY}`,
@@ -149,16 +148,16 @@ export class PortReconcile {
       await this.#report({ reason: 'PortDeleted', message }, { portId: undefined, usable: false });
     }
     if (!port && ports.length > 0) {
-      const placement = await this.#place(connection);
+      const placement = await this.#resolvePlacement(connection);
       port = ports.find(({ network_id }) => network_id === placement.networkId);
       if (port) await this.#adopt(port, placement);
     }
-    for (const twin of ports) if (twin !== port) await api.deletePort(twin);
+    for (const duplicate of ports) if (duplicate !== port) await api.deletePort(duplicate);
     if (port) this.#state = port.status;
     return port;
   }
 
-  /** A lease that no port can back must leave the Pod, since Neutron may give its addresses to another. */
+  /** If the port cannot be created, the Pod loses its lease, since Neutron may reuse the addresses. An outage is exempt. */
   async #createOrWithdraw(connection: Connection, host: string): Promise<Port> {
     try {
       return await this.#create(connection, host);
@@ -172,7 +171,7 @@ export class PortReconcile {
   async #create(connection: Connection, host: string): Promise<Port> {
     const { api, owner } = connection;
     const { metadata, spec, status } = this.#object;
-    const placement = await this.#place(connection);
+    const placement = await this.#resolvePlacement(connection);
     if (!metadata.finalizers?.includes(FINALIZER))
       await this.#setFinalizers([...(metadata.finalizers ?? []), FINALIZER]);
     const fields = {
@@ -204,10 +203,8 @@ export class PortReconcile {
   ): Promise<Port | undefined> {
     try {
       const subnets = await api.subnets(fields.network_id);
-      const fixed_ips = formerIps(
-        lease.ips.map(({ address }) => withoutPrefix(address)),
-        subnets,
-      );
+      const addresses = lease.ips.map(({ address }) => withoutPrefix(address));
+      const fixed_ips = formerIps(addresses, subnets);
       return await api.createPort({ ...fields, mac_address: lease.mac, fixed_ips });
     } catch (error) {
       if (asFault(error).reason !== 'AddressUnavailable' && !answered(error, 400)) throw error;
@@ -216,8 +213,8 @@ export class PortReconcile {
     }
   }
 
-  #place(connection: Connection): Promise<Placement> {
-    return place(connection, this.#object.metadata.namespace ?? '', this.#object.spec.request);
+  #resolvePlacement(connection: Connection): Promise<Placement> {
+    return resolvePlacement(connection, this.#object.metadata.namespace ?? '', this.#object.spec.request);
   }
 
   #adopt(port: Port, { networkId, physicalNetwork }: Placement): Promise<void> {
@@ -228,15 +225,16 @@ export class PortReconcile {
   /** The network and its subnets are read again only when the port has changed. */
   async #lease({ api }: Connection, port: Port): Promise<Lease | undefined> {
     const last = this.#object.status?.lease;
-    const known = last && [
-      last.portId,
-      last.mac,
-      last.vlan,
-      last.ips.map(({ address }) => withoutPrefix(address)),
-    ];
     const addresses = port.fixed_ips.map(({ ip_address }) => ip_address);
-    const current = [port.id, port.mac_address, port['binding:vif_details']?.vlan, addresses];
-    if (!isBound(port) || isDeepStrictEqual(known, current)) return last;
+    const unchanged =
+      last?.portId === port.id &&
+      last.mac === port.mac_address &&
+      last.vlan === port['binding:vif_details']?.vlan &&
+      isDeepStrictEqual(
+        addresses,
+        last.ips.map(({ address }) => withoutPrefix(address)),
+      );
+    if (unchanged || !isBound(port)) return last;
     const [[network], subnets] = await Promise.all([
       api.networks({ id: port.network_id }),
       api.subnets(port.network_id),
@@ -251,7 +249,7 @@ export class PortReconcile {
     this.#object = await this.#deps.kube.patch(NEUTRON_PORTS, metadata, patch);
   }
 
-  async #report({ reason, message }: Verdict, change: PortStatus = {}): Promise<void> {
+  async #report({ reason, message }: Readiness, change: PortStatus = {}): Promise<void> {
     const { metadata, status } = this.#object;
     const before = status?.conditions?.[0];
     const ready = reason === 'Active' ? 'True' : 'False';
@@ -265,16 +263,13 @@ export class PortReconcile {
       lastTransitionTime,
     };
     await this.#write({ ...change, conditions: [condition] });
-    if (reason === verdictOf(status)?.reason || EXPECTED.has(reason)) return;
+    if (reason === readinessIn(status)?.reason || NO_EVENT.has(reason)) return;
     const { apiVersion, kind } = NEUTRON_PORTS;
-    const subject = {
-      apiVersion,
-      kind,
-      namespace: metadata.namespace,
-      name: metadata.name,
-      uid: metadata.uid,
-    };
-    this.#deps.events.record(subject, { type: 'Warning', reason, message });
+    const { namespace, name, uid } = metadata;
+    this.#deps.events.record(
+      { apiVersion, kind, namespace, name, uid },
+      { type: 'Warning', reason, message },
+    );
   }
 
   async #write(change: PortStatus): Promise<void> {

@@ -22,7 +22,7 @@ function unowned(ports: readonly Port[], objects: readonly NeutronPort[]): Port[
 
 /**
  * Deletes this cluster's ports that no NeutronPort owns, and Node annotations that have no port. Returns the rest.
- * Each thing is read before what would keep it, so one that is being made is never taken for an orphan.
+ * Annotations are read before ports, and ports before their owners, so that nothing new is mistaken for an orphan.
  */
 export async function sweep(
   { kube, log, nodes, objects }: SweepDeps,
@@ -35,12 +35,10 @@ export async function sweep(
   const kept = ports.filter((port) => !orphans.includes(port));
 
   const keptIds = new Set(kept.map(({ id }) => id));
-  for (const { name, ids } of annotated)
-    await removeAnnotations(
-      kube,
-      name,
-      ids.filter((id) => !keptIds.has(id)),
-    );
+  for (const { name, ids } of annotated) {
+    const stale = ids.filter((id) => !keptIds.has(id));
+    await removeAnnotations(kube, name, stale);
+  }
   for (const orphan of orphans) {
     // One that Neutron will not delete, such as a trunk's parent, must not stop the rest.
     await api.deletePort(orphan).then(

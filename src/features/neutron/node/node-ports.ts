@@ -25,20 +25,20 @@ export interface NodePortsDeps {
   readonly vendorInfo: (address: string) => string;
 }
 
-/** How long an object that was never used waits for another try. Longer than the engine's and the kubelet's backoff. */
+/** How long an object that was never used is kept for a retry. Longer than the engine's and the kubelet's backoff. */
 const LINGER_MS = 30_000;
 
 const DeviceInfo = z.object({
   pci: z.object({ 'pci-address': z.string(), 'representor-device': z.string().optional() }),
 });
 
-/** This node's NeutronPorts: publishes each one's VF, tells the engine of changes, and deletes those that nothing holds. */
+/** This node's NeutronPorts: publishes each one's VF, tells the engine of changes, and deletes those that are unused. */
 export class NodePorts {
   readonly #deps: NodePortsDeps;
   readonly #objects: Informer<NeutronPort>;
   readonly #queue: WorkQueue;
   readonly #changes = new EventEmitter().setMaxListeners(0);
-  readonly #lingering = new Map<string, number>();
+  readonly #keepUntil = new Map<string, number>();
 
   constructor(deps: NodePortsDeps) {
     const { kube, log, signal, sandboxes } = deps;
@@ -46,7 +46,7 @@ export class NodePorts {
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: 10_000,
-      work: (key) => this.#sync(key),
+      work: (key) => this.#reconcile(key),
       onError: (key, error, failures) => {
         if (failures === 3)
           log.warn({ key, cause: messageOf(error) }, 'cannot write a NeutronPort; will retry');
@@ -77,9 +77,12 @@ export class NodePorts {
     return this.#users().filter((user) => user.key === key);
   }
 
-  /** Resolves at the object's next change, and rejects once the signal is aborted. */
-  async nextChange(key: string, signal: AbortSignal): Promise<void> {
-    await once(this.#changes, key, { signal });
+  /** Resolves to true at the object's next change, or to false once the signal is aborted. */
+  nextChange(key: string, signal: AbortSignal): Promise<boolean> {
+    return once(this.#changes, key, { signal }).then(
+      () => true,
+      () => false,
+    );
   }
 
   async create(job: AddressJob): Promise<void> {
@@ -102,7 +105,7 @@ export class NodePorts {
   release(job: AddressJob): void {
     const key = objectKey(job);
     const object = this.get(key);
-    if (object && !object.spec.device) this.#lingering.set(key, performance.now() + LINGER_MS);
+    if (object && !object.spec.device) this.#keepUntil.set(key, performance.now() + LINGER_MS);
     this.#queue.add(key);
   }
 
@@ -123,24 +126,24 @@ export class NodePorts {
     for (const { sandboxKey } of this.usersOf(key)) this.#deps.sandboxes.report(sandboxKey);
   }
 
-  async #sync(key: string): Promise<void> {
+  async #reconcile(key: string): Promise<void> {
     if (!this.loaded) return;
     const object = this.get(key);
     const users = this.usersOf(key);
-    if (users.length === 0) return this.#discard(key, object);
-    this.#lingering.delete(key);
+    if (users.length === 0) return this.#deleteUnused(key, object);
+    this.#keepUntil.delete(key);
     const attached = users.find(({ record }) => record.phase === 'attached');
     const lease = attached?.record.lease;
     if (!attached || !lease) return;
-    if (object && !isOutdated(lease, object)) await this.#publish(object, attached);
+    if (object && !isOutdated(lease, object)) await this.#publishDevice(object, attached);
     // Once its addresses are dropped, the engine is already claiming new ones.
     else if (lease.ips.length > 0) this.#deps.sandboxes.checkAddresses(attached.sandboxKey);
   }
 
-  async #discard(key: string, object: NeutronPort | undefined): Promise<void> {
-    const left = (this.#lingering.get(key) ?? 0) - performance.now();
+  async #deleteUnused(key: string, object: NeutronPort | undefined): Promise<void> {
+    const left = (this.#keepUntil.get(key) ?? 0) - performance.now();
     if (object && left > 0) return this.#queue.addAfter(key, left);
-    this.#lingering.delete(key);
+    this.#keepUntil.delete(key);
     if (!object) return;
     const { kube } = this.#deps;
     const { metadata, spec } = object;
@@ -149,7 +152,10 @@ export class NodePorts {
     if (spec.device) await kube.patch(NEUTRON_PORTS, metadata, { metadata: { uid }, spec: { device: null } });
   }
 
-  async #publish({ metadata, spec, status }: NeutronPort, { record: { link } }: PortUser): Promise<void> {
+  async #publishDevice(
+    { metadata, spec, status }: NeutronPort,
+    { record: { link } }: PortUser,
+  ): Promise<void> {
     const { pci } = DeviceInfo.parse(link?.deviceInfo);
     const physicalNetwork = status?.physicalNetwork;
     const device: Device = {

@@ -5,7 +5,7 @@ import type { PhysicalNetwork } from '../settings.ts';
 
 type Uplink = Pick<VirtualFunction, 'pfAddress' | 'pfName'>;
 
-/** A VLAN's number means another network on another wire, so a VF gets it only where the wire is known. */
+/** A VLAN ID has meaning only on its physical network, so every candidate VF must be mapped to that network. */
 export function requireOnPhysicalNetwork(
   name: string,
   mappings: readonly PhysicalNetwork[],

@@ -6,14 +6,14 @@ import { qualifiedName } from '../../../model/attachment.ts';
 import type { AttachmentRecord, SandboxRecord } from '../../../model/record.ts';
 import { isObject } from '../../../model/schema.ts';
 import type { Remark } from '../../../model/status.ts';
-import { isEnding, type NeutronPort, verdictOf } from '../neutron-port.ts';
+import { isTerminating, type NeutronPort, readinessIn } from '../neutron-port.ts';
 import { memberOf, objectName } from '../request.ts';
 
 export const SOURCE = 'neutron';
 
 /** An attachment that uses a NeutronPort, or is about to. */
 export interface PortUser {
-  /** The NeutronPort's. */
+  /** The NeutronPort's namespace and name. */
   readonly key: string;
   readonly sandboxKey: string;
   readonly job: AddressJob;
@@ -26,8 +26,8 @@ export function objectKey(job: AddressJob): string {
 
 export function portUsersIn({ key, sandbox, attachments }: Readonly<SandboxRecord>): PortUser[] {
   return attachments.flatMap((record) => {
-    const ipam =
-      record.source?.name === SOURCE && record.phase !== 'releasing' && memberOf(record.spec)?.['ipam'];
+    if (record.source?.name !== SOURCE || record.phase === 'releasing') return [];
+    const ipam = memberOf(record.spec)?.['ipam'];
     if (!isObject(ipam)) return [];
     const job = { attachment: { ...record.spec, sandbox }, ipam };
     return [{ key: objectKey(job), sandboxKey: key, job, record }];
@@ -37,33 +37,33 @@ export function portUsersIn({ key, sandbox, attachments }: Readonly<SandboxRecor
 /** The lease of a port that exists and has been bound. */
 export function offeredLease(object: NeutronPort | undefined): Lease | undefined {
   const { lease, portId } = object?.status ?? {};
-  return object && !isEnding(object) && lease?.portId === portId ? lease : undefined;
+  return object && !isTerminating(object) && lease?.portId === portId ? lease : undefined;
 }
 
 /**
- * Whether the link has to be set anew. A port that was made again with the same MAC and addresses differs only in
- * its ID, which matters to a representor alone.
+ * Whether the link must be reconfigured. A port that was recreated with the same MAC and addresses differs only in its
+ * ID, which matters only to Open vSwitch.
  */
 export function isOutdated(lease: Lease, object: NeutronPort | undefined): boolean {
-  if (!object || isEnding(object)) return true;
-  const facts = ({ mac, vlan, ips, portId }: Lease): unknown[] => [
+  if (!object || isTerminating(object)) return true;
+  const linkSettings = ({ mac, vlan, ips, portId }: Lease): unknown[] => [
     mac,
     vlan,
     ips.map(({ address }) => address).toSorted(),
     object.spec.request.switchdev && portId,
   ];
   const offered = object.status?.lease;
-  return offered === undefined || !isDeepStrictEqual(facts(offered), facts(lease));
+  return offered === undefined || !isDeepStrictEqual(linkSettings(offered), linkSettings(lease));
 }
 
 export function remarkOn({ record: { spec, lease } }: PortUser, object: NeutronPort | undefined): Remark {
   const subject = { interface: spec.interface, network: qualifiedName(spec.network) };
-  const verdict = verdictOf(object?.status);
-  if (!verdict || !lease || isOutdated(lease, object)) {
-    const cause = verdict && !object?.status?.lease ? `: ${verdict.message}` : '';
+  const readiness = readinessIn(object?.status);
+  if (!readiness || !lease || isOutdated(lease, object)) {
+    const cause = readiness && !object?.status?.lease ? `: ${readiness.message}` : '';
     const message = `its Neutron port is being replaced${cause}`;
     return { ...subject, reason: 'PortReplaced', message, ready: false };
   }
-  const reason = verdict.reason === 'Active' ? 'Attached' : verdict.reason;
-  return { ...subject, reason, message: verdict.message, ready: object?.status?.usable ?? false };
+  const reason = readiness.reason === 'Active' ? 'Attached' : readiness.reason;
+  return { ...subject, reason, message: readiness.message, ready: object?.status?.usable ?? false };
 }

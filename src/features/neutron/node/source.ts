@@ -3,7 +3,7 @@ import type { VirtualFunction } from '../../../linux/pci.ts';
 import type { AddressJob, AddressSource, Lease } from '../../../model/address-source.ts';
 import type { Attachment } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
-import { verdictOf } from '../neutron-port.ts';
+import { readinessIn } from '../neutron-port.ts';
 import { grantsOf, NeutronSettings } from '../settings.ts';
 import { isOutdated, objectKey, offeredLease, SOURCE } from './port-users.ts';
 import type { NodePorts } from './node-ports.ts';
@@ -18,26 +18,22 @@ export interface SourceDeps {
   readonly candidates: (attachment: Attachment) => readonly VirtualFunction[];
 }
 
-const PATIENCE_MS = 20_000;
-/** A retry has had its wait, and must not keep one of the engine's turns from other Pods. */
-const RETRY_PATIENCE_MS = 1000;
+const TIMEOUT_MS = 20_000;
+/** The first attempt has already waited. Retries give up quickly, so that they do not delay other Pods. */
+const RETRY_TIMEOUT_MS = 1000;
 
-async function awaitLease(ports: NodePorts, job: AddressJob): Promise<Lease> {
+async function waitForLease(ports: NodePorts, job: AddressJob): Promise<Lease> {
   const key = objectKey(job);
   const earlier = ports.get(key)?.metadata;
-  const deadline = AbortSignal.timeout(
-    earlier && !earlier.deletionTimestamp ? RETRY_PATIENCE_MS : PATIENCE_MS,
-  );
+  const deadline = AbortSignal.timeout(earlier && !earlier.deletionTimestamp ? RETRY_TIMEOUT_MS : TIMEOUT_MS);
   for (;;) {
-    const changed = ports.nextChange(key, deadline).then(
-      () => true,
-      () => false,
-    );
+    // Subscribe before reading, so that no change is missed.
+    const changed = ports.nextChange(key, deadline);
     const object = ports.get(key);
     const lease = offeredLease(object);
     if (lease) return lease;
-    const verdict = object?.metadata.deletionTimestamp ? undefined : verdictOf(object?.status);
-    if (verdict) throw new Fault(verdict.reason, verdict.message);
+    const readiness = object?.metadata.deletionTimestamp ? undefined : readinessIn(object?.status);
+    if (readiness) throw new Fault(readiness.reason, readiness.message);
     if (!object) await ports.create(job);
     if (await changed) continue;
     const waiting = object?.metadata.deletionTimestamp ? 'is still being deleted' : 'has no port yet';
@@ -57,7 +53,7 @@ export function neutronSource({ settings, ports, candidates }: SourceDeps): Addr
     validate(job) {
       requestOf(job);
       const { namespace } = job.attachment.sandbox.pod;
-      // Only a quick answer: which networks are granted is for the controller to decide.
+      // This only fails early. The controller decides which networks are granted.
       if (settings.known && grantsOf(settings.read(NeutronSettings).neutron, namespace).length === 0) {
         const remedy = 'add it to neutron.grants in PatchbayConfig';
         throw new Fault('NotAllowed', `namespace ${namespace} may use no Neutron network; ${remedy}`);
@@ -73,7 +69,7 @@ export function neutronSource({ settings, ports, candidates }: SourceDeps): Addr
         .some((user) => user.job.attachment.sandbox.id !== attachment.sandbox.id);
       if (elsewhere)
         throw new Fault('AddressUnavailable', "the Pod's previous sandbox still has its Neutron port");
-      const lease = await awaitLease(ports(), job);
+      const lease = await waitForLease(ports(), job);
       const physicalNetwork = ports().get(key)?.status?.physicalNetwork;
       if (physicalNetwork !== undefined) {
         const mappings = settings.read(NeutronSettings).neutron?.physicalNetworks ?? [];

@@ -52,7 +52,7 @@ const Links = z.array(z.object({ rel: z.string(), href: z.url() })).default([]);
 
 type Filter = Readonly<Record<string, string>>;
 
-/** The calls that Patchbay makes. Listings are whole, however many pages they take. */
+/** The calls that Patchbay makes. Listings follow pagination to the end. */
 export class OpenStackApi {
   readonly #session: Session;
 

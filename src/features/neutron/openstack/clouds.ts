@@ -58,8 +58,10 @@ const Entry = z.object({
 const File = z.object({ clouds: z.record(z.string(), z.unknown()) });
 
 function domainOf(auth: Auth, of: 'user' | 'project'): object {
-  const [id, name] = [auth[`${of}_domain_id`], auth[`${of}_domain_name`]];
-  if (id || name) return id ? { id } : { name };
+  const id = auth[`${of}_domain_id`];
+  const name = auth[`${of}_domain_name`];
+  if (id) return { id };
+  if (name) return { name };
   return auth.domain_name && !auth.domain_id
     ? { name: auth.domain_name }
     : { id: auth.domain_id || 'default' };
@@ -120,7 +122,7 @@ function entryOf(yaml: string, name: string | undefined): z.infer<typeof Entry> 
   return parseOrFault(Entry, clouds[chosen], INVALID, `clouds.${chosen}`);
 }
 
-/** `files` are a Secret's keys. A path in clouds.yaml stands for the key with the same file name. */
+/** `files` are a Secret's keys. A path in clouds.yaml refers to the key with the same file name. */
 export function readCloud(files: ReadonlyMap<string, string>, name: string | undefined): Cloud {
   const file = (path: string): string => {
     const content = files.get(basename(path));
@@ -128,12 +130,12 @@ export function readCloud(files: ReadonlyMap<string, string>, name: string | und
     return content;
   };
   const entry = entryOf(file('clouds.yaml'), name);
-  const delegated = entry.auth_type
+  const usesApplicationCredential = entry.auth_type
     ? entry.auth_type === 'v3applicationcredential'
     : entry.auth.application_credential_secret !== undefined;
   return {
     identityUrl: `${entry.auth.auth_url.replace(/(\/v3)?\/*$/, '')}/v3`,
-    ...(delegated ? withApplicationCredential(entry.auth) : withPassword(entry.auth)),
+    ...(usesApplicationCredential ? withApplicationCredential(entry.auth) : withPassword(entry.auth)),
     region: entry.region_name || undefined,
     interface: (entry.interface || 'public').replace(/URL$/, ''),
     networkUrl: entry.network_endpoint_override,

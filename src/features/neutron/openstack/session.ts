@@ -56,7 +56,7 @@ export class Session {
   readonly #pool: Agent;
   #token: Token | undefined;
   #renewal: Promise<Token> | undefined;
-  /** Refused credentials are not tried for each call, or Keystone would lock the user out. */
+  /** Rejected credentials are retried with backoff, since a try at each call would make Keystone lock the user out. */
   #refused: { readonly error: unknown; readonly count: number; readonly until: number } | undefined;
 
   constructor(cloud: Cloud, signal: AbortSignal) {
@@ -96,7 +96,8 @@ export class Session {
         throw error;
       })
       .finally(() => (this.#renewal = undefined));
-    return (this.#token = await this.#renewal);
+    this.#token = await this.#renewal;
+    return this.#token;
   }
 
   async #authenticate(): Promise<Token> {
