@@ -54,7 +54,8 @@ function routesOf({ host_routes }: Subnet): Route[] {
 export function leaseOf(port: Port, network: Network | undefined, subnets: readonly Subnet[]): Lease {
   const ips = port.fixed_ips.map(({ ip_address, subnet_id }) => {
     const subnet = subnets.find(({ id }) => id === subnet_id);
-    const [ip, range] = [parseIp(ip_address), parseCidr(subnet?.cidr ?? '')];
+    const ip = parseIp(ip_address);
+    const range = parseCidr(subnet?.cidr ?? '');
     if (!ip || !range) throw new Fault('UnknownSubnet', `Neutron does not show the subnet of ${ip_address}`);
     return { address: formatCidr({ ...ip, prefix: range.prefix }), gateway: subnet?.gateway_ip ?? undefined };
   });

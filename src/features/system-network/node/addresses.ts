@@ -15,9 +15,21 @@ import { parseClusterBlock } from '../../../ipam/cluster/config.ts';
 import { Fault } from '../../../model/fault.ts';
 import { formatCidr, parseIp, withoutPrefix } from '../../../model/ip.ts';
 import { namesOf } from './naming.ts';
-import type { NodeAddresses } from './deps.ts';
+import type { Ipam } from '../system-network.ts';
 import { Informer } from '../../../kube/informer.ts';
 import type { NodeContext } from '../../context.ts';
+
+/** The node's own claims in the cluster allocator. Addresses have their prefix length. */
+export interface NodeAddresses {
+  /** Prefers `former` if it is in the range and available, then an address that the node holds, then a free one. */
+  claim(network: string, ipam: Ipam, former: string | undefined): Promise<string>;
+  /** Frees all that the node holds for the network, except `keep`. */
+  release(network: string, keep?: string): Promise<void>;
+  /** The networks that the node holds an address for. */
+  networks(): Promise<string[]>;
+  /** Calls the listener when one of the node's claims may have been removed. */
+  onClaimLost(listener: () => void): void;
+}
 
 const HOLDER_PREFIX = 'SystemNetwork/';
 

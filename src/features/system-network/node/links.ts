@@ -17,10 +17,10 @@ import { readSysctl, setSysctl } from '../../../linux/sysctl.ts';
 import { whenRunning } from '../../../linux/veth.ts';
 import { Fault } from '../../../model/fault.ts';
 import { familyOf } from '../../../model/ip.ts';
+import type { OverlayPorts, Port } from '../../overlay/node/ports.ts';
 import type { Layout } from '../layout.ts';
 import type { Endpoint } from '../report.ts';
 
-import type { Overlay, Port } from './deps.ts';
 import { namesOf, networkOfLink } from './naming.ts';
 import { requireNoOverlap } from './overlap.ts';
 import { findParent } from './parent.ts';
@@ -36,12 +36,12 @@ export type Uplink = { readonly mtu: number } & ({ readonly master: string } | {
 export class Links {
   readonly #host: Host;
   readonly #records: Records;
-  readonly #overlay: () => Promise<Overlay>;
+  readonly #overlay: () => Promise<OverlayPorts>;
   /** By network: why its veth could not reach the tunnel at the last check. The veth's carrier does not show that. */
   readonly #tunnelProblems = new Map<string, string>();
 
   /** `overlay` is called only for a network of that type. */
-  constructor(host: Host, records: Records, overlay: () => Promise<Overlay>) {
+  constructor(host: Host, records: Records, overlay: () => Promise<OverlayPorts>) {
     this.#host = host;
     this.#records = records;
     this.#overlay = overlay;

@@ -14,7 +14,7 @@ function linksOfDevice(address: string): string[] {
   const folder = join('/sys/bus/pci/devices', address);
   // A virtio card keeps its link one level down.
   const subfolders = ['', ...entries(folder).filter((entry) => entry.startsWith('virtio'))];
-  return subfolders.flatMap((holder) => entries(join(folder, holder, 'net')));
+  return subfolders.flatMap((subfolder) => entries(join(folder, subfolder, 'net')));
 }
 
 function matching(host: Host, { name, macPrefix, pciAddress, subnet }: Parent): KernelLink[] {

@@ -8,15 +8,16 @@ import { same } from '../../../model/equality.ts';
 import { systemClock } from '../../../runtime/clock.ts';
 import type { Log } from '../../../runtime/log.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
+import type { OverlayPorts } from '../../overlay/node/ports.ts';
 import { type Layout, layoutOf } from '../layout.ts';
 import { type Problem, type Report, revisionOf } from '../report.ts';
 import { problemOf, selects } from '../readiness.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
+import type { NodeAddresses } from './addresses.ts';
 import { watchLinksAndAddresses } from './kernel-events.ts';
 
 import { Links, type Uplink } from './links.ts';
 import { macOf } from './naming.ts';
-import type { NodeAddresses, Overlay } from './deps.ts';
 import { type ProtectedAddress, requireNoProtectedAddress } from './overlap.ts';
 import { type NetworkRecord, Records } from './records.ts';
 
@@ -30,7 +31,7 @@ export interface ReconcilerDeps {
   readonly networks: Watched<SystemNetwork>;
   readonly addresses: NodeAddresses;
   readonly protectedAddresses: () => Promise<readonly ProtectedAddress[]>;
-  readonly overlay: () => Promise<Overlay>;
+  readonly overlay: () => Promise<OverlayPorts>;
   /** Called after each reconcile, even if nothing changed. Undefined on a node with no system network. */
   readonly publish: (reports: readonly Report[] | undefined) => void;
   /** Called when a network's uplink changes, so that the Pods on it can be replugged. */

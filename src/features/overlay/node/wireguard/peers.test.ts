@@ -45,7 +45,8 @@ test('after any history of members and keys, WireGuard holds the last, and a sec
   );
   const history = fc.array(fc.tuple(peers, fc.constantFrom(undefined, 'one', 'two'), fc.boolean()));
   const holds = fc.property(history, (steps) => {
-    let [actual, previous] = [[], []];
+    let actual = [];
+    let previous = [];
     for (const [members, presharedKey, again] of steps) {
       const wanted = members.map(([node, n, endpoint]) => peer(node, { publicKey: node + n, endpoint }));
       const recreate = new Set(again ? actual.map(({ publicKey }) => publicKey) : []);
