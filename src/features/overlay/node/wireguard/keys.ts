@@ -1,7 +1,6 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync } from 'node:crypto';
-import { chmod, mkdir, readFile, stat } from 'node:fs/promises';
+import { chmod, mkdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import writeFileAtomic from 'write-file-atomic';
 import * as z from 'zod';
 import type { Secret } from '../../../../kube/core.ts';
 import { isKey } from '../../../../linux/wireguard/device.ts';
@@ -61,7 +60,8 @@ export async function nodeKey(file: string, owner: KeyOwner): Promise<KeyPair> {
   const pkcs8 = generateKeyPairSync('x25519').privateKey.export({ format: 'der', type: 'pkcs8' });
   const generated: KeyFile = { version: 1, ...owner, privateKey: pkcs8.subarray(-32).toString('base64') };
   await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-  await writeFileAtomic(file, JSON.stringify(generated), { mode: 0o600 });
+  await writeFile(`${file}.new`, JSON.stringify(generated), { mode: 0o600, flush: true });
+  await rename(`${file}.new`, file);
   return pairOf(generated.privateKey);
 }
 
