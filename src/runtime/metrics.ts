@@ -1,4 +1,8 @@
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+// prom-client's index also loads its cluster, Pushgateway and OpenTelemetry support, which take 4 MiB.
+import Counter from 'prom-client/lib/counter.js';
+import Gauge from 'prom-client/lib/gauge.js';
+import Histogram from 'prom-client/lib/histogram.js';
+import Registry from 'prom-client/lib/registry.js';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from './log.ts';
 
