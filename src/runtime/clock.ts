@@ -13,3 +13,9 @@ export const systemClock: Clock = {
     return () => clearTimeout(timer);
   },
 };
+
+/** Milliseconds since the epoch. Only for writing a timestamp or comparing with one: it can jump either way. */
+export function wallClockMs(): number {
+  // oxlint-disable-next-line no-restricted-properties
+  return Date.now();
+}

@@ -1,17 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /**
- * Asks one at a time, at least `gapMs` apart, and gives all who waited meanwhile the same answer.
- * No caller gets an answer that was asked for before its call, so none is stale.
+ * Runs one call at a time, at least `gapMs` apart, and gives all who waited meanwhile the same result.
+ * No caller gets the result of a call that began before its own, so none is stale.
  */
-export function coalesced<T>(ask: () => Promise<T>, gapMs = 0): () => Promise<T> {
+export function coalesced<T>(call: () => Promise<T>, gapMs = 0): () => Promise<T> {
   let free: Promise<unknown> = Promise.resolve();
   let next: Promise<T> | undefined;
   const begin = (): Promise<T> => {
-    const answer = Promise.resolve().then(ask);
+    const result = Promise.resolve().then(call);
     next = undefined;
-    free = Promise.allSettled([answer, gapMs > 0 && sleep(gapMs)]);
-    return answer;
+    free = Promise.allSettled([result, gapMs > 0 && sleep(gapMs)]);
+    return result;
   };
   return () => (next ??= free.then(begin));
 }

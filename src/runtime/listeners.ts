@@ -2,7 +2,7 @@ import type { Log } from './log.ts';
 
 /** The listeners to one kind of event. One that throws is logged, and affects neither the others nor the emitter. */
 export class Listeners<Args extends unknown[]> {
-  readonly #listeners: ((...args: Args) => void)[] = [];
+  readonly #listeners = new Set<(...args: Args) => void>();
   readonly #log: Log;
   readonly #what: string;
 
@@ -12,8 +12,10 @@ export class Listeners<Args extends unknown[]> {
     this.#what = what;
   }
 
-  add(listener: (...args: Args) => void): void {
-    this.#listeners.push(listener);
+  /** With a signal, the listener is removed once that is aborted. */
+  add(listener: (...args: Args) => void, signal?: AbortSignal): void {
+    this.#listeners.add(listener);
+    signal?.addEventListener('abort', () => this.#listeners.delete(listener));
   }
 
   emit(...args: Args): void {

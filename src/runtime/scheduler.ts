@@ -1,4 +1,4 @@
-const SHARE_MS = 5;
+const TIME_SLICE_MS = 5;
 /** Bounds the cost of one turn, however long the queue is. */
 const WAKES_PER_TURN = 64;
 
@@ -10,8 +10,8 @@ export class Scheduler {
   readonly #waiting: { readonly since: number; readonly wake: () => void }[] = [];
 
   /**
-   * Runs the work now, or in a later turn once this one has had its share. `since` is when the job that it belongs
-   * to began. Older jobs go first: served in rotation, all jobs of a burst would end together, and late.
+   * Runs the work now, or in a later turn once this one has used its time slice. `since` is when its job
+   * began. Older jobs go first, since round-robin would have every job of a burst finish late.
    */
   async run<T>(work: () => T | Promise<T>, since = 0): Promise<T> {
     const place = this.#waiting.findLastIndex((other) => other.since <= since) + 1;
@@ -25,7 +25,7 @@ export class Scheduler {
   }
 
   #isTurnSpent(): boolean {
-    return this.#turnBegan !== undefined && performance.now() - this.#turnBegan > SHARE_MS;
+    return this.#turnBegan !== undefined && performance.now() - this.#turnBegan > TIME_SLICE_MS;
   }
 
   /** Each wake is a callback of its own, and so sees the time that the work before it took. */
