@@ -6,6 +6,7 @@ import { same } from '../model/equality.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { SECRETS } from '../kube/core.ts';
 import type { Ref } from '../kube/resource.ts';
+import { wallClockMs } from '../runtime/clock.ts';
 
 const Certificate = z.object({ host: z.string(), issuedAt: z.number(), cert: z.string(), key: z.string() });
 export type Certificate = Readonly<z.infer<typeof Certificate>>;
@@ -56,7 +57,7 @@ export type CertificateSource = () => Promise<readonly Certificate[]>;
 
 export function certificatesInMemory(host: string): CertificateSource {
   let held: Certificate[] = [];
-  return async () => (held = await renewed(held, host, Date.now()));
+  return async () => (held = await renewed(held, host, wallClockMs()));
 }
 
 function decode(data: string | undefined): Certificate[] {
@@ -67,12 +68,12 @@ function decode(data: string | undefined): Certificate[] {
   }
 }
 
-/** Shared by the replicas. Of two that renew at once, one fails and finds the other's work at its next call. */
+/** Shared by the replicas. Of two that renew at once, one fails and reads the other's certificate at its next call. */
 export function certificatesInSecret(kube: KubeClient, ref: Ref, host: string): CertificateSource {
   return async () => {
     const secret = await kube.get(SECRETS, ref);
     const held = decode(secret?.data?.[SECRET_KEY]);
-    const next = await renewed(held, host, Date.now());
+    const next = await renewed(held, host, wallClockMs());
     if (same(held, next)) return held;
     const data = { [SECRET_KEY]: Buffer.from(JSON.stringify(next)).toString('base64') };
     await kube.patch(SECRETS, ref, { metadata: { resourceVersion: secret?.metadata.resourceVersion }, data });

@@ -1,4 +1,4 @@
-// The admission protocol: what the API server asks, and what it is told.
+// AdmissionReview requests and responses.
 import * as z from 'zod';
 import { asFault } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';

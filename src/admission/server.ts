@@ -7,8 +7,10 @@ import type { Counter } from 'prom-client';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import { type CertificateSource, toServe } from './certificates.ts';
 import { AdmissionReview, answer, type Validator } from './review.ts';
+import { Listeners } from '../runtime/listeners.ts';
+import { wallClockMs } from '../runtime/clock.ts';
 
-export interface Listener {
+export interface ListenConfig {
   readonly host?: string;
   /** Zero takes a free one. */
   readonly port: number;
@@ -19,13 +21,13 @@ export interface Listener {
 export interface Serving {
   readonly host: string | undefined;
   readonly port: number;
-  /** In base64, as a webhook's `caBundle`. */
-  readonly trust: string;
+  /** In base64. */
+  readonly caBundle: string;
 }
 
 interface Options {
   /** Called until it succeeds. */
-  readonly listener: () => Promise<Listener>;
+  readonly listenConfig: () => Promise<ListenConfig>;
   readonly validators: readonly Validator[];
   readonly reviews: Counter;
   readonly log: Log;
@@ -36,8 +38,8 @@ interface Options {
 const MAX_REQUEST_BYTES = 7 * 1024 * 1024;
 const REFRESH_MS = 30_000;
 /**
- * The API server keeps an idle connection for 90 s, and must be the one to close it: a review that crosses
- * our closing is not sent again, and its object is admitted unseen.
+ * The API server keeps an idle connection for 90 s, and must be the one to close it: a review that is sent
+ * just as this side closes is not retried, and its object is admitted unchecked.
  */
 const TIMEOUTS = { keepAliveTimeout: 120_000, requestTimeout: 10_000, headersTimeout: 10_000 };
 
@@ -54,13 +56,14 @@ async function readBody(request: IncomingMessage): Promise<unknown> {
 export class AdmissionServer {
   readonly #options: Options;
   readonly #server: Server;
-  readonly #listeners = new Set<() => void>();
-  #listener: Listener | undefined;
+  readonly #refreshListeners: Listeners<[]>;
+  #config: ListenConfig | undefined;
   #serving: Serving | undefined;
 
   constructor(options: Options) {
     const { log, signal } = options;
     this.#options = options;
+    this.#refreshListeners = new Listeners(log, 'admission certificates refreshed');
     this.#server = createServer(TIMEOUTS, (request, response) => {
       this.#respond(request, response).catch(() => response.writeHead(400).end());
     });
@@ -80,16 +83,16 @@ export class AdmissionServer {
     return this.#serving;
   }
 
-  /** Called after each look at the certificates, about twice a minute, until the signal is aborted. */
+  /** Called after each check of the certificates, about twice a minute, until the signal is aborted. */
   onRefresh(listener: () => void, signal: AbortSignal): void {
-    this.#listeners.add(listener);
-    signal.addEventListener('abort', () => this.#listeners.delete(listener));
+    this.#refreshListeners.add(listener, signal);
   }
 
   async #refresh(): Promise<void> {
-    const { host, port, certificates } = (this.#listener ??= await this.#options.listener());
-    const held = await certificates();
-    const { cert, key } = toServe(held, Date.now()) ?? {};
+    this.#config ??= await this.#options.listenConfig();
+    const { host, port } = this.#config;
+    const certificates = await this.#config.certificates();
+    const { cert, key } = toServe(certificates, wallClockMs()) ?? {};
     this.#server.setSecureContext({ cert, key });
     if (!this.#server.listening) {
       // Two replicas on one node share the host's port. The kernel allows that only to the same user.
@@ -97,15 +100,18 @@ export class AdmissionServer {
       await once(this.#server.listen(options), 'listening');
     }
     const address = this.#server.address();
-    const trust = Buffer.from(held.map((one) => one.cert).join('')).toString('base64');
-    this.#serving = { host, port: typeof address === 'object' && address ? address.port : port, trust };
-    for (const listener of this.#listeners) listener();
+    const caBundle = Buffer.from(certificates.map((one) => one.cert).join('')).toString('base64');
+    this.#serving = { host, port: typeof address === 'object' && address ? address.port : port, caBundle };
+    this.#refreshListeners.emit();
   }
 
   async #respond(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { validators, reviews, log } = this.#options;
     const validator = validators.find(({ name }) => request.url?.split('?')[0] === `/${name}`);
-    if (!validator || request.method !== 'POST') return void response.writeHead(404).end();
+    if (!validator || request.method !== 'POST') {
+      response.writeHead(404).end();
+      return;
+    }
     const review = AdmissionReview.parse(await readBody(request)).request;
     const reply = await answer(validator, review, log);
     reviews.inc({ webhook: validator.name, allowed: String(reply.response['allowed']) });

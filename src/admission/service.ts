@@ -6,7 +6,7 @@ import { counter } from '../runtime/metrics.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import { certificatesInMemory, certificatesInSecret } from './certificates.ts';
-import { AdmissionServer, type Listener, type Serving } from './server.ts';
+import { AdmissionServer, type ListenConfig, type Serving } from './server.ts';
 import { ADMISSION_NAME, ADMISSION_PORT, WEBHOOK_CONFIGURATIONS, webhookOf } from './webhooks.ts';
 import type { Validator } from './review.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -33,11 +33,11 @@ async function addressTowards({ hostname, port }: URL): Promise<string> {
   }
 }
 
-async function listenerOf({
+async function listenConfigOf({
   kube,
   credentials: { server, namespace },
   inPod,
-}: AdmissionOptions): Promise<Listener> {
+}: AdmissionOptions): Promise<ListenConfig> {
   if (inPod) {
     const secret = { namespace, name: ADMISSION_NAME };
     return {
@@ -49,7 +49,7 @@ async function listenerOf({
   return { host, port: 0, certificates: certificatesInMemory(host) };
 }
 
-/** Every replica serves. The leader tells the API server where, and whom to trust. */
+/** Every replica serves. The leader registers the webhooks, with their address and CA bundle. */
 export class Admission {
   readonly reviews = counter('patchbay_admission_reviews_total', 'Objects that admission has reviewed.', [
     'webhook',
@@ -64,9 +64,11 @@ export class Admission {
     this.#options = options;
     this.#ref = { name: options.inPod ? ADMISSION_NAME : `${ADMISSION_NAME}-process` };
     this.#server = new AdmissionServer({
-      ...options,
+      validators: options.validators,
+      log: options.log,
+      signal: options.signal,
       reviews: this.reviews,
-      listener: () => listenerOf(options),
+      listenConfig: () => listenConfigOf(options),
     });
   }
 
@@ -92,14 +94,14 @@ export class Admission {
     wake();
   }
 
-  /** A plain process takes its address back, unless a successor has written its own. */
+  /** Outside a Pod, deletes the webhook configuration, unless another process has written to it since. */
   async withdraw(): Promise<void> {
     const { kube, inPod } = this.#options;
     if (inPod || !this.#registered) return;
     await kube.delete(WEBHOOK_CONFIGURATIONS, this.#ref, this.#registered).catch(() => {});
   }
 
-  #clientConfig({ name }: Validator, { host = '', port, trust: caBundle }: Serving): JsonObject {
+  #clientConfig({ name }: Validator, { host = '', port, caBundle }: Serving): JsonObject {
     const { inPod, credentials } = this.#options;
     if (inPod)
       return {

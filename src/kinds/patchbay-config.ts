@@ -1,4 +1,4 @@
-import { readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import * as z from 'zod';
 import { hasCode, messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
@@ -6,6 +6,10 @@ import { JsonObject, parseOrFault } from '../model/schema.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { Informer } from '../kube/informer.ts';
 import { API_VERSION, Metadata, type Resource } from '../kube/resource.ts';
+import { backoff } from '../runtime/backoff.ts';
+import { Listeners } from '../runtime/listeners.ts';
+import { pause } from '../runtime/poll.ts';
+import { replaceFile } from '../runtime/files.ts';
 
 const PatchbayConfig = z.object({ metadata: Metadata, spec: JsonObject.optional() });
 type PatchbayConfig = z.infer<typeof PatchbayConfig>;
@@ -18,18 +22,19 @@ export const PATCHBAY_CONFIGS: Resource<PatchbayConfig> = {
 
 const Copy = z.object({ version: z.literal(1), spec: JsonObject });
 
-/** The spec of the PatchbayConfig named `default`. Each capability reads its own fields with its own schema. */
+/** The spec of the PatchbayConfig named `default`. Each feature reads its own fields with its own schema. */
 export class Settings {
   readonly #informer: Informer<PatchbayConfig>;
-  readonly #listeners: (() => void)[] = [];
+  readonly #listeners: Listeners<[]>;
   readonly #log: Log;
   #spec: JsonObject | undefined;
 
-  /** `copyFile` keeps the last spec, for a start while the API server is away. */
+  /** `copyFile` keeps the last spec, for a start while the API server is unreachable. */
   constructor(kube: KubeClient, options: { log: Log; signal: AbortSignal; copyFile?: string }) {
     const { log, signal, copyFile } = options;
     this.#log = log;
-    if (copyFile) this.#spec = this.#readCopy(copyFile);
+    this.#listeners = new Listeners(log, 'settings changed');
+    if (copyFile) void this.#loadCopy(copyFile, signal);
     this.#informer = new Informer(kube, PATCHBAY_CONFIGS, {
       log,
       signal,
@@ -40,7 +45,7 @@ export class Settings {
       if (JSON.stringify(spec) === JSON.stringify(this.#spec)) return;
       this.#spec = spec;
       if (copyFile) this.#writeCopy(copyFile, spec);
-      for (const listener of this.#listeners) listener();
+      this.#listeners.emit();
     };
     this.#informer.onChange(refresh);
     this.#informer.onListed(refresh);
@@ -66,23 +71,28 @@ export class Settings {
   }
 
   onChange(listener: () => void): void {
-    this.#listeners.push(listener);
+    this.#listeners.add(listener);
   }
 
-  #readCopy(file: string): JsonObject | undefined {
-    try {
-      return Copy.parse(JSON.parse(readFileSync(file, 'utf8'))).spec;
-    } catch (error) {
-      if (!hasCode(error, 'ENOENT'))
-        this.#log.warn({ file, cause: messageOf(error) }, 'cannot read the settings');
-      return undefined;
+  /** The first attempt is synchronous. A failed read, as with EIO or EMFILE, is repeated until the spec is known. */
+  async #loadCopy(file: string, signal: AbortSignal): Promise<void> {
+    for (let attempt = 1; !this.known && !signal.aborted; attempt++) {
+      try {
+        this.#spec = Copy.parse(JSON.parse(readFileSync(file, 'utf8'))).spec;
+        this.#listeners.emit();
+      } catch (error) {
+        if (hasCode(error, 'ENOENT')) return;
+        if (attempt === 1) this.#log.warn({ file, cause: messageOf(error) }, 'cannot read the settings');
+        const damaged = error instanceof SyntaxError || error instanceof z.ZodError;
+        if (damaged) return;
+        await pause(backoff(attempt, 50, 5000), signal);
+      }
     }
   }
 
   #writeCopy(file: string, spec: JsonObject): void {
     try {
-      writeFileSync(`${file}.new`, JSON.stringify({ version: 1, spec }), { mode: 0o600, flush: true });
-      renameSync(`${file}.new`, file);
+      replaceFile(file, JSON.stringify({ version: 1, spec }));
     } catch (error) {
       this.#log.warn({ file, cause: messageOf(error) }, 'cannot keep a copy of the settings');
     }

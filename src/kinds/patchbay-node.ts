@@ -19,7 +19,7 @@ export const PATCHBAY_NODES: Resource<PatchbayNode> = {
 };
 
 /**
- * Keeps this node's PatchbayNode as its capabilities describe it: each owns whole fields of `status`, and labels.
+ * Keeps this node's PatchbayNode as the features describe it: each owns whole fields of `status`, and labels.
  * The object belongs to the Node, so it goes when the Node does, and is not made while there is none.
  */
 export class NodePublisher {
@@ -76,17 +76,17 @@ export class NodePublisher {
     const node = this.#nodes.get({ name });
     if (!node || !this.#published.loaded) return;
     const current = this.#published.get({ name });
-    const overlay = (base: object | undefined, entries: Map<string, unknown>): unknown =>
+    const merged = (base: object | undefined, entries: Map<string, unknown>): unknown =>
       JSON.parse(JSON.stringify({ ...base, ...Object.fromEntries(entries) }));
-    const status = overlay(current?.status, this.#fields);
-    const labels = overlay(current?.metadata.labels, this.#labels);
+    const status = merged(current?.status, this.#fields);
+    const labels = merged(current?.metadata.labels, this.#labels);
     const ownerReferences = [{ apiVersion: 'v1', kind: 'Node', name, uid: node.metadata.uid }];
     if (!current) {
       await this.#kube.create(PATCHBAY_NODES, { metadata: { name, labels, ownerReferences }, status });
       return;
     }
-    const now = [current.status ?? {}, current.metadata.labels ?? {}, current.metadata.ownerReferences];
-    if (isDeepStrictEqual(now, [status, labels, ownerReferences])) return;
+    const actual = [current.status ?? {}, current.metadata.labels ?? {}, current.metadata.ownerReferences];
+    if (isDeepStrictEqual(actual, [status, labels, ownerReferences])) return;
     const patch = [
       { op: 'add', path: '/status', value: status },
       { op: 'add', path: '/metadata/labels', value: labels },

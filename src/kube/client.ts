@@ -162,7 +162,7 @@ export class KubeClient {
     }
   }
 
-  /** Ends after five to ten minutes, or after a silence: a kind that nobody writes sends no bookmarks, like a stall. */
+  /** Ends after five to ten minutes, or after `silenceMs` with no event: an idle watch looks just like a stalled one. */
   async *watch<T extends KubeObject>(
     resource: Resource<T>,
     query: Query,

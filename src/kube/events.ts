@@ -8,6 +8,7 @@ import { WorkQueue } from '../runtime/work-queue.ts';
 import type { KubeClient } from './client.ts';
 import { type KubeObject, Metadata, type Ref, type Resource } from './resource.ts';
 import { hasStatus } from './transport.ts';
+import { wallClockMs } from '../runtime/clock.ts';
 
 export interface Subject {
   readonly apiVersion: string;
@@ -76,7 +77,7 @@ export class EventRecorder {
   record(subject: Subject, { type, reason, message }: Notice): void {
     if (this.#unsent.size >= MAX_UNSENT) return;
     const stem = subject.name.slice(0, 200).replace(/[.-]+$/, '');
-    const name = `${stem}.${Date.now().toString(16)}${randomBytes(3).toString('hex')}`;
+    const name = `${stem}.${wallClockMs().toString(16)}${randomBytes(3).toString('hex')}`;
     const now = new Date().toISOString();
     this.#unsent.set(name, {
       metadata: { name, namespace: subject.namespace ?? 'default' },

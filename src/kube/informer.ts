@@ -5,8 +5,9 @@ import type { KubeClient, Listing, Query } from './client.ts';
 import { pause } from '../runtime/poll.ts';
 import { keyOf, type KubeObject, type Ref, type Resource } from './resource.ts';
 import { hasStatus } from './transport.ts';
+import { Listeners } from '../runtime/listeners.ts';
 
-/** `before` is absent for a new object and `after` for a deleted one. A reused name gives both calls. */
+/** `before` is absent for a new object and `after` for a deleted one. One that was recreated gives both calls. */
 export type Listener<T> = (before: T | undefined, after: T | undefined) => void;
 
 export interface InformerOptions extends Query {
@@ -14,7 +15,7 @@ export interface InformerOptions extends Query {
   readonly signal: AbortSignal;
   /** A kind whose CRD is not installed counts as loaded and empty, until the CRD arrives. */
   readonly optional?: boolean;
-  /** How long a watch may be silent before it is made again, in case it has stalled. */
+  /** How long a watch may be silent before it is restarted, in case it has stalled. */
   readonly silenceMs?: number;
 }
 
@@ -24,8 +25,8 @@ export class Informer<T extends KubeObject> {
   readonly #resource: Resource<T>;
   readonly #options: InformerOptions;
   readonly #objects = new Map<string, T>();
-  readonly #listeners: Listener<T>[] = [];
-  readonly #listListeners: (() => void)[] = [];
+  readonly #changeListeners: Listeners<Parameters<Listener<T>>>;
+  readonly #listListeners: Listeners<[]>;
   #loaded = false;
   #resourceVersion: string | undefined;
 
@@ -33,10 +34,12 @@ export class Informer<T extends KubeObject> {
     this.#kube = kube;
     this.#resource = resource;
     this.#options = options;
+    this.#changeListeners = new Listeners(options.log, `${resource.kind} changed`);
+    this.#listListeners = new Listeners(options.log, `${resource.kind} listed`);
     void this.#run();
   }
 
-  /** False until the first list is in. Absence means nothing before that. */
+  /** False until the first list is in. Until then, an object that `get` does not find may still exist. */
   get loaded(): boolean {
     return this.#loaded;
   }
@@ -51,12 +54,12 @@ export class Informer<T extends KubeObject> {
 
   /** Objects that are loaded already are not replayed. */
   onChange(listener: Listener<T>): void {
-    this.#listeners.push(listener);
+    this.#changeListeners.add(listener);
   }
 
   /** Called after each full list: the first, and one after every outage. */
   onListed(listener: () => void): void {
-    this.#listListeners.push(listener);
+    this.#listListeners.add(listener);
   }
 
   whenLoaded(): Promise<void> {
@@ -69,12 +72,12 @@ export class Informer<T extends KubeObject> {
     let failures = 0;
     let reported: string | undefined;
     while (!signal.aborted) {
-      const started = Date.now();
+      const started = performance.now();
       try {
         this.#replace(await this.#list());
         if (reported !== undefined) log.info({ kind }, 'the watch works again');
         reported = undefined;
-        await this.#follow();
+        await this.#watch();
       } catch (error) {
         if (signal.aborted) return;
         const absent = hasStatus(error, 404);
@@ -83,7 +86,7 @@ export class Informer<T extends KubeObject> {
         if (cause !== reported && !hasStatus(error, 410))
           log.warn({ kind, cause }, 'cannot watch; will retry');
         reported = cause;
-        failures = Date.now() - started > 30_000 ? 1 : failures + 1;
+        failures = performance.now() - started > 30_000 ? 1 : failures + 1;
         await pause(backoff(failures, 200, absent ? 30_000 : 5000), signal);
       }
     }
@@ -100,16 +103,16 @@ export class Informer<T extends KubeObject> {
   }
 
   /** Resumes a watch that ended or fell silent, which costs the server little. Any failure leads to a new list. */
-  async #follow(): Promise<void> {
+  async #watch(): Promise<void> {
     const { signal, silenceMs = 100_000 } = this.#options;
     while (!signal.aborted) {
-      const started = Date.now();
+      const started = performance.now();
       const from = { resourceVersion: this.#resourceVersion ?? '', signal, silenceMs };
       for await (const event of this.#kube.watch(this.#resource, this.#options, from)) {
         this.#resourceVersion = event.resourceVersion;
         if (event.object) this.#set(keyOf(event.object.metadata), event.deleted ? undefined : event.object);
       }
-      await pause(1000 - Math.min(1000, Date.now() - started), signal);
+      await pause(Math.max(0, started + 1000 - performance.now()), signal);
     }
   }
 
@@ -122,23 +125,23 @@ export class Informer<T extends KubeObject> {
     this.#resourceVersion = listing?.resourceVersion;
     this.#loaded = true;
     for (const key of new Set([...before.keys(), ...listed.keys()]))
-      this.#tell(before.get(key), listed.get(key));
-    for (const listener of this.#listListeners) listener();
+      this.#notify(before.get(key), listed.get(key));
+    this.#listListeners.emit();
   }
 
   #set(key: string, after: T | undefined): void {
     const before = this.#objects.get(key);
     if (after) this.#objects.set(key, after);
     else this.#objects.delete(key);
-    this.#tell(before, after);
+    this.#notify(before, after);
   }
 
-  #tell(before: T | undefined, after: T | undefined): void {
+  #notify(before: T | undefined, after: T | undefined): void {
     if (before && after && before.metadata.uid !== after.metadata.uid) {
-      this.#tell(before, undefined);
-      this.#tell(undefined, after);
+      this.#notify(before, undefined);
+      this.#notify(undefined, after);
     } else if (before?.metadata.resourceVersion !== after?.metadata.resourceVersion) {
-      for (const listener of this.#listeners) listener(before, after);
+      this.#changeListeners.emit(before, after);
     }
   }
 }

@@ -5,7 +5,7 @@ import { type Lease, LEASES } from './core.ts';
 import { pause } from '../runtime/poll.ts';
 import { hasStatus } from './transport.ts';
 
-export interface Candidacy {
+export interface ElectionOptions {
   readonly namespace: string;
   /** The Lease's name. */
   readonly name: string;
@@ -26,20 +26,20 @@ function timestamp(): string {
 
 class Election {
   readonly #kube: KubeClient;
-  readonly #candidacy: Candidacy;
+  readonly #options: ElectionOptions;
   readonly #seconds: number;
   /** Expiry is judged on this process's clock, from when a version was first seen, as clocks differ. */
   #seen = { version: '', at: 0 };
   #term: { readonly end: AbortController; timer?: NodeJS.Timeout } | undefined;
 
-  constructor(kube: KubeClient, candidacy: Candidacy) {
+  constructor(kube: KubeClient, options: ElectionOptions) {
     this.#kube = kube;
-    this.#candidacy = candidacy;
-    this.#seconds = candidacy.leaseSeconds ?? 15;
+    this.#options = options;
+    this.#seconds = options.leaseSeconds ?? 15;
   }
 
   async run(): Promise<void> {
-    const { log, signal } = this.#candidacy;
+    const { log, signal } = this.#options;
     signal.addEventListener('abort', () => this.#stepDown(), { once: true });
     let reported: string | undefined;
     while (!signal.aborted) {
@@ -63,7 +63,7 @@ class Election {
 
   /** Takes or renews the Lease. False while another holds it. */
   async #acquire(): Promise<boolean> {
-    const { namespace, name, identity } = this.#candidacy;
+    const { namespace, name, identity } = this.#options;
     const lease = await this.#kube.get(LEASES, { namespace, name });
     const now = timestamp();
     const renewal = { holderIdentity: identity, leaseDurationSeconds: this.#seconds, renewTime: now };
@@ -74,18 +74,18 @@ class Election {
       });
     } else if (lease.spec?.holderIdentity === identity) {
       await this.#write(lease, renewal);
-    } else if (this.#isVacant(lease)) {
+    } else if (this.#isExpired(lease)) {
       const leaseTransitions = (lease.spec?.leaseTransitions ?? 0) + 1;
       await this.#write(lease, { ...renewal, acquireTime: now, leaseTransitions });
     } else return false;
     return true;
   }
 
-  #isVacant({ metadata: { resourceVersion }, spec }: Lease): boolean {
+  #isExpired({ metadata: { resourceVersion }, spec }: Lease): boolean {
     if (resourceVersion !== this.#seen.version)
       this.#seen = { version: resourceVersion, at: performance.now() };
-    const lasts = (spec?.leaseDurationSeconds ?? this.#seconds) * 1000;
-    return !spec?.holderIdentity || performance.now() - this.#seen.at > lasts;
+    const durationMs = (spec?.leaseDurationSeconds ?? this.#seconds) * 1000;
+    return !spec?.holderIdentity || performance.now() - this.#seen.at > durationMs;
   }
 
   async #write({ metadata }: Lease, spec: object): Promise<void> {
@@ -97,7 +97,7 @@ class Election {
 
   /** A timer ends the term, since a renewal that hangs would report too late. */
   #leadUntil(deadline: number): void {
-    const { lead, log, signal, identity } = this.#candidacy;
+    const { lead, log, signal, identity } = this.#options;
     const left = deadline - performance.now();
     if (signal.aborted || left <= 0) return;
     const begins = this.#term === undefined;
@@ -115,17 +115,17 @@ class Election {
     this.#term = undefined;
     clearTimeout(term.timer);
     term.end.abort();
-    this.#candidacy.log.info({ identity: this.#candidacy.identity }, 'is no longer the leader');
+    this.#options.log.info({ identity: this.#options.identity }, 'is no longer the leader');
   }
 
   async #resign(): Promise<void> {
-    const lease = await this.#kube.get(LEASES, this.#candidacy);
-    if (lease?.spec?.holderIdentity === this.#candidacy.identity)
+    const lease = await this.#kube.get(LEASES, this.#options);
+    if (lease?.spec?.holderIdentity === this.#options.identity)
       await this.#write(lease, { holderIdentity: null });
   }
 }
 
 /** Campaigns for a Lease, and again after each loss. Once the signal is aborted it gives the Lease up and resolves. */
-export function campaign(kube: KubeClient, candidacy: Candidacy): Promise<void> {
-  return new Election(kube, candidacy).run();
+export function campaign(kube: KubeClient, options: ElectionOptions): Promise<void> {
+  return new Election(kube, options).run();
 }

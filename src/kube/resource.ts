@@ -2,7 +2,7 @@ import * as z from 'zod';
 
 const strings = z.record(z.string(), z.string());
 
-export const OwnerReference = z.object({
+const OwnerReference = z.object({
   apiVersion: z.string(),
   kind: z.string(),
   name: z.string(),

@@ -26,7 +26,7 @@ export function hasStatus(error: unknown, ...statuses: number[]): boolean {
 }
 
 export interface ApiRequest {
-  readonly method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+  readonly method: 'GET' | 'POST' | 'PATCH' | 'DELETE';
   readonly path: string;
   readonly body?: unknown;
   readonly contentType?: string;
@@ -35,7 +35,7 @@ export interface ApiRequest {
 const DEADLINE_MS = 10_000;
 const ATTEMPTS = 4;
 
-async function refusal(response: IncomingMessage): Promise<ApiError> {
+async function errorFrom(response: IncomingMessage): Promise<ApiError> {
   const body = await text(response);
   let message = body.trim().slice(0, 300);
   if (response.headers['content-type']?.startsWith('application/json')) {
@@ -80,20 +80,20 @@ export class Transport {
 
   /** A POST is repeated only after a 429, since otherwise it may have been carried out. */
   async text(call: ApiRequest): Promise<string> {
-    const deadline = Date.now() + DEADLINE_MS;
+    const deadline = performance.now() + DEADLINE_MS;
     for (let attempt = 1; ; attempt++) {
-      // AbortSignal.timeout would outlive the request, and a burst's timers would all fire in one turn.
-      const late = new AbortController();
-      const timer = setTimeout(() => late.abort(), Math.max(1, deadline - Date.now())).unref();
+      // AbortSignal.timeout would outlive the request, and the timers of a burst would all fire at once.
+      const timeout = new AbortController();
+      const timer = setTimeout(() => timeout.abort(), Math.max(1, deadline - performance.now())).unref();
       try {
         const path = `${call.path}${call.path.includes('?') ? '&' : '?'}timeout=${DEADLINE_MS / 1000}s`;
-        return await text(await this.#open({ ...call, path }, this.#pool, late.signal));
+        return await text(await this.#open({ ...call, path }, this.#pool, timeout.signal));
       } catch (thrown) {
         const error = this.#asApiError(thrown);
-        const passing = call.method !== 'POST' && hasStatus(error, 0, 500, 502, 503);
+        const transient = call.method !== 'POST' && hasStatus(error, 0, 500, 502, 503);
         const wait = error.retryAfterMs ?? backoff(attempt, 25, 1000);
-        const again = error.status === 429 || (passing && attempt < ATTEMPTS);
-        if (!again || Date.now() + wait >= deadline) throw error;
+        const retry = error.status === 429 || (transient && attempt < ATTEMPTS);
+        if (!retry || performance.now() + wait >= deadline) throw error;
         await sleep(wait);
       } finally {
         clearTimeout(timer);
@@ -111,7 +111,7 @@ export class Transport {
     try {
       signal.throwIfAborted();
       const response = await this.#open({ method: 'GET', path }, this.#streams, stop.signal);
-      // A host that lost its power sends no reset; probes find that out sooner than the silence does.
+      // A host that lost its power sends no reset; TCP keepalives detect that sooner than `silenceMs`.
       response.socket.setKeepAlive(true, 15_000);
       let rest = '';
       for await (const chunk of response.setEncoding('utf8')) {
@@ -145,8 +145,8 @@ export class Transport {
 
   #asApiError(error: unknown): ApiError {
     if (error instanceof ApiError) return error;
-    const late = error instanceof Error && error.name === 'AbortError';
-    const cause = late ? 'no reply in time' : messageOf(error);
+    const timedOut = error instanceof Error && error.name === 'AbortError';
+    const cause = timedOut ? 'no reply in time' : messageOf(error);
     return new ApiError(0, `the API server at ${this.#credentials.server.host} cannot be reached (${cause})`);
   }
 
@@ -171,7 +171,7 @@ export class Transport {
       throw error;
     });
     this.#requests.inc({ method, code: String(response.statusCode) });
-    if ((response.statusCode ?? 0) >= 300) throw await refusal(response);
+    if ((response.statusCode ?? 0) >= 300) throw await errorFrom(response);
     return response;
   }
 }

@@ -1,8 +1,8 @@
-import { existsSync } from 'node:fs';
 import * as z from 'zod';
 import { coalesced } from '../runtime/coalesced.ts';
 import { Fault } from '../model/fault.ts';
 import { callUnary } from './grpc.ts';
+import { exists } from '../runtime/files.ts';
 
 export interface RuntimeSandbox {
   readonly id: string;
@@ -69,7 +69,7 @@ export class ContainerRuntime {
       `no container runtime at ${tried}; pass --runtime-socket`,
     );
     // Docker's containerd has a socket too, and serves no CRI on it.
-    for (const socket of this.#sockets.filter((path) => existsSync(path))) {
+    for (const socket of this.#sockets.filter(exists)) {
       try {
         return await callUnary({
           socket,

@@ -1,4 +1,5 @@
 import type * as z from 'zod';
+import { wallClockMs } from '../runtime/clock.ts';
 
 export interface UnaryCall<T> {
   readonly socket: string;
@@ -19,7 +20,8 @@ export async function callUnary<T>(call: UnaryCall<T>): Promise<T> {
     import('protobufjs'),
   ]);
   const { root } = protobuf.parse(`syntax = "proto3"; ${call.messages}`);
-  const [request, reply] = [root.lookupType('Request'), root.lookupType('Reply')];
+  const request = root.lookupType('Request');
+  const reply = root.lookupType('Reply');
   const client = new grpc.Client(`unix:${call.socket}`, grpc.credentials.createInsecure(), {
     'grpc.enable_http_proxy': 0,
     'grpc.max_receive_message_length': 16 * 1024 * 1024,
@@ -32,7 +34,8 @@ export async function callUnary<T>(call: UnaryCall<T>): Promise<T> {
         (message: Record<string, unknown>) => Buffer.from(request.encode(message).finish()),
         (bytes) => reply.toObject(reply.decode(bytes), { defaults: true }),
         call.request,
-        { deadline: Date.now() + DEADLINE_MS },
+        // grpc-js takes a timestamp, and turns it into a timer at once.
+        { deadline: wallClockMs() + DEADLINE_MS },
         (error, value) => (error ? reject(error) : resolve(value)),
       );
     });

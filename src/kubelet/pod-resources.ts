@@ -35,9 +35,8 @@ export function podDevicesAt(socket: string): PodDevices {
     });
     const granted = new Map<string, string[]>();
     const own = pods.filter(({ namespace, name }) => namespace === pod.namespace && name === pod.name);
-    for (const { resource, ids } of own.flatMap(({ containers }) =>
-      containers.flatMap(({ devices }) => devices),
-    )) {
+    const devices = own.flatMap(({ containers }) => containers).flatMap((container) => container.devices);
+    for (const { resource, ids } of devices) {
       granted.set(resource, [...new Set([...(granted.get(resource) ?? []), ...ids])].toSorted());
     }
     return granted;
