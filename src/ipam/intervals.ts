@@ -50,9 +50,9 @@ export function sizeOf(set: Intervals): bigint {
   return set.reduce((sum, { first, last }) => sum + last - first + 1n, 0n);
 }
 
-/** The member that lies this share of the way through the set, from 0 up to but not including 1. */
-export function memberAt(set: Intervals, share: number): bigint | undefined {
-  let index = (sizeOf(set) * BigInt(Math.floor(share * 2 ** 53))) >> 53n;
+/** The member that lies this fraction of the way through the set, from 0 up to but not including 1. */
+export function memberAt(set: Intervals, fraction: number): bigint | undefined {
+  let index = (sizeOf(set) * BigInt(Math.floor(fraction * 2 ** 53))) >> 53n;
   for (const { first, last } of set) {
     if (first + index <= last) return first + index;
     index -= last - first + 1n;
@@ -67,11 +67,11 @@ export function nextFrom(set: Intervals, from: bigint): bigint | undefined {
   return ahead.first > from ? ahead.first : from;
 }
 
-/** A member inside the bounds with room on both sides: long runs are much the likelier, and so is their middle half. */
-export function roomyMember(set: Intervals, bounds: Interval): bigint | undefined {
+/** A random member inside the bounds, from the middle half of a run. Runs are weighted by their length squared. */
+export function memberOfLongRun(set: Intervals, bounds: Interval): bigint | undefined {
   const runs = subtract([bounds], subtract([bounds], set));
   const weightOf = (run: Interval): number => Number(sizeOf([run])) ** 2;
-  let lot = Math.random() * runs.reduce((sum, run) => sum + weightOf(run), 0);
-  const chosen = runs.find((run) => (lot -= weightOf(run)) < 0);
+  let remaining = Math.random() * runs.reduce((sum, run) => sum + weightOf(run), 0);
+  const chosen = runs.find((run) => (remaining -= weightOf(run)) < 0);
   return chosen && memberAt([chosen], 0.25 + Math.random() / 2);
 }

@@ -6,12 +6,12 @@ import { type Cidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { isObject, parseOrFault } from '../model/schema.ts';
 import { leased, optional, sameIp, textField } from './fields.ts';
 
-export interface Request extends Ip {
+export interface RequestedIp extends Ip {
   readonly prefix?: number;
 }
 
 const Requests = optional(
-  z.array(textField<Request>((text) => parseCidr(text) ?? parseIp(text), 'an IP address')),
+  z.array(textField<RequestedIp>((text) => parseCidr(text) ?? parseIp(text), 'an IP address')),
 );
 
 /** The chain member that the job's `ipam` block belongs to. */
@@ -20,7 +20,7 @@ export function pluginOf({ attachment, ipam }: AddressJob): PluginConfig | undef
 }
 
 /** The addresses in the selection's `cni-args` or, failing that, in the config's own `args.cni`. */
-export function requestsInArgs(job: AddressJob): readonly Request[] {
+export function requestsInArgs(job: AddressJob): readonly RequestedIp[] {
   const selected = job.attachment.selection.cniArgs?.['ips'];
   if (selected) return parseOrFault(Requests, selected, 'InvalidAnnotation', 'cni-args.ips') ?? [];
   const args = pluginOf(job)?.['args'];
@@ -29,13 +29,13 @@ export function requestsInArgs(job: AddressJob): readonly Request[] {
 }
 
 /** Every address that the attachment asks for, once each. */
-export function requestsOf(job: AddressJob): readonly Request[] {
+export function requestsOf(job: AddressJob): readonly RequestedIp[] {
   const selected = parseOrFault(Requests, job.attachment.selection.ips, 'InvalidAnnotation', 'ips') ?? [];
   const all = [...selected, ...requestsInArgs(job)];
   return all.filter((ip, at) => all.findIndex((other) => sameIp(ip, other)) === at);
 }
 
-/** Those of the addresses that are reserved under the name which `claimOf` gives them. */
+/** The addresses that the caller reserved: those whose claim has the name that `claimOf` gives. */
 export function reservedAs(
   claimOf: (ip: Ip) => string,
   addresses: readonly LeasedAddress[],

@@ -1,4 +1,4 @@
-// The AddressClaim: one object for each address in use. Its names and labels are shared by every release.
+// The AddressClaim: one object for each address in use. Its names and labels must stay the same in every release.
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
 import { API_VERSION, Metadata, type Resource } from '../../kube/resource.ts';
@@ -14,20 +14,21 @@ const Holder = z.object({
 });
 export type Holder = Readonly<z.infer<typeof Holder>>;
 
-const Keeper = z.object({
+/** The object that retains an address between Pods. The resource calls it `keeper`. */
+const Retainer = z.object({
   kind: z.enum(['IPAMClaim', 'StatefulSet']),
   namespace: z.string(),
   name: z.string(),
   member: z.string().optional().describe('For a StatefulSet: the Pod, network and interface.'),
 });
-export type Keeper = Readonly<z.infer<typeof Keeper>>;
+export type Retainer = Readonly<z.infer<typeof Retainer>>;
 
 export const ClaimSpec = z.object({
   address: z.string(),
   scope: z.string().optional().describe('The network_name or overlay in which the address is unique.'),
   network: z.string().describe('The network that it was claimed for.'),
   holders: z.array(Holder).describe('The interfaces that have it. Only an IPAMClaim allows more than one.'),
-  keeper: Keeper.optional().describe('What keeps the address while no interface has it.'),
+  keeper: Retainer.optional().describe('What keeps the address while no interface has it.'),
 });
 export type ClaimSpec = Readonly<z.infer<typeof ClaimSpec>>;
 
@@ -41,14 +42,14 @@ export const ADDRESS_CLAIMS: Resource<AddressClaim> = {
 };
 
 const BLOCK_LABEL = 'patchbay.dev/block';
-const KEEPER_LABEL = 'patchbay.dev/keeper';
+const RETAINER_LABEL = 'patchbay.dev/keeper';
 
 function digest(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 20);
 }
 
-/** The text itself where it is `plain`. Otherwise something like it that no other text gives, marked by `--`. */
-function tag(text: string, plain: RegExp): string {
+/** The text itself if it matches `plain`. Otherwise a sanitised form, with `--` and a hash to keep it unique. */
+function safeName(text: string, plain: RegExp): string {
   if (plain.test(text) && !text.includes('--')) return text;
   const words = text
     .toLowerCase()
@@ -61,7 +62,7 @@ function tag(text: string, plain: RegExp): string {
 export function claimName(scope: string, ip: Ip): string {
   const groups = Array.from({ length: 8 }, (_, at) => (ip.value >> BigInt(112 - 16 * at)) & 0xffffn);
   const address = ip.family === 4 ? formatIp(ip) : groups.map((group) => group.toString(16)).join('-');
-  return scope ? `${tag(scope, /^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$/)}.${address}` : address;
+  return scope ? `${safeName(scope, /^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$/)}.${address}` : address;
 }
 
 /** Claims are labelled in blocks of this many addresses. */
@@ -76,7 +77,7 @@ function blockId(scope: string, { family, value }: Ip): string {
   return digest(claimName(scope, { family, value: value - (value % BLOCK) }));
 }
 
-function keeperId({ kind, namespace, name, member }: Keeper): string {
+function retainerId({ kind, namespace, name, member }: Retainer): string {
   return digest(JSON.stringify([kind, namespace, name, member]));
 }
 
@@ -86,20 +87,20 @@ export function windowSelector(scope: string, { family, value }: Ip): string {
   return `${BLOCK_LABEL} in (${blocks.join(',')})`;
 }
 
-export function keeperSelector(keeper: Keeper): string {
-  return `${KEEPER_LABEL}=${keeperId(keeper)}`;
+export function retainerSelector(retainer: Retainer): string {
+  return `${RETAINER_LABEL}=${retainerId(retainer)}`;
 }
 
 /** A key for each node rather than a value, since two nodes share a claim during a migration. */
 export function nodeSelector(node: string): string {
-  return `node.patchbay.dev/${tag(node, /^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/)}`;
+  return `node.patchbay.dev/${safeName(node, /^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/)}`;
 }
 
 export function labelsOf({ address, scope = '', holders, keeper }: ClaimSpec): Record<string, string> {
   const ip = parseIp(address);
   return {
     ...(ip && { [BLOCK_LABEL]: blockId(scope, ip) }),
-    ...(keeper && { [KEEPER_LABEL]: keeperId(keeper) }),
+    ...(keeper && { [RETAINER_LABEL]: retainerId(keeper) }),
     ...Object.fromEntries(holders.map(({ node }) => [nodeSelector(node), ''])),
   };
 }

@@ -7,7 +7,7 @@ import {
   type Intervals,
   memberAt,
   nextFrom,
-  roomyMember,
+  memberOfLongRun,
   single,
   sizeOf,
   subtract,
@@ -17,9 +17,9 @@ import {
   type Claimant,
   describeClaim,
   holds,
-  joined,
+  withClaimant,
   newClaim,
-  type Right,
+  type ClaimMode,
   withoutHolders,
 } from './ownership.ts';
 import type { Pool } from './pool.ts';
@@ -28,13 +28,13 @@ export type Outcome =
   | { readonly kind: 'held'; readonly shared: boolean }
   | { readonly kind: 'taken'; readonly why: string };
 
-/** What a node believes about one family of a scope. It is only a hint: the create decides. */
-interface Knowledge {
+/** What a node has seen of one family of a scope. It may be stale: only a create decides who gets an address. */
+interface Hints {
   taken: Intervals;
   /** Addresses that a create is under way for. */
-  readonly trying: Set<bigint>;
-  /** By pool: where to go on from, once the node's own stretch has run into another's. */
-  readonly origins: Map<string, bigint>;
+  readonly creating: Set<bigint>;
+  /** By pool: where to continue, after a collision has moved the node off its offset. */
+  readonly cursors: Map<string, bigint>;
   /** By pool: until when it counts as full, unless this node frees an address. */
   readonly fullUntil: Map<string, number>;
 }
@@ -42,11 +42,11 @@ interface Knowledge {
 /** One call's progress through a pool. */
 interface Search {
   /** Windows that were listed during this call, by their first address. */
-  readonly surveyed: Set<bigint>;
+  readonly listed: Set<bigint>;
   /** Addresses that a create failed for. A claim that was made by hand has no label for a list to find. */
-  readonly refused: bigint[];
-  /** Set once hints no longer count: only what these lists show is taken, and finding nothing means a full pool. */
-  afresh?: { readonly list: Lister; taken: Intervals };
+  readonly collisions: bigint[];
+  /** Set once the hints show no free address. Only fresh lists count from then on, and can prove the pool full. */
+  exhaustive?: { readonly list: Lister; taken: Intervals };
 }
 
 export interface AllocatingNode {
@@ -56,7 +56,7 @@ export interface AllocatingNode {
   readonly inUse?: (name: string) => boolean;
 }
 
-const NAMED_HOLDERS = 3n;
+const MAX_NAMED_HOLDERS = 3n;
 /** Finding a pool full takes a list for each window. For a large pool, that answer is reused for a while. */
 const FULL_FOR_MS = { perWindow: 400, least: 2000, most: 60_000 };
 
@@ -70,67 +70,74 @@ export class Allocator {
   readonly #node: AllocatingNode;
   /** The claims that this node holds, as last seen. */
   readonly #own = new Map<string, AddressClaim>();
-  readonly #knowledge = new Map<string, Knowledge>();
+  readonly #hints = new Map<string, Hints>();
 
   constructor(store: ClaimStore, node: AllocatingNode) {
     this.#store = store;
     this.#node = node;
   }
 
-  /** Takes in a change that a watch of the node's claims saw. */
+  /** Records a change that a watch of the node's claims saw. */
   observe(before: AddressClaim | undefined, after: AddressClaim | undefined): void {
     const name = (after ?? before)?.metadata.name ?? '';
-    if (after || this.#own.get(name)?.metadata.uid === before?.metadata.uid) this.#note(name, after);
+    if (after || this.#own.get(name)?.metadata.uid === before?.metadata.uid) this.#remember(name, after);
   }
 
-  /** Claims any free address. One that is claimed although this call fails is found by its holder. */
+  /** Claims any free address. If the call fails after a create went through, a release by holder finds that claim. */
   async allocate(pool: Pool, claimant: Claimant, avoided: readonly bigint[] = []): Promise<Ip> {
     const { scope, subnet } = pool;
-    const known = this.#knowledgeOf(scope, subnet);
-    const search: Search = { surveyed: new Set(), refused: [] };
+    const hints = this.#hintsFor(scope, subnet);
+    const search: Search = { listed: new Set(), collisions: [] };
     const used = [...avoided];
-    if ((known.fullUntil.get(pool.name) ?? 0) > Date.now()) throw await this.#full(pool);
+    if ((hints.fullUntil.get(pool.name) ?? 0) > performance.now()) throw await this.#poolFull(pool);
     for (;;) {
-      const busy = union([...known.trying, ...search.refused, ...used].map(single));
+      const busy = union([...hints.creating, ...search.collisions, ...used].map(single));
       const open = subtract(pool.dynamic, busy);
-      const untaken = (): Intervals => subtract(open, (search.afresh ?? known).taken);
+      const untaken = (): Intervals => subtract(open, (search.exhaustive ?? hints).taken);
       const free = untaken();
-      const origin = known.origins.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
-      const value = nextFrom(free, origin);
+      const cursor = hints.cursors.get(pool.name) ?? memberAt(pool.dynamic, this.#node.offset()) ?? 0n;
+      const value = nextFrom(free, cursor);
       if (value === undefined) {
-        if (search.afresh) {
-          const rest = Math.min(FULL_FOR_MS.most, search.surveyed.size * FULL_FOR_MS.perWindow);
-          if (rest >= FULL_FOR_MS.least) known.fullUntil.set(pool.name, Date.now() + rest);
-          throw await this.#full(pool);
+        if (search.exhaustive) {
+          const cacheMs = Math.min(FULL_FOR_MS.most, search.listed.size * FULL_FOR_MS.perWindow);
+          if (cacheMs >= FULL_FOR_MS.least) hints.fullUntil.set(pool.name, performance.now() + cacheMs);
+          throw await this.#poolFull(pool);
         }
-        search.afresh = { list: this.#store.freshLists(), taken: [] };
-        search.surveyed.clear();
-        known.taken = subtract(known.taken, pool.dynamic);
+        search.exhaustive = { list: this.#store.freshLists(), taken: [] };
+        search.listed.clear();
+        hints.taken = subtract(hints.taken, pool.dynamic);
         continue;
       }
       const ip = { family: subnet.family, value };
-      const wary = search.afresh !== undefined || search.refused.length > 0;
+      const listFirst = search.exhaustive !== undefined || search.collisions.length > 0;
       const window = windowOf(value);
-      const nearby = (): bigint | undefined => roomyMember(untaken(), window);
+      const nearby = (): bigint | undefined => memberOfLongRun(untaken(), window);
       if (this.#node.inUse?.(claimName(scope, ip))) used.push(value);
-      else if (wary && !search.surveyed.has(window.first)) {
-        await this.#survey(scope, ip, search);
-        known.origins.set(pool.name, nearby() ?? memberAt(free, Math.random()) ?? value);
-      } else if (await this.#attempt(scope, ip, claimant)) return ip;
+      else if (listFirst && !search.listed.has(window.first)) {
+        await this.#listWindow(scope, ip, search);
+        hints.cursors.set(pool.name, nearby() ?? memberAt(free, Math.random()) ?? value);
+      } else if (await this.#tryCreate(scope, ip, claimant)) return ip;
       else {
-        // Misses in a row suggest that others are filling this window right now.
-        if (search.refused.push(value) % 4 === 0) search.surveyed.delete(window.first);
-        const next = search.surveyed.has(window.first) ? nearby() : undefined;
-        known.origins.set(pool.name, next ?? memberAt(free, Math.random()) ?? value);
+        // Repeated collisions suggest that others are filling this window right now.
+        search.collisions.push(value);
+        if (search.collisions.length % 4 === 0) search.listed.delete(window.first);
+        const next = search.listed.has(window.first) ? nearby() : undefined;
+        hints.cursors.set(pool.name, next ?? memberAt(free, Math.random()) ?? value);
       }
     }
   }
 
   /** Claims this very address, or joins its claim. `seen` is the claim, where the caller has just read it. */
-  async hold(scope: string, ip: Ip, claimant: Claimant, right: Right, seen?: AddressClaim): Promise<Outcome> {
+  async hold(
+    scope: string,
+    ip: Ip,
+    claimant: Claimant,
+    mode: ClaimMode,
+    seen?: AddressClaim,
+  ): Promise<Outcome> {
     let granted = false;
     const decide: Decision = (spec) => {
-      const next = spec ? joined(spec, claimant, right) : newClaim(scope, ip, claimant);
+      const next = spec ? withClaimant(spec, claimant, mode) : newClaim(scope, ip, claimant);
       granted = next !== undefined;
       return next ?? spec;
     };
@@ -139,7 +146,7 @@ export class Allocator {
     return { kind: 'taken', why: describeClaim(claim.spec) };
   }
 
-  /** Lets go of a claim, if this holder still has it. It stays for its other holders and its keeper. */
+  /** Removes the holder from a claim, if it is still there. The claim stays for its other holders and its retainer. */
   async release(name: string, { node, id }: Pick<Holder, 'node' | 'id'>): Promise<void> {
     await this.amend(name, (spec) =>
       withoutHolders(spec, (holder) => holder.node === node && holder.id === id),
@@ -148,39 +155,39 @@ export class Allocator {
 
   async amend(name: string, decide: Decision, seen?: AddressClaim): Promise<AddressClaim | undefined> {
     const claim = await this.#store.amend(name, decide, seen ?? this.#own.get(name));
-    this.#note(name, claim);
+    this.#remember(name, claim);
     return claim;
   }
 
-  async #attempt(scope: string, ip: Ip, claimant: Claimant): Promise<boolean> {
-    const known = this.#knowledgeOf(scope, ip);
+  async #tryCreate(scope: string, ip: Ip, claimant: Claimant): Promise<boolean> {
+    const hints = this.#hintsFor(scope, ip);
     const name = claimName(scope, ip);
-    known.trying.add(ip.value);
+    hints.creating.add(ip.value);
     try {
       const claim = await this.#store.create(name, newClaim(scope, ip, claimant));
-      if (claim) this.#note(name, claim);
-      else known.taken = union([...known.taken, single(ip.value)]);
+      if (claim) this.#remember(name, claim);
+      else hints.taken = union([...hints.taken, single(ip.value)]);
       const { holder } = claimant;
       return holds(claim?.spec, holder) && claim?.spec.holders[0]?.interface === holder.interface;
     } finally {
-      known.trying.delete(ip.value);
+      hints.creating.delete(ip.value);
     }
   }
 
-  async #survey(scope: string, ip: Ip, search: Search): Promise<void> {
+  async #listWindow(scope: string, ip: Ip, search: Search): Promise<void> {
     const selector = windowSelector(scope, ip);
-    const claims = await (search.afresh?.list(selector) ?? this.#store.list(selector, '0'));
-    const known = this.#knowledgeOf(scope, ip);
+    const claims = await (search.exhaustive?.list(selector) ?? this.#store.list(selector, '0'));
+    const hints = this.#hintsFor(scope, ip);
     const found = claims.flatMap(({ spec }) => parseIp(spec.address) ?? []).map(({ value }) => single(value));
-    for (const view of search.afresh ? [known, search.afresh] : [known])
+    for (const view of search.exhaustive ? [hints, search.exhaustive] : [hints])
       view.taken = union([...subtract(view.taken, [windowOf(ip.value)]), ...found]);
-    search.surveyed.add(windowOf(ip.value).first);
+    search.listed.add(windowOf(ip.value).first);
   }
 
-  async #full({ scope, subnet, name, dynamic }: Pool): Promise<Fault> {
+  async #poolFull({ scope, subnet, name, dynamic }: Pool): Promise<Fault> {
     const size = sizeOf(dynamic);
     const holders: string[] = [];
-    for (const { first, last } of size <= NAMED_HOLDERS ? dynamic : []) {
+    for (const { first, last } of size <= MAX_NAMED_HOLDERS ? dynamic : []) {
       for (let value = first; value <= last; value++) {
         const claim = await this.#store.get(claimName(scope, { family: subnet.family, value }));
         if (claim) holders.push(`; ${describeClaim(claim.spec)}`);
@@ -193,27 +200,27 @@ export class Allocator {
     );
   }
 
-  #note(name: string, claim: AddressClaim | undefined): void {
+  #remember(name: string, claim: AddressClaim | undefined): void {
     const spec = (claim ?? this.#own.get(name))?.spec;
     if (claim?.spec.holders.some(({ node }) => node === this.#node.name)) this.#own.set(name, claim);
     else this.#own.delete(name);
     const ip = spec && parseIp(spec.address);
     if (!ip) return;
-    const known = this.#knowledgeOf(spec.scope ?? '', ip);
+    const hints = this.#hintsFor(spec.scope ?? '', ip);
     const address = [single(ip.value)];
-    if (!claim) known.fullUntil.clear();
-    known.taken = claim ? union([...known.taken, ...address]) : subtract(known.taken, address);
+    if (!claim) hints.fullUntil.clear();
+    hints.taken = claim ? union([...hints.taken, ...address]) : subtract(hints.taken, address);
   }
 
-  #knowledgeOf(scope: string, { family }: Ip): Knowledge {
+  #hintsFor(scope: string, { family }: Ip): Hints {
     const key = `${family}/${scope}`;
-    const known = this.#knowledge.get(key) ?? {
+    const hints = this.#hints.get(key) ?? {
       taken: [],
-      trying: new Set(),
-      origins: new Map(),
+      creating: new Set(),
+      cursors: new Map(),
       fullUntil: new Map(),
     };
-    this.#knowledge.set(key, known);
-    return known;
+    this.#hints.set(key, hints);
+    return hints;
   }
 }

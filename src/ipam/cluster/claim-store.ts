@@ -1,3 +1,4 @@
+import AsyncLock from 'async-lock';
 import type { KubeClient } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/transport.ts';
 import { Fault } from '../../model/fault.ts';
@@ -19,7 +20,7 @@ function isUnanswered(error: unknown): boolean {
 /** Reads and writes AddressClaims. Every write is conditional on the version that it was decided from. */
 export class ClaimStore {
   readonly #kube: KubeClient;
-  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #locks = new AsyncLock({ maxPending: Infinity });
 
   constructor(kube: KubeClient) {
     this.#kube = kube;
@@ -40,8 +41,8 @@ export class ClaimStore {
   }
 
   /**
-   * Lists that miss no claim which is older than the first of them. The later ones come from the API server's cache,
-   * unless that cannot catch up: with an older etcd it learns the present version only when a claim is written.
+   * A lister whose lists include every claim that existed at its first call. That call is a consistent read. Later
+   * ones use the API server's cache, unless it cannot catch up: with an older etcd it advances only on a write.
    */
   freshLists(): Lister {
     let version: string | undefined;
@@ -71,30 +72,19 @@ export class ClaimStore {
   }
 
   /**
-   * Applies the decision and returns the outcome. `guess` is the claim as last seen: a right guess saves a read,
-   * and a wrong one does no harm. Calls for one name take turns, so a release never overtakes a later claim.
+   * Applies the decision and returns the outcome. `cached` is the claim as last seen: it saves a read if it is
+   * current, and does no harm if not. Calls for one name run in order, so a release never overtakes a later claim.
    */
-  async amend(
-    name: string,
-    decide: Decision,
-    guess: AddressClaim | undefined,
-  ): Promise<AddressClaim | undefined> {
-    const run = (): Promise<AddressClaim | undefined> => this.#amend(name, decide, guess);
-    const turn = this.#turns.get(name)?.then(run, run) ?? run();
-    this.#turns.set(name, turn);
-    try {
-      return await turn;
-    } finally {
-      if (this.#turns.get(name) === turn) this.#turns.delete(name);
-    }
+  amend(name: string, decide: Decision, cached: AddressClaim | undefined): Promise<AddressClaim | undefined> {
+    return this.#locks.acquire(name, () => this.#amend(name, decide, cached));
   }
 
   async #amend(
     name: string,
     decide: Decision,
-    guess: AddressClaim | undefined,
+    cached: AddressClaim | undefined,
   ): Promise<AddressClaim | undefined> {
-    let current = guess;
+    let current = cached;
     let unanswered = 0;
     for (let reads = 0; reads <= MAX_CONFLICTS; reads++) {
       const next = decide(current?.spec);
@@ -104,8 +94,8 @@ export class ClaimStore {
         try {
           return await this.#write(name, current, next);
         } catch (error) {
-          const again = hasStatus(error, 404, 409) || (isUnanswered(error) && ++unanswered < 2);
-          if (!again) throw error;
+          const retry = hasStatus(error, 404, 409) || (isUnanswered(error) && ++unanswered < 2);
+          if (!retry) throw error;
         }
       }
       current = await this.get(name);

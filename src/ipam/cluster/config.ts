@@ -28,7 +28,7 @@ import {
   textField,
 } from '../fields.ts';
 import { gives, makePool, type Pool, type Span, spanOf } from './pool.ts';
-import type { Request } from '../requests.ts';
+import type { RequestedIp } from '../requests.ts';
 import { chooseScope } from './scopes.ts';
 
 export interface ClusterBlock {
@@ -41,7 +41,7 @@ export interface ClusterBlock {
   readonly warnings: readonly string[];
 }
 
-/** For one interface. Each is an object that no quota covers. */
+/** For one interface. Each address is an AddressClaim, which no ResourceQuota limits. */
 const MAX_ADDRESSES = 16;
 
 function parseRange(text: string): { subnet: Cidr; start?: Ip; end?: Ip } | undefined {
@@ -91,7 +91,7 @@ const TUNING =
 function poolFrom(
   fields: RangeFields,
   at: string,
-  shared: { scope: string; gateway?: Ip; exclude: Span[]; barred: Ip[] },
+  shared: { scope: string; gateway?: Ip; exclude: Span[]; otherGateways: Ip[] },
 ): Pool {
   const { range, range_start, range_end, rangeStart, rangeEnd } = fields;
   const { subnet } = range;
@@ -108,7 +108,15 @@ function poolFrom(
   }
   const gateway = fields.gateway ?? shared.gateway;
   const exclude = [...shared.exclude, ...(fields.exclude ?? [])];
-  const pool = makePool({ scope: shared.scope, subnet, start, end, exclude, gateway, barred: shared.barred });
+  const pool = makePool({
+    scope: shared.scope,
+    subnet,
+    start,
+    end,
+    exclude,
+    gateway,
+    otherGateways: shared.otherGateways,
+  });
   if (pool.usable.length > 0) return pool;
   throw badField(`${at}.range`, `${pool.name} has only network, broadcast and gateway addresses; widen it`);
 }
@@ -152,43 +160,51 @@ export function parseClusterBlock(ipam: JsonObject, defaultScope = ''): ClusterB
     throw badField('ipam.range', 'it is missing; give a range such as 192.0.2.0/24, or ipRanges');
 
   const routers = routes.flatMap(({ gw }) => parseIp(gw ?? '') ?? []);
-  const spoken = [...routers, ...addresses.flatMap((fixed) => [fixed.address, fixed.gateway ?? []].flat())];
+  const reserved = [...routers, ...addresses.flatMap((fixed) => [fixed.address, fixed.gateway ?? []].flat())];
   const gateways = [gateway, ...ipRanges.map((fields) => fields.gateway)].flatMap((ip) => ip ?? []);
-  const exclude = [...(block.exclude ?? []), ...spoken.map(spanOf)];
+  const exclude = [...(block.exclude ?? []), ...reserved.map(spanOf)];
   const onLink = gateway && ranges.some(([fields]) => contains(fields.range.subnet, gateway));
   const pools = ranges.map(([fields, at]) => {
     const { subnet } = fields.range;
     const serves = gateway && (onLink ? contains(subnet, gateway) : subnet.family === gateway.family);
-    return poolFrom(fields, at, { scope, exclude, barred: gateways, gateway: serves ? gateway : undefined });
+    return poolFrom(fields, at, {
+      scope,
+      exclude,
+      otherGateways: gateways,
+      gateway: serves ? gateway : undefined,
+    });
   });
   const fixed = addresses.map((entry) => leased(entry.address, entry.gateway));
   return { scope, pools, fixed, routes, dns, warnings: warningsAbout(ipam, block, ranges) };
 }
 
 /** For each pool, the requests that it serves. Throws for a request that none can. */
-export function requestsByPool({ pools, fixed }: ClusterBlock, requests: readonly Request[]): Request[][] {
+export function requestsByPool(
+  { pools, fixed }: ClusterBlock,
+  requests: readonly RequestedIp[],
+): RequestedIp[][] {
   if (requests.length > MAX_ADDRESSES) {
     throw new Fault(
       'LimitExceeded',
       `ips: ${requests.length} addresses are over the limit of ${MAX_ADDRESSES} an interface`,
     );
   }
-  const homeOf = (ip: Request): Pool => {
-    const home =
+  const poolOf = (ip: RequestedIp): Pool => {
+    const owner =
       pools.find((pool) => gives(pool, 'dynamic', ip)) ?? pools.find((pool) => gives(pool, 'usable', ip));
-    if (home) return home;
-    const near = pools.find(({ subnet }) => contains(subnet, ip));
+    if (owner) return owner;
+    const enclosing = pools.find(({ subnet }) => contains(subnet, ip));
     const subnets = pools.map(({ subnet }) => formatCidr(subnet)).join(', ') || 'it has none';
     const role = pools.some(({ gateway }) => sameIp(ip, gateway))
       ? 'gateway'
       : 'network or broadcast address';
-    const why = near
-      ? `is the ${role} of ${formatCidr(near.subnet)}`
+    const why = enclosing
+      ? `is the ${role} of ${formatCidr(enclosing.subnet)}`
       : `is in none of the network's ranges (${subnets})`;
     throw new Fault('InvalidAnnotation', `ips: ${formatIp(ip)} ${why}; ask for another address`);
   };
-  const homes = requests
+  const assigned = requests
     .filter((ip) => !fixed.some(({ address }) => sameIp(ip, parseCidr(address))))
-    .map((ip) => ({ ip, home: homeOf(ip) }));
-  return pools.map((pool) => homes.filter(({ home }) => home === pool).map(({ ip }) => ip));
+    .map((ip) => ({ ip, owner: poolOf(ip) }));
+  return pools.map((pool) => assigned.filter(({ owner }) => owner === pool).map(({ ip }) => ip));
 }

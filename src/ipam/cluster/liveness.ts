@@ -13,7 +13,7 @@ export async function podIsGone(kube: KubeClient, holder: Holder): Promise<boole
   return pod.status?.phase === 'Succeeded' || pod.status?.phase === 'Failed';
 }
 
-/** The time from which the node cannot be using its addresses: 0 for already, Infinity for not foreseeably. */
+/** The timestamp from which the node's addresses may be reclaimed: 0 for now, Infinity if it is not known to be dead. */
 export function reclaimableAt(node: Node | undefined, graceSeconds: number | undefined): number {
   if (!node || node.spec?.taints?.some(({ key }) => key === OUT_OF_SERVICE)) return 0;
   const ready = node.status?.conditions?.find(({ type }) => type === 'Ready');

@@ -14,7 +14,7 @@ import { holds, withoutHolders } from './ownership.ts';
 import { podIsGone } from './liveness.ts';
 import type { WhereaboutsRecords } from '../whereabouts/records.ts';
 
-export interface NodeClaimsParts {
+export interface NodeClaimsDeps {
   readonly node: string;
   readonly kube: KubeClient;
   readonly store: ClaimStore;
@@ -29,13 +29,17 @@ export interface NodeClaimsParts {
 
 const AUDIT_MS = 60_000;
 /** For a claim that no record explains, while its Pod is still there. */
-const STRAY_RECHECK_MS = 5000;
+const ORPHAN_RECHECK_MS = 5000;
 /** Keys of the queue. No claim's name has a space. */
-const FIRST_LOOK = ' first look';
+const INITIAL_LIST = ' initial list';
 const AUDIT = ' audit';
 
-function served({ attachments }: Readonly<SandboxRecord>): AttachmentRecord[] {
+function clusterAttachments({ attachments }: Readonly<SandboxRecord>): AttachmentRecord[] {
   return attachments.filter(({ source }) => source?.name === CLUSTER_SOURCE);
+}
+
+function activeAttachments(record: Readonly<SandboxRecord>): AttachmentRecord[] {
+  return clusterAttachments(record).filter(({ phase }) => phase !== 'releasing');
 }
 
 function uses({ phase, lease }: AttachmentRecord, name: string): boolean {
@@ -47,17 +51,17 @@ function mayHold({ lease }: AttachmentRecord, name: string): boolean {
   return lease === undefined || claimNamesIn(lease).includes(name);
 }
 
-/** Keeps the node's claims and its journal in agreement: makes lost claims again, and frees stray ones. */
+/** Keeps the node's claims and its journal in agreement: recreates lost claims, and frees orphaned ones. */
 export class NodeClaims {
-  readonly #parts: NodeClaimsParts;
+  readonly #deps: NodeClaimsDeps;
   readonly #queue: WorkQueue;
-  /** By sandbox: claims that only an unfinished call explains, to be looked at when it has ended. */
-  readonly #unsettled = new Map<string, Set<string>>();
+  /** By sandbox: claims that an unfinished call may explain. They are checked after the next reconcile. */
+  readonly #deferred = new Map<string, Set<string>>();
   #informer: Informer<AddressClaim> | undefined;
 
-  constructor(parts: NodeClaimsParts) {
-    const { sandboxes, log, signal } = parts;
-    this.#parts = parts;
+  constructor(deps: NodeClaimsDeps) {
+    const { sandboxes, log, signal } = deps;
+    this.#deps = deps;
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: 10_000,
@@ -65,98 +69,98 @@ export class NodeClaims {
       onError: (claim, error) => log.debug({ claim, cause: messageOf(error) }, 'will check the claim again'),
     });
     sandboxes.onReconciled(({ record: { sandbox } }) => {
-      for (const name of this.#unsettled.get(sandbox.id) ?? []) this.#queue.add(name);
-      this.#unsettled.delete(sandbox.id);
+      for (const name of this.#deferred.get(sandbox.id) ?? []) this.#queue.add(name);
+      this.#deferred.delete(sandbox.id);
     });
-    if ([...sandboxes.records()].some((record) => served(record).length > 0)) this.watch();
-    else this.#queue.add(FIRST_LOOK);
+    if ([...sandboxes.records()].some((record) => clusterAttachments(record).length > 0)) this.watch();
+    else this.#queue.add(INITIAL_LIST);
   }
 
   /** Whether an interface on this node has the address, whatever has become of its claim. */
   inUse(name: string): boolean {
-    const records = this.#parts.sandboxes.recordsClaiming(claimReference(name));
+    const records = this.#deps.sandboxes.recordsClaiming(claimReference(name));
     return records.some(({ attachments }) => attachments.some((one) => uses(one, name)));
   }
 
-  /** Starts the watch, which a node with no claim does without. */
+  /** Starts the watch. A node that has no claims needs none. */
   watch(): void {
     if (this.#informer) return;
-    const { kube, node, allocator, log, signal } = this.#parts;
+    const { kube, node, allocator, log, signal } = this.#deps;
     this.#informer = new Informer(kube, ADDRESS_CLAIMS, { log, signal, labelSelector: nodeSelector(node) });
     this.#informer.onChange((before, after) => {
       allocator.observe(before, after);
       if (after) this.#queue.add(after.metadata.name);
-      if (before) this.#noticeLoss(before, after);
+      if (before) this.#restoreIfLost(before, after);
     });
     this.#informer.onListed(() => this.#queue.add(AUDIT));
   }
 
   async #work(key: string): Promise<void> {
-    const { store, node } = this.#parts;
+    const { store, node } = this.#deps;
     if (key === AUDIT) this.#audit();
-    else if (key !== FIRST_LOOK) await this.#sweep(key);
+    else if (key !== INITIAL_LIST) await this.#freeOrphans(key);
     else if (!this.#informer && (await store.list(nodeSelector(node))).length > 0) this.watch();
   }
 
-  #noticeLoss(before: AddressClaim, after: AddressClaim | undefined): void {
-    const { node, sandboxes } = this.#parts;
+  #restoreIfLost(before: AddressClaim, after: AddressClaim | undefined): void {
+    const { node, sandboxes } = this.#deps;
     const dropped = before.spec.holders.filter(
       (holder) => holder.node === node && !holds(after?.spec, holder),
     );
     for (const record of dropped.flatMap(({ id }) => sandboxes.recordsOf(id))) {
-      const wanted = served(record).filter(({ phase }) => phase !== 'releasing');
-      if (wanted.some((one) => mayHold(one, before.metadata.name))) sandboxes.checkAddresses(record.key);
+      if (activeAttachments(record).some((one) => mayHold(one, before.metadata.name)))
+        sandboxes.checkAddresses(record.key);
     }
   }
 
-  /** Catches what happened while nothing watched. It makes no request where all agrees. */
+  /** Catches changes that the watch missed. It makes no request if the journal and the claims agree. */
   #audit(): void {
-    const { node, sandboxes } = this.#parts;
+    const { node, sandboxes } = this.#deps;
     for (const record of sandboxes.records()) {
-      const wanted = served(record).filter(({ phase }) => phase !== 'releasing');
       const isLost = (name: string): boolean =>
         !holds(this.#informer?.get({ name })?.spec, { node, id: record.sandbox.id });
-      if (wanted.some(({ lease }) => claimNamesIn(lease).some(isLost))) sandboxes.checkAddresses(record.key);
+      if (activeAttachments(record).some(({ lease }) => claimNamesIn(lease).some(isLost)))
+        sandboxes.checkAddresses(record.key);
     }
     for (const { metadata } of this.#informer?.list() ?? []) this.#queue.add(metadata.name);
     this.#queue.addAfter(AUDIT, AUDIT_MS);
   }
 
   /** Holders with no Pod are not the journal's: whoever claimed for them releases them. */
-  #isStray(name: string, holder: Holder): boolean {
-    if (holder.node !== this.#parts.node || holder.pod === undefined) return false;
-    const own = this.#parts.sandboxes.recordsOf(holder.id).flatMap(served);
+  #isOrphan(name: string, holder: Holder): boolean {
+    if (holder.node !== this.#deps.node || holder.pod === undefined) return false;
+    const own = this.#deps.sandboxes.recordsOf(holder.id).flatMap(clusterAttachments);
     if (own.some((one) => uses(one, name))) return false;
     if (!own.some((one) => mayHold(one, name))) return true;
-    this.#unsettled.set(holder.id, (this.#unsettled.get(holder.id) ?? new Set<string>()).add(name));
+    this.#deferred.set(holder.id, (this.#deferred.get(holder.id) ?? new Set<string>()).add(name));
     return false;
   }
 
-  async #sweep(name: string): Promise<void> {
-    const { store, allocator, whereabouts, log } = this.#parts;
-    const strays = (claim: AddressClaim | undefined): Holder[] =>
-      claim?.spec.holders.filter((holder) => this.#isStray(name, holder)) ?? [];
-    if (strays(this.#informer?.get({ name })).length === 0) return;
-    // The watch trails a release.
+  async #freeOrphans(name: string): Promise<void> {
+    const { store, allocator, whereabouts, log } = this.#deps;
+    const orphans = (claim: AddressClaim | undefined): Holder[] =>
+      claim?.spec.holders.filter((holder) => this.#isOrphan(name, holder)) ?? [];
+    if (orphans(this.#informer?.get({ name })).length === 0) return;
+    // The watch may not have seen a release yet.
     const claim = await store.get(name);
-    for (const stray of strays(claim)) {
-      if (await this.#mayBeInUse(stray)) {
-        this.#queue.addAfter(name, STRAY_RECHECK_MS);
+    for (const orphan of orphans(claim)) {
+      if (await this.#mayBeInUse(orphan)) {
+        this.#queue.addAfter(name, ORPHAN_RECHECK_MS);
         continue;
       }
-      const leaves = (holder: Holder): boolean => same(holder, stray) && this.#isStray(name, holder);
-      if (claim && leaves(stray)) await whereabouts?.forget(claim.spec, stray);
+      const leaves = (holder: Holder): boolean => same(holder, orphan) && this.#isOrphan(name, holder);
+      if (claim && leaves(orphan)) await whereabouts?.forget(claim.spec, orphan);
       await allocator.amend(name, (spec) => withoutHolders(spec, leaves), claim);
-      log.info({ claim: name, pod: stray.pod }, 'freed an address that the journal does not know');
+      log.info({ claim: name, pod: orphan.pod }, 'freed an address that the journal does not know');
     }
   }
 
-  /** A record that began with the runtime's ADD tells all about its Pod. Any other may stand for a lost one. */
+  /** A record from the runtime's ADD lists all of its Pod's addresses. Any other may replace one that was lost. */
   async #mayBeInUse(holder: Holder): Promise<boolean> {
-    const { kube, sandboxes, runtime } = this.#parts;
-    const whole = ({ origin, attachments }: SandboxRecord): boolean =>
+    const { kube, sandboxes, runtime } = this.#deps;
+    const isComplete = ({ origin, attachments }: SandboxRecord): boolean =>
       origin === 'added' && attachments.length > 0;
-    if (holder.podUid !== undefined && sandboxes.recordsOfPod(holder.podUid).some(whole)) return false;
+    if (holder.podUid !== undefined && sandboxes.recordsOfPod(holder.podUid).some(isComplete)) return false;
     if (!(await podIsGone(kube, holder))) return true;
     // A force-deleted Pod runs on for a while, and a static one has another UID in the API.
     const running = await runtime.readySandboxes().catch((error: unknown) => {

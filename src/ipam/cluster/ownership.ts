@@ -2,51 +2,52 @@
 import { formatIp, type Ip } from '../../model/ip.ts';
 import { same } from '../../model/equality.ts';
 import { printable } from '../../model/text.ts';
-import type { ClaimSpec, Holder, Keeper } from './address-claim.ts';
+import type { ClaimSpec, Holder, Retainer } from './address-claim.ts';
 
 export interface Claimant {
   readonly holder: Holder;
   readonly network: string;
-  readonly keeper?: Keeper | undefined;
+  readonly retainer?: Retainer | undefined;
 }
 
 /**
- * - `request`: an address that is free, or kept for the claimant.
+ * Which addresses a claimant may take.
+ * - `request`: an address that is free, or retained for the claimant.
  * - `take-over`: also one that the claimant's sandbox has on another interface.
- * - `restore`: one that the claimant is using, whatever keeps it.
+ * - `restore`: one that the claimant is using, whatever retains it.
  */
-export type Right = 'request' | 'take-over' | 'restore';
+export type ClaimMode = 'request' | 'take-over' | 'restore';
 
-export function newClaim(scope: string, ip: Ip, { holder, network, keeper }: Claimant): ClaimSpec {
-  return { address: formatIp(ip), scope: scope || undefined, network, holders: [holder], keeper };
+export function newClaim(scope: string, ip: Ip, { holder, network, retainer }: Claimant): ClaimSpec {
+  return { address: formatIp(ip), scope: scope || undefined, network, holders: [holder], keeper: retainer };
 }
 
 export function holds(spec: ClaimSpec | undefined, { node, id }: Pick<Holder, 'node' | 'id'>): boolean {
   return spec?.holders.some((holder) => holder.node === node && holder.id === id) ?? false;
 }
 
-/** The claim with the claimant among its holders, or undefined where it has no right to that. */
-export function joined(
+/** The claim with the claimant among its holders, or undefined where the mode does not allow that. */
+export function withClaimant(
   spec: ClaimSpec,
-  { holder, network, keeper }: Claimant,
-  right: Right,
+  { holder, network, retainer }: Claimant,
+  mode: ClaimMode,
 ): ClaimSpec | undefined {
   const own = spec.holders.find(({ node, id }) => node === holder.node && id === holder.id);
   const others = spec.holders.filter((other) => other !== own);
-  const keptForIt = keeper !== undefined && same(spec.keeper, keeper);
+  const retainedForClaimant = retainer !== undefined && same(spec.keeper, retainer);
   if (!own) {
-    const open = keptForIt && (keeper.kind === 'IPAMClaim' || others.length === 0);
-    return open ? { ...spec, holders: [...others, holder] } : undefined;
+    const mayJoin = retainedForClaimant && (retainer.kind === 'IPAMClaim' || others.length === 0);
+    return mayJoin ? { ...spec, holders: [...others, holder] } : undefined;
   }
-  if (right === 'request' && own.interface !== holder.interface) return undefined;
+  if (mode === 'request' && own.interface !== holder.interface) return undefined;
   const holders = spec.holders.map((other) => (other === own ? holder : other));
   // A Pod cannot take an address away from a VM by editing its own annotation.
-  const bound = !keptForIt && (spec.keeper?.kind === 'IPAMClaim' || others.length > 0);
-  if (bound) return right === 'restore' ? { ...spec, holders } : undefined;
-  return { ...spec, network, holders, keeper };
+  const belongsToOther = !retainedForClaimant && (spec.keeper?.kind === 'IPAMClaim' || others.length > 0);
+  if (belongsToOther) return mode === 'restore' ? { ...spec, holders } : undefined;
+  return { ...spec, network, holders, keeper: retainer };
 }
 
-function orGone(spec: ClaimSpec): ClaimSpec | undefined {
+function unlessUnused(spec: ClaimSpec): ClaimSpec | undefined {
   return spec.holders.length > 0 || spec.keeper ? spec : undefined;
 }
 
@@ -55,17 +56,17 @@ export function withoutHolders(
   leaves: (holder: Holder) => boolean,
 ): ClaimSpec | undefined {
   if (!spec?.holders.some(leaves)) return spec;
-  return orGone({ ...spec, holders: spec.holders.filter((holder) => !leaves(holder)) });
+  return unlessUnused({ ...spec, holders: spec.holders.filter((holder) => !leaves(holder)) });
 }
 
-export function withoutKeeper(spec: ClaimSpec | undefined, keeper: Keeper): ClaimSpec | undefined {
-  return spec && same(spec.keeper, keeper) ? orGone({ ...spec, keeper: undefined }) : spec;
+export function withoutRetainer(spec: ClaimSpec | undefined, retainer: Retainer): ClaimSpec | undefined {
+  return spec && same(spec.keeper, retainer) ? unlessUnused({ ...spec, keeper: undefined }) : spec;
 }
 
 /** As in `192.0.2.7 is held by Pod default/web (net1) on node w1`. */
-export function describeClaim({ address, network, holders: [holder], keeper }: ClaimSpec): string {
+export function describeClaim({ address, network, holders: [holder], keeper: retainer }: ClaimSpec): string {
   const user =
     holder && `${holder.pod ? `Pod ${holder.pod}` : holder.id} (${holder.interface}) on node ${holder.node}`;
-  const owner = user ?? (keeper && `${keeper.kind} ${keeper.namespace}/${keeper.name}`) ?? network;
+  const owner = user ?? (retainer && `${retainer.kind} ${retainer.namespace}/${retainer.name}`) ?? network;
   return printable(`${address} is held by ${owner}`);
 }

@@ -9,7 +9,7 @@ export interface Pool {
   readonly subnet: Cidr;
   /** As messages name it. */
   readonly name: string;
-  /** What it gives unasked. */
+  /** The addresses that it allocates when no particular one is requested. */
   readonly dynamic: Intervals;
   /** What it gives on request: the subnet without its network, broadcast and gateway addresses. */
   readonly usable: Intervals;
@@ -20,14 +20,14 @@ export interface Span extends Interval {
   readonly family: Ip['family'];
 }
 
-export interface PoolShape {
+export interface PoolOptions {
   readonly scope: string;
   readonly subnet: Cidr;
   readonly start?: Ip | undefined;
   readonly end?: Ip | undefined;
   readonly exclude?: readonly Span[];
-  /** Other ranges' gateways, which are not given even on request. */
-  readonly barred?: readonly Ip[];
+  /** Of the block's other ranges. They are not given even on request. */
+  readonly otherGateways?: readonly Ip[];
   readonly gateway?: Ip | undefined;
 }
 
@@ -35,10 +35,18 @@ export function spanOf(ip: Ip): Span {
   return { family: ip.family, ...single(ip.value) };
 }
 
-export function makePool({ scope, subnet, start, end, exclude = [], barred = [], gateway }: PoolShape): Pool {
+export function makePool({
+  scope,
+  subnet,
+  start,
+  end,
+  exclude = [],
+  otherGateways = [],
+  gateway,
+}: PoolOptions): Pool {
   const top = lastOf(subnet).value;
   const hosts = union([{ first: subnet.value + 1n, last: subnet.family === 4 ? top - 1n : top }]);
-  const gateways = [...barred, gateway ?? []].flat().filter((ip) => contains(subnet, ip));
+  const gateways = [...otherGateways, gateway ?? []].flat().filter((ip) => contains(subnet, ip));
   const usable = subtract(hosts, union(gateways.map(({ value }) => single(value))));
   const holes = union([
     { first: subnet.value, last: (start ?? subnet).value - 1n },

@@ -7,20 +7,21 @@ import { messageOf } from '../../model/fault.ts';
 import type { Log } from '../../runtime/log.ts';
 import { same } from '../../model/equality.ts';
 import { WorkQueue } from '../../runtime/work-queue.ts';
-import type { AddressClaim, Holder, Keeper } from './address-claim.ts';
+import type { AddressClaim, Holder, Retainer } from './address-claim.ts';
 import { ClaimStore } from './claim-store.ts';
 import { RETAINER_RESOURCES } from './retainers.ts';
-import { withoutHolders, withoutKeeper } from './ownership.ts';
+import { withoutHolders, withoutRetainer } from './ownership.ts';
 import { podIsGone, reclaimableAt } from './liveness.ts';
 import { addressSettings } from '../settings.ts';
 import { WhereaboutsRecords } from '../whereabouts/records.ts';
+import { wallClockMs } from '../../runtime/clock.ts';
 
-export interface ReclaimerParts {
+export interface ReclaimerDeps {
   readonly kube: KubeClient;
   readonly settings: Settings;
-  /** Loaded. */
+  /** Must be loaded already. */
   readonly nodes: Informer<Node>;
-  /** All of them, and not loaded yet. */
+  /** Of all claims. Must not be loaded yet, since an informer does not replay its objects. */
   readonly claims: Informer<AddressClaim>;
   readonly log: Log;
   readonly signal: AbortSignal;
@@ -28,108 +29,107 @@ export interface ReclaimerParts {
 
 const LONGEST_TIMER_MS = 3_600_000;
 const POD_POLL_MS = 5000;
-/** An agent that makes a reclaimed claim again is alive and using it, and is left alone for this long. */
-const TRUCE_MS = 300_000;
+/** An agent that recreates a reclaimed claim is alive and using it, and is left alone for this long. */
+const COOLDOWN_MS = 300_000;
 
 /**
- * Frees what no agent will: the claims of dead nodes, and those whose keeper is gone.
- * Watches only raise a suspicion; each is confirmed with a read before anything is freed.
+ * Frees what no agent will: the claims of dead nodes, and those whose retainer is gone.
+ * A watch may be stale, so each finding is confirmed with a read before anything is freed.
  */
 export class Reclaimer {
-  readonly #parts: ReclaimerParts;
+  readonly #deps: ReclaimerDeps;
   readonly #store: ClaimStore;
   readonly #whereabouts: WhereaboutsRecords;
-  readonly #claims: Informer<AddressClaim>;
-  readonly #keepers = new Map<Keeper['kind'], Informer<KubeObject>>();
+  readonly #retainers = new Map<Retainer['kind'], Informer<KubeObject>>();
   readonly #queue: WorkQueue;
-  /** Claims and holders that were reclaimed within the last truce. */
+  /** Claims and holders that were reclaimed within the last `COOLDOWN_MS`. */
   readonly #reclaimed = new Set<string>();
 
-  constructor(parts: ReclaimerParts) {
-    const { kube, nodes, settings, log, signal } = parts;
-    this.#parts = parts;
+  constructor(deps: ReclaimerDeps) {
+    const { kube, nodes, claims, settings, log, signal } = deps;
+    this.#deps = deps;
     this.#store = new ClaimStore(kube);
     this.#whereabouts = new WhereaboutsRecords(kube, () => addressSettings(settings).whereaboutsNamespace);
     this.#queue = new WorkQueue({
       signal,
-      work: (name) => this.#review(name),
+      work: (name) => this.#reconcile(name),
       onError: (claim, error) => log.warn({ claim, cause: messageOf(error) }, 'cannot reclaim; will retry'),
     });
-    this.#claims = parts.claims;
-    this.#claims.onChange((_, after) => after && this.#queue.add(after.metadata.name));
-    settings.onChange(() => this.#reviewWhere(() => true));
+    claims.onChange((_, after) => after && this.#queue.add(after.metadata.name));
+    settings.onChange(() => this.#enqueueWhere(() => true));
     nodes.onChange((before, after) => {
       const name = (after ?? before)?.metadata.name;
       if (after && this.#deadline(after) === Infinity) return;
-      this.#reviewWhere(({ spec }) => spec.holders.some(({ node }) => node === name));
+      this.#enqueueWhere(({ spec }) => spec.holders.some(({ node }) => node === name));
     });
   }
 
-  #reviewWhere(matches: (claim: AddressClaim) => boolean): void {
-    for (const { metadata } of this.#claims.list().filter(matches)) this.#queue.add(metadata.name);
+  #enqueueWhere(matches: (claim: AddressClaim) => boolean): void {
+    for (const { metadata } of this.#deps.claims.list().filter(matches)) this.#queue.add(metadata.name);
   }
 
   #deadline(node: Node | undefined): number {
-    return reclaimableAt(node, addressSettings(this.#parts.settings).reclaimUnreachableAfterSeconds);
+    return reclaimableAt(node, addressSettings(this.#deps.settings).reclaimUnreachableAfterSeconds);
   }
 
-  async #review(name: string): Promise<void> {
-    const claim = this.#claims.get({ name });
+  async #reconcile(name: string): Promise<void> {
+    const claim = this.#deps.claims.get({ name });
     if (!claim) return;
-    const { log } = this.#parts;
+    const { log } = this.#deps;
     const waits: number[] = [];
     for (const holder of claim.spec.holders) {
-      const mark = `${name} ${holder.id}`;
-      const wait = this.#reclaimed.has(mark) ? TRUCE_MS : await this.#waitFor(holder);
+      const key = `${name} ${holder.id}`;
+      const wait = this.#reclaimed.has(key) ? COOLDOWN_MS : await this.#msUntilReclaim(holder);
       if (wait > 0) {
         waits.push(wait);
         continue;
       }
       await this.#whereabouts.forget(claim.spec, holder);
       await this.#store.amend(name, (spec) => withoutHolders(spec, (one) => same(one, holder)), claim);
-      this.#reclaimed.add(mark);
-      setTimeout(() => this.#reclaimed.delete(mark), TRUCE_MS).unref();
+      this.#reclaimed.add(key);
+      setTimeout(() => this.#reclaimed.delete(key), COOLDOWN_MS).unref();
       log.info({ claim: name, pod: holder.pod, node: holder.node }, 'reclaimed an address from a dead node');
     }
-    const { keeper } = claim.spec;
-    if (keeper && (await this.#isGone(keeper))) {
-      await this.#store.amend(name, (spec) => withoutKeeper(spec, keeper), claim);
-      log.info({ claim: name, keeper }, 'an address is no longer kept');
+    const retainer = claim.spec.keeper;
+    if (retainer && (await this.#isGone(retainer))) {
+      await this.#store.amend(name, (spec) => withoutRetainer(spec, retainer), claim);
+      log.info({ claim: name, retainer }, 'an address is no longer retained');
     }
     const next = Math.min(...waits);
     if (next < Infinity) this.#queue.addAfter(name, Math.min(next, LONGEST_TIMER_MS));
   }
 
-  /** Milliseconds until the holder is worth another look, or 0 where it is gone for good. */
-  async #waitFor(holder: Holder): Promise<number> {
-    const { kube, nodes } = this.#parts;
+  /** Milliseconds until the holder should be checked again, or 0 if it is gone for good. */
+  async #msUntilReclaim(holder: Holder): Promise<number> {
+    const { kube, nodes } = this.#deps;
     const ref = { name: holder.node };
     const node = nodes.get(ref);
-    // A node's own address is to be the same when it comes back.
+    // A node keeps its own address for as long as its Node exists.
     if (node && holder.pod === undefined) return Infinity;
-    const deadline = this.#deadline(node);
-    if (deadline > Date.now()) return Math.max(1, deadline - Date.now());
-    const gone = (await podIsGone(kube, holder)) && this.#deadline(await kube.get(NODES, ref)) <= Date.now();
+    const remainingMs = this.#deadline(node) - wallClockMs();
+    if (remainingMs > 0) return remainingMs;
+    const gone =
+      (await podIsGone(kube, holder)) && this.#deadline(await kube.get(NODES, ref)) <= wallClockMs();
     // Pods are polled rather than watched, as only those on dead nodes matter.
     return gone ? 0 : POD_POLL_MS;
   }
 
-  async #isGone(keeper: Keeper): Promise<boolean> {
-    const keepers = this.#watch(keeper.kind);
-    if (!keepers.loaded || keepers.get(keeper)) return false;
-    return (await this.#parts.kube.get(RETAINER_RESOURCES[keeper.kind], keeper)) === undefined;
+  async #isGone(retainer: Retainer): Promise<boolean> {
+    const retainers = this.#watch(retainer.kind);
+    if (!retainers.loaded || retainers.get(retainer)) return false;
+    return (await this.#deps.kube.get(RETAINER_RESOURCES[retainer.kind], retainer)) === undefined;
   }
 
   /** A kind is watched from its first use on. */
-  #watch(kind: Keeper['kind']): Informer<KubeObject> {
-    const running = this.#keepers.get(kind);
+  #watch(kind: Retainer['kind']): Informer<KubeObject> {
+    const running = this.#retainers.get(kind);
     if (running) return running;
-    const { kube, log, signal } = this.#parts;
+    const { kube, log, signal } = this.#deps;
     const informer = new Informer(kube, RETAINER_RESOURCES[kind], { log, signal, optional: true });
-    this.#keepers.set(kind, informer);
-    informer.onListed(() => this.#reviewWhere(({ spec }) => spec.keeper?.kind === kind));
+    this.#retainers.set(kind, informer);
+    informer.onListed(() => this.#enqueueWhere(({ spec }) => spec.keeper?.kind === kind));
     informer.onChange((before, after) => {
-      if (!after) this.#reviewWhere(({ spec }) => spec.keeper?.name === before?.metadata.name);
+      if (!after) this.#enqueueWhere(({ spec }) => spec.keeper?.name === before?.metadata.name);
     });
     return informer;
   }

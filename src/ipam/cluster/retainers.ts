@@ -1,4 +1,4 @@
-// The objects that keep an address between Pods.
+// The objects that retain an address between Pods.
 import * as z from 'zod';
 import type { KubeClient } from '../../kube/client.ts';
 import { type KubeObject, Metadata, type Resource } from '../../kube/resource.ts';
@@ -9,7 +9,7 @@ import { formatIp, type Ip } from '../../model/ip.ts';
 import { isOn } from '../../model/names.ts';
 import { same } from '../../model/equality.ts';
 import { quote } from '../../model/text.ts';
-import type { AddressClaim, Keeper } from './address-claim.ts';
+import type { AddressClaim, Retainer } from './address-claim.ts';
 import { sameIp } from '../fields.ts';
 import type { Claimant } from './ownership.ts';
 import { gives } from './pool.ts';
@@ -29,7 +29,7 @@ const IPAM_CLAIMS: Resource<IpamClaim> = {
   schema: IpamClaim,
 };
 
-export const RETAINER_RESOURCES: Readonly<Record<Keeper['kind'], Resource<KubeObject>>> = {
+export const RETAINER_RESOURCES: Readonly<Record<Retainer['kind'], Resource<KubeObject>>> = {
   IPAMClaim: IPAM_CLAIMS,
   StatefulSet: {
     apiVersion: 'apps/v1',
@@ -39,13 +39,13 @@ export const RETAINER_RESOURCES: Readonly<Record<Keeper['kind'], Resource<KubeOb
   },
 };
 
-/** A keeper is known by its name, so one that is restored from a backup or made again at once keeps its addresses. */
-export function keeperOf({
+/** A retainer is known by its name, so one that is restored from a backup or recreated at once keeps its addresses. */
+export function retainerOf({
   selection,
   network,
   sandbox: { pod },
   interface: name,
-}: Attachment): Keeper | undefined {
+}: Attachment): Retainer | undefined {
   const { namespace, controller } = pod;
   if (selection.ipamClaim) return { kind: 'IPAMClaim', namespace, name: selection.ipamClaim };
   if (controller?.kind !== 'StatefulSet' || !controller.apiVersion.startsWith('apps/')) return undefined;
@@ -54,12 +54,12 @@ export function keeperOf({
   return { kind: 'StatefulSet', namespace, name: controller.name, member };
 }
 
-export async function readIpamClaim(kube: KubeClient, keeper: Keeper): Promise<IpamClaim> {
-  const claim = await kube.get(IPAM_CLAIMS, keeper);
+export async function readIpamClaim(kube: KubeClient, retainer: Retainer): Promise<IpamClaim> {
+  const claim = await kube.get(IPAM_CLAIMS, retainer);
   if (claim) return claim;
   throw new Fault(
     'IPAMClaimNotFound',
-    `there is no IPAMClaim ${quote(keeper.name)} in namespace ${keeper.namespace}; create it, or remove "ipam-claim-reference"`,
+    `there is no IPAMClaim ${quote(retainer.name)} in namespace ${retainer.namespace}; create it, or remove "ipam-claim-reference"`,
   );
 }
 
@@ -88,27 +88,29 @@ export async function publishAddresses(
 }
 
 /** An IPAMClaim stands for one interface, on one network, whose addresses do not change. */
-export function refuseMisuse(
-  order: { block: ClusterBlock; claimant: Claimant; requests: readonly (readonly Ip[])[] },
-  keeper: Keeper,
+export function checkIpamClaimUse(
+  request: { block: ClusterBlock; claimant: Claimant; requestedIps: readonly (readonly Ip[])[] },
+  retainer: Retainer,
   published: readonly Ip[],
   claims: readonly AddressClaim[],
 ): void {
   const refuse = (why: string): Fault =>
-    new Fault('InvalidAnnotation', `IPAMClaim ${qualifiedName(keeper)} ${why}`);
-  const foreign = claims.find(({ spec }) => spec.network !== order.claimant.network);
+    new Fault('InvalidAnnotation', `IPAMClaim ${qualifiedName(retainer)} ${why}`);
+  const foreign = claims.find(({ spec }) => spec.network !== request.claimant.network);
   if (foreign)
     throw refuse(`keeps an address on ${foreign.spec.network}; use another IPAMClaim for this network`);
-  const stranded = published.find((ip) => !order.block.pools.some((pool) => gives(pool, 'usable', ip)));
-  if (stranded)
+  const outOfRange = published.find((ip) => !request.block.pools.some((pool) => gives(pool, 'usable', ip)));
+  if (outOfRange)
     throw refuse(
-      `keeps ${formatIp(stranded)}, which is in none of the network's ranges; restore the range, or use another IPAMClaim`,
+      `keeps ${formatIp(outOfRange)}, which is in none of the network's ranges; restore the range, or use another IPAMClaim`,
     );
-  for (const [at, pool] of order.block.pools.entries()) {
-    const requests = order.requests[at] ?? [];
-    const kept = published.find((ip) => gives(pool, 'usable', ip));
-    const other = requests.find((ip) => !published.some((one) => sameIp(one, ip)));
-    if (kept && other)
-      throw refuse(`keeps ${formatIp(kept)}, not ${formatIp(other)}; remove "ips", or use another IPAMClaim`);
+  for (const [at, pool] of request.block.pools.entries()) {
+    const requestedIps = request.requestedIps[at] ?? [];
+    const retained = published.find((ip) => gives(pool, 'usable', ip));
+    const other = requestedIps.find((ip) => !published.some((one) => sameIp(one, ip)));
+    if (retained && other)
+      throw refuse(
+        `keeps ${formatIp(retained)}, not ${formatIp(other)}; remove "ips", or use another IPAMClaim`,
+      );
   }
 }

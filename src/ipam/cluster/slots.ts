@@ -20,7 +20,7 @@ export function offsetOfSlot(slot: number): number {
   return slot === 0 ? 0 : ((slot % 2) + offsetOfSlot(Math.floor(slot / 2))) / 2;
 }
 
-/** For a node with no slot. Such offsets cluster, so their nodes meet sooner. */
+/** For a node with no slot. Hashed offsets are spread less evenly, so their nodes collide sooner. */
 export function offsetOfName(node: string): number {
   return createHash('sha256').update(node).digest().readUInt32BE(0) / 2 ** 32;
 }
@@ -44,13 +44,13 @@ export function missingSlots(nodes: readonly Node[]): Map<Node, number> {
 }
 
 /** Gives each Node a slot. Two that share one for a moment only cost each other a request. */
-export function assignSlots(parts: {
+export function assignSlots(deps: {
   kube: KubeClient;
   nodes: Informer<Node>;
   log: Log;
   signal: AbortSignal;
 }): void {
-  const { kube, nodes, log, signal } = parts;
+  const { kube, nodes, log, signal } = deps;
   const queue = new WorkQueue({
     signal,
     onError: (_, error) => log.warn({ cause: messageOf(error) }, 'cannot number the Nodes; will retry'),

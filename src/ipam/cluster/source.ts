@@ -10,24 +10,24 @@ import {
   type AddressClaim,
   claimName,
   type Holder,
-  type Keeper,
-  keeperSelector,
+  type Retainer,
+  retainerSelector,
   nodeSelector,
 } from './address-claim.ts';
 import type { Allocator } from './allocator.ts';
 import type { ClaimStore, Decision } from './claim-store.ts';
 import { leased, sameIp } from '../fields.ts';
-import { keeperOf, publishAddresses, readIpamClaim, refuseMisuse } from './retainers.ts';
-import { type Claimant, holds, withoutHolders, withoutKeeper } from './ownership.ts';
+import { retainerOf, publishAddresses, readIpamClaim, checkIpamClaimUse } from './retainers.ts';
+import { type Claimant, holds, withoutHolders, withoutRetainer } from './ownership.ts';
 import { gives, type Pool } from './pool.ts';
-import { inheritedLease, pluginOf, type Request, requestsOf, reservedAs } from '../requests.ts';
+import { inheritedLease, pluginOf, type RequestedIp, requestsOf, reservedAs } from '../requests.ts';
 import { defaultScopeOf } from './scopes.ts';
-import type { Book, WhereaboutsRecords } from '../whereabouts/records.ts';
+import type { WhereaboutsRange, WhereaboutsRecords } from '../whereabouts/records.ts';
 import { type ClusterBlock, parseClusterBlock, requestsByPool } from './config.ts';
 
 export const CLUSTER_SOURCE = 'cluster';
 
-export interface ClusterSourceParts {
+export interface ClusterSourceDeps {
   readonly node: string;
   readonly kube: KubeClient;
   readonly store: ClaimStore;
@@ -39,17 +39,18 @@ export interface ClusterSourceParts {
   readonly onUse?: () => void;
 }
 
-/** What one claim goes by. */
-interface Order {
+/** The inputs of one call to `claim`. */
+interface ClaimRequest {
+  readonly job: AddressJob;
   readonly block: ClusterBlock;
-  /** For each pool, or none. */
-  readonly books: readonly Book[];
   readonly claimant: Claimant;
-  readonly requests: readonly (readonly Request[])[];
+  /** For each pool, the addresses that were asked for. */
+  readonly requestedIps: readonly (readonly RequestedIp[])[];
+  /** Addresses that the sandbox has already. */
   readonly held: readonly Ip[];
-  /** Addresses that are the keeper's, best first. */
-  readonly kept: readonly Ip[];
-  readonly keptClaims: readonly AddressClaim[];
+  /** The retainer's addresses, in order of preference. */
+  readonly retained: readonly Ip[];
+  readonly retainedClaims: readonly AddressClaim[];
 }
 
 interface Grant {
@@ -77,27 +78,29 @@ export function claimNamesIn(lease: Lease | undefined): readonly string[] {
 
 const blocksByScope = memoized<JsonObject, Map<string, ClusterBlock>>(() => new Map());
 
-function blockIn(job: AddressJob): ClusterBlock {
-  const [blocks, scope] = [blocksByScope(job.ipam), defaultScopeOf(pluginOf(job), job.attachment.network)];
+function blockOf(job: AddressJob): ClusterBlock {
+  const blocks = blocksByScope(job.ipam);
+  const scope = defaultScopeOf(pluginOf(job), job.attachment.network);
   const block = blocks.get(scope) ?? parseClusterBlock(job.ipam, scope);
   blocks.set(scope, block);
   return block;
 }
 
-/** The ranges that the real Whereabouts may be serving on other nodes. */
-function booksOf({ ipam, attachment }: AddressJob, { pools }: ClusterBlock): Book[] {
-  const sliced = Boolean(ipam['node_slice_size']);
-  return ipam['type'] === 'whereabouts' && attachment.sandbox.pod.name
-    ? pools.map((pool) => ({ ...pool, sliced }))
-    : [];
+/** The pool as Whereabouts knows it, if the real plugin may be serving it on other nodes. */
+function sharedRange(
+  { ipam, attachment }: AddressJob,
+  { scope, subnet }: Pool,
+): WhereaboutsRange | undefined {
+  if (ipam['type'] !== 'whereabouts' || !attachment.sandbox.pod.name) return undefined;
+  return { scope, subnet, sliced: Boolean(ipam['node_slice_size']) };
 }
 
-function claimsIn({ scope }: ClusterBlock): (ip: Ip) => string {
+function claimNamer({ scope }: ClusterBlock): (ip: Ip) => string {
   return (ip) => claimReference(claimName(scope, ip));
 }
 
 export function validateClusterBlock(job: AddressJob): readonly string[] {
-  const block = blockIn(job);
+  const block = blockOf(job);
   requestsByPool(block, requestsOf(job));
   return block.warnings;
 }
@@ -107,35 +110,37 @@ export class ClusterSource implements AddressSource {
   readonly name = CLUSTER_SOURCE;
   readonly validate = validateClusterBlock;
   readonly servesPlugins = true;
-  readonly #parts: ClusterSourceParts;
+  readonly #deps: ClusterSourceDeps;
 
-  constructor(parts: ClusterSourceParts) {
-    this.#parts = parts;
+  constructor(deps: ClusterSourceDeps) {
+    this.#deps = deps;
   }
 
   accepts({ type }: JsonObject): boolean {
-    return type === PLUGIN_TYPE || (type === 'whereabouts' && this.#parts.servesWhereabouts());
+    return type === PLUGIN_TYPE || (type === 'whereabouts' && this.#deps.servesWhereabouts());
   }
 
   async claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease> {
-    this.#parts.onUse?.();
-    const block = blockIn(job);
-    const claimOf = claimsIn(block);
+    this.#deps.onUse?.();
+    const block = blockOf(job);
+    const claimOf = claimNamer(block);
     const claimant = this.#claimantOf(job);
-    const requests = requestsByPool(block, requestsOf(job));
-    const order = {
+    const requestedIps = requestsByPool(block, requestsOf(job));
+    const request = {
+      job,
       block,
-      books: booksOf(job, block),
       claimant,
-      requests,
+      requestedIps,
       held: reservedAs(claimOf, held).map(({ ip }) => ip),
-      kept: [],
-      keptClaims: [],
+      retained: [],
+      retainedClaims: [],
     };
-    const granting = claimant.keeper ? this.#grantKept(job, order, claimant.keeper) : this.#grant(order);
+    const granting = claimant.retainer
+      ? this.#grantRetained(request, claimant.retainer)
+      : this.#grant(request);
     const grants = await granting.catch((error: unknown) => {
-      const away = error instanceof Fault && error.reason === 'ApiUnavailable';
-      throw away ? faultAbout('no address can be claimed', error) : error;
+      const unreachable = error instanceof Fault && error.reason === 'ApiUnavailable';
+      throw unreachable ? faultAbout('no address can be claimed', error) : error;
     });
     const ips = grants.map(({ address, pool }) => leased(address, pool.gateway, claimOf(address)));
     return {
@@ -147,31 +152,31 @@ export class ClusterSource implements AddressSource {
   }
 
   inherit(job: AddressJob, given: Lease): Lease {
-    const block = blockIn(job);
+    const block = blockOf(job);
     const isFixed = (ip: Ip): boolean => block.fixed.some(({ address }) => sameIp(ip, parseCidr(address)));
-    return inheritedLease(given, (ip) => (isFixed(ip) ? undefined : claimsIn(block)(ip)));
+    return inheritedLease(given, (ip) => (isFixed(ip) ? undefined : claimNamer(block)(ip)));
   }
 
   async restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {
-    const block = blockIn(job);
+    const block = blockOf(job);
     const claimant = this.#claimantOf(job);
     const lost: LeasedAddress[] = [];
-    for (const { ip, entry } of reservedAs(claimsIn(block), lease.ips)) {
-      const outcome = await this.#parts.allocator.hold(block.scope, ip, claimant, 'restore');
-      const book = booksOf(job, block).find(({ subnet }) => contains(subnet, ip));
+    for (const { ip, entry } of reservedAs(claimNamer(block), lease.ips)) {
+      const outcome = await this.#deps.allocator.hold(block.scope, ip, claimant, 'restore');
+      const pool = block.pools.find(({ subnet }) => contains(subnet, ip));
       if (outcome.kind === 'taken') lost.push(entry);
-      else if (book) await this.#parts.whereabouts?.enter(book, ip, claimant.holder);
+      else if (pool) await this.#recordInWhereabouts(job, pool, ip);
     }
-    // A change that was undone has left its own addresses kept.
-    if (claimant.keeper?.kind === 'StatefulSet')
-      await this.#keepOnly(claimant, claimant.keeper, claimNamesIn(lease));
+    // A change that was rolled back leaves its own addresses retained.
+    if (claimant.retainer?.kind === 'StatefulSet')
+      await this.#retainOnly(claimant, claimant.retainer, claimNamesIn(lease));
     return lost;
   }
 
   async release(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
-    const { allocator, store, node } = this.#parts;
+    const { allocator, store, node } = this.#deps;
     const { holder } = this.#claimantOf(job);
-    await this.#withdraw(job, lease, keep);
+    await this.#removeFromWhereabouts(job, lease, keep);
     if (lease) {
       for (const name of claimNamesIn(lease))
         if (!keep.has(claimReference(name))) await allocator.release(name, holder);
@@ -186,137 +191,151 @@ export class ClusterSource implements AddressSource {
     }
   }
 
-  async #withdraw(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
+  async #removeFromWhereabouts(
+    job: AddressJob,
+    lease: Lease | undefined,
+    keep: ReadonlySet<string>,
+  ): Promise<void> {
     const { holder } = this.#claimantOf(job);
     let block: ClusterBlock;
     try {
-      block = blockIn(job);
+      block = blockOf(job);
     } catch {
-      // Nothing was entered for a block that does not parse, and its teardown must finish all the same.
+      // Nothing was recorded for a block that does not parse, and its teardown must finish all the same.
       return;
     }
     const leaves = (ip: Ip, name?: string): boolean => {
-      const claim = claimsIn(block)(ip);
+      const claim = claimNamer(block)(ip);
       return (
         !keep.has(claim) && (lease ? lease.ips.some((one) => one.claim === claim) : name === holder.interface)
       );
     };
-    for (const book of booksOf(job, block)) await this.#parts.whereabouts?.withdraw(book, holder, leaves);
+    for (const range of block.pools.flatMap((pool) => sharedRange(job, pool) ?? []))
+      await this.#deps.whereabouts?.remove(range, holder, leaves);
   }
 
   #claimantOf({ attachment }: AddressJob): Claimant {
     const { id, pod } = attachment.sandbox;
     const owner = pod.name ? { pod: qualifiedName(pod), podUid: pod.uid } : {};
     return {
-      holder: { node: this.#parts.node, id, interface: attachment.interface, ...owner },
+      holder: { node: this.#deps.node, id, interface: attachment.interface, ...owner },
       network: qualifiedName(attachment.network),
-      keeper: keeperOf(attachment),
+      retainer: retainerOf(attachment),
     };
   }
 
   /** Pools are served in turn, so that no create is still under way when one of them fails. */
-  async #grant(order: Order): Promise<Grant[]> {
+  async #grant(request: ClaimRequest): Promise<Grant[]> {
     const grants: Grant[] = [];
-    for (const [at, pool] of order.block.pools.entries()) {
-      const requests = order.requests[at] ?? [];
-      for (const ip of requests) grants.push(await this.#insist(order, pool, ip));
-      if (requests.length > 0) continue;
-      const spoken = [...order.requests.flat(), ...grants.map(({ address }) => address)];
-      const open = (ip: Ip): boolean => !spoken.some((other) => sameIp(ip, other));
-      grants.push(await this.#choose(order, pool, open));
+    for (const [at, pool] of request.block.pools.entries()) {
+      const requestedIps = request.requestedIps[at] ?? [];
+      for (const ip of requestedIps) grants.push(await this.#claimExact(request, pool, ip));
+      if (requestedIps.length > 0) continue;
+      const assigned = [...request.requestedIps.flat(), ...grants.map(({ address }) => address)];
+      const isUnassigned = (ip: Ip): boolean => !assigned.some((other) => sameIp(ip, other));
+      grants.push(await this.#claimAny(request, pool, isUnassigned));
     }
     return grants;
   }
 
-  async #insist(order: Order, pool: Pool, ip: Request): Promise<Grant> {
-    const { claimant, held, keptClaims } = order;
-    const right = held.some((own) => sameIp(own, ip)) ? 'take-over' : 'request';
-    const seen = keptClaims.find(({ metadata }) => metadata.name === claimName(pool.scope, ip));
-    const outcome = await this.#parts.allocator.hold(pool.scope, ip, claimant, right, seen);
-    const shared = outcome.kind === 'held' && outcome.shared;
-    const refusal = outcome.kind === 'taken' ? outcome.why : !shared && (await this.#enter(order, pool, ip));
-    if (refusal) throw new Fault('AddressUnavailable', `${refusal}; the Pod gets it once it is free`);
+  async #claimExact(request: ClaimRequest, pool: Pool, ip: RequestedIp): Promise<Grant> {
+    const { claimant, held, retainedClaims } = request;
+    const mode = held.some((own) => sameIp(own, ip)) ? 'take-over' : 'request';
+    const seen = retainedClaims.find(({ metadata }) => metadata.name === claimName(pool.scope, ip));
+    const outcome = await this.#deps.allocator.hold(pool.scope, ip, claimant, mode, seen);
+    const unavailable = (why: string): Fault =>
+      new Fault('AddressUnavailable', `${why}; the Pod gets it once it is free`);
+    if (outcome.kind === 'taken') throw unavailable(outcome.why);
+    const { shared } = outcome;
+    const conflict = shared ? undefined : await this.#recordInWhereabouts(request.job, pool, ip);
+    if (conflict) throw unavailable(conflict);
     return { address: { ...ip, prefix: ip.prefix ?? pool.subnet.prefix }, pool, shared };
   }
 
-  /** Who has the address in Whereabouts' records, if not the claimant. */
-  async #enter({ block, books, claimant }: Order, pool: Pool, ip: Ip): Promise<string | undefined> {
-    const book = books[block.pools.indexOf(pool)];
-    return book && this.#parts.whereabouts?.enter(book, ip, claimant.holder);
+  /** If Whereabouts has given the address to another Pod, returns a message that says so. */
+  async #recordInWhereabouts(job: AddressJob, pool: Pool, ip: Ip): Promise<string | undefined> {
+    const range = sharedRange(job, pool);
+    return range && this.#deps.whereabouts?.add(range, ip, this.#claimantOf(job).holder);
   }
 
-  async #allocate(order: Order, pool: Pool): Promise<Ip> {
-    const { allocator, whereabouts } = this.#parts;
-    const book = order.books[order.block.pools.indexOf(pool)];
-    const taken = book && (await whereabouts?.taken(book));
+  async #allocate(request: ClaimRequest, pool: Pool): Promise<Ip> {
+    const { allocator, whereabouts } = this.#deps;
+    const range = sharedRange(request.job, pool);
+    const taken = range && (await whereabouts?.taken(range));
     for (;;) {
-      const ip = await allocator.allocate(pool, order.claimant, taken);
-      if (!taken || !(await this.#enter(order, pool, ip))) return ip;
+      const ip = await allocator.allocate(pool, request.claimant, taken);
+      if (!taken || !(await this.#recordInWhereabouts(request.job, pool, ip))) return ip;
       taken.push(ip.value);
       await allocator.amend(claimName(pool.scope, ip), (spec) =>
-        holds(spec, order.claimant.holder) ? undefined : spec,
+        holds(spec, request.claimant.holder) ? undefined : spec,
       );
     }
   }
 
-  /** The keeper's address, else one that the sandbox holds, else a free one. */
-  async #choose(order: Order, pool: Pool, open: (ip: Ip) => boolean): Promise<Grant> {
-    const { allocator } = this.#parts;
-    const kept = order.kept.filter(open);
-    const own = kept.find((ip) => gives(pool, 'dynamic', ip)) ?? kept.find((ip) => gives(pool, 'usable', ip));
-    if (own) return this.#insist(order, pool, { family: own.family, value: own.value });
+  /** The retainer's address, else one that the sandbox holds, else a free one. */
+  async #claimAny(request: ClaimRequest, pool: Pool, isUnassigned: (ip: Ip) => boolean): Promise<Grant> {
+    const { allocator } = this.#deps;
+    const retained = request.retained.filter(isUnassigned);
+    const own =
+      retained.find((ip) => gives(pool, 'dynamic', ip)) ?? retained.find((ip) => gives(pool, 'usable', ip));
+    if (own) return this.#claimExact(request, pool, { family: own.family, value: own.value });
     const grant = ({ value }: Ip): Grant => ({ address: { ...pool.subnet, value }, pool, shared: false });
-    for (const ip of order.held.filter((one) => open(one) && gives(pool, 'dynamic', one))) {
-      if ((await allocator.hold(pool.scope, ip, order.claimant, 'take-over')).kind === 'held')
+    for (const ip of request.held.filter((one) => isUnassigned(one) && gives(pool, 'dynamic', one))) {
+      if ((await allocator.hold(pool.scope, ip, request.claimant, 'take-over')).kind === 'held')
         return grant(ip);
     }
-    return grant(await this.#allocate(order, pool));
+    return grant(await this.#allocate(request, pool));
   }
 
-  /** Takes the keeper off the other claims that it has, unless another Pod uses them. */
-  async #keepOnly({ holder }: Claimant, keeper: Keeper, names: readonly string[]): Promise<void> {
-    const { store, allocator } = this.#parts;
-    const unkeep: Decision = (spec) =>
-      spec?.holders.every(({ id }) => id === holder.id) ? withoutKeeper(spec, keeper) : spec;
-    for (const claim of await store.list(keeperSelector(keeper))) {
-      if (!names.includes(claim.metadata.name)) await allocator.amend(claim.metadata.name, unkeep, claim);
+  /** Removes the retainer from all its claims but the named ones, unless another Pod uses them. */
+  async #retainOnly({ holder }: Claimant, retainer: Retainer, names: readonly string[]): Promise<void> {
+    const { store, allocator } = this.#deps;
+    const unretain: Decision = (spec) =>
+      spec?.holders.every(({ id }) => id === holder.id) ? withoutRetainer(spec, retainer) : spec;
+    for (const claim of await store.list(retainerSelector(retainer))) {
+      if (!names.includes(claim.metadata.name)) await allocator.amend(claim.metadata.name, unretain, claim);
     }
   }
 
-  /** Of two Pods that are first with one IPAMClaim, the one that writes its status decides the addresses. */
-  async #grantKept(job: AddressJob, order: Order, keeper: Keeper): Promise<Grant[]> {
-    const { kube, store, allocator } = this.#parts;
-    const outrun = new Set<string>();
+  /** If two Pods race to use a new IPAMClaim, the one that writes its status first decides the addresses. */
+  async #grantRetained(request: ClaimRequest, retainer: Retainer): Promise<Grant[]> {
+    const { kube, store, allocator } = this.#deps;
+    const { pod } = request.job.attachment.sandbox;
+    const superseded = new Set<string>();
     for (let round = 0; round < MAX_ROUNDS; round++) {
-      const ipamClaim = keeper.kind === 'IPAMClaim' ? await readIpamClaim(kube, keeper) : undefined;
-      const keptClaims = await store.list(keeperSelector(keeper));
+      const ipamClaim = retainer.kind === 'IPAMClaim' ? await readIpamClaim(kube, retainer) : undefined;
+      const retainedClaims = await store.list(retainerSelector(retainer));
       const published = (ipamClaim?.status?.ips ?? []).flatMap(
         (text) => parseCidr(text) ?? parseIp(text) ?? [],
       );
-      if (ipamClaim) refuseMisuse(order, keeper, published, keptClaims);
-      const inScope = keptClaims.filter(({ spec }) => (spec.scope ?? '') === order.block.scope);
-      const kept = [...published, ...inScope.flatMap(({ spec }) => parseIp(spec.address) ?? [])];
-      const grants = await this.#grant({ ...order, kept, keptClaims }).catch(async (error: unknown) => {
-        // All or none: the keeper must not be left with the first range's address alone.
-        const before = keptClaims.map(({ metadata }) => metadata.name);
-        if (asFault(error).reason === 'AddressUnavailable')
-          await this.#keepOnly(order.claimant, keeper, before);
-        throw error;
-      });
+      if (ipamClaim) checkIpamClaimUse(request, retainer, published, retainedClaims);
+      const inScope = retainedClaims.filter(({ spec }) => (spec.scope ?? '') === request.block.scope);
+      const retained = [...published, ...inScope.flatMap(({ spec }) => parseIp(spec.address) ?? [])];
+      const grants = await this.#grant({ ...request, retained, retainedClaims }).catch(
+        async (error: unknown) => {
+          // All or none: the retainer must not be left with the first range's address alone.
+          const before = retainedClaims.map(({ metadata }) => metadata.name);
+          if (asFault(error).reason === 'AddressUnavailable')
+            await this.#retainOnly(request.claimant, retainer, before);
+          throw error;
+        },
+      );
       const ips = grants.map(({ address }) => formatCidr(address));
       const granted = new Map(grants.map(({ address, pool }) => [claimName(pool.scope, address), address]));
-      if (ipamClaim && !(await publishAddresses(kube, ipamClaim, ips, job.attachment.sandbox.pod.name))) {
-        for (const [name, ip] of granted) if (!order.held.some((own) => sameIp(own, ip))) outrun.add(name);
+      if (ipamClaim && !(await publishAddresses(kube, ipamClaim, ips, pod.name))) {
+        for (const [name, ip] of granted)
+          if (!request.held.some((own) => sameIp(own, ip))) superseded.add(name);
         continue;
       }
-      for (const claim of keptClaims.filter(({ metadata }) => !granted.has(metadata.name)))
-        await allocator.amend(claim.metadata.name, (spec) => withoutKeeper(spec, keeper), claim);
-      for (const name of outrun) if (!granted.has(name)) await allocator.release(name, order.claimant.holder);
+      for (const claim of retainedClaims.filter(({ metadata }) => !granted.has(metadata.name)))
+        await allocator.amend(claim.metadata.name, (spec) => withoutRetainer(spec, retainer), claim);
+      for (const name of superseded)
+        if (!granted.has(name)) await allocator.release(name, request.claimant.holder);
       return grants;
     }
     throw new Fault(
       'ApiRefused',
-      `IPAMClaim ${qualifiedName(keeper)} keeps changing; it will be tried again`,
+      `IPAMClaim ${qualifiedName(retainer)} keeps changing; it will be tried again`,
     );
   }
 }

@@ -29,7 +29,8 @@ export function poolsOf(network: Network): Pool[] {
 }
 
 function firstNotBelow(sorted: readonly bigint[], value: bigint): number {
-  let [low, high] = [0, sorted.length];
+  let low = 0;
+  let high = sorted.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if ((sorted[middle] ?? value) < value) low = middle + 1;

@@ -6,8 +6,8 @@ import { quote } from '../../model/text.ts';
 const MAX_LINKS = 40;
 
 /**
- * Where a path of the tree at `root` is. The kernel would follow an absolute link, such as
- * /var/run to /run, out of that tree and into this process's own.
+ * Resolves a path as if `root` were the root directory. The kernel would follow an absolute symbolic link,
+ * such as /var/run to /run, out of that tree and into this process's own.
  */
 export function pathUnder(root: string, path: string): string {
   const rest = path.split('/');

@@ -1,7 +1,8 @@
-import { existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasCode } from '../../model/fault.ts';
 import { formatIp, type Ip, parseIp } from '../../model/ip.ts';
+import { exists, replaceFile } from '../../runtime/files.ts';
 
 export interface FileOwner {
   readonly sandbox: string;
@@ -22,7 +23,7 @@ export class LeaseFolder {
   }
 
   has(ip: Ip): boolean {
-    return existsSync(join(this.#path, formatIp(ip)));
+    return exists(join(this.#path, formatIp(ip)));
   }
 
   ownerOf(ip: Ip): FileOwner | undefined {
@@ -30,22 +31,24 @@ export class LeaseFolder {
     return sandbox === undefined ? undefined : { sandbox, interface: name };
   }
 
-  /** By rename, since a file that a kill left empty would have no owner to free it. */
+  /** Atomically, since a file that a kill left empty would have no owner to free it. */
   reserve(ip: Ip, owner: Required<FileOwner>): void {
-    const draft = join(this.#path, '.patchbay');
-    writeFileSync(draft, `${owner.sandbox}\r\n${owner.interface}`, { mode: 0o600 });
-    renameSync(draft, join(this.#path, formatIp(ip)));
+    const temporary = join(this.#path, '.patchbay');
+    replaceFile(join(this.#path, formatIp(ip)), `${owner.sandbox}\r\n${owner.interface}`, {
+      temporary,
+      flush: false,
+    });
   }
 
   free(ip: Ip): void {
     rmSync(join(this.#path, formatIp(ip)), { force: true });
   }
 
-  lastGiven(set: number): Ip | undefined {
+  lastReserved(set: number): Ip | undefined {
     return parseIp(this.#read(`last_reserved_ip.${set}`) ?? '');
   }
 
-  noteGiven(set: number, ip: Ip): void {
+  setLastReserved(set: number, ip: Ip): void {
     writeFileSync(join(this.#path, `last_reserved_ip.${set}`), formatIp(ip), { mode: 0o600 });
   }
 

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync } from 'node:fs';
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../../model/address-source.ts';
 import { Fault } from '../../model/fault.ts';
@@ -18,6 +18,7 @@ import {
 } from './config.ts';
 import { inheritedLease, pluginOf, requestsOf, reservedAs } from '../requests.ts';
 import { readResolvConf } from './resolv-conf.ts';
+import { exists } from '../../runtime/files.ts';
 
 export interface HostFiles {
   /** Where this process finds a path of the host. */
@@ -35,17 +36,22 @@ function folderOf({ attachment, ipam }: AddressJob): string {
   return join('/', parent, attachment.network.config.name);
 }
 
-function claimsIn(job: AddressJob): (ip: Ip) => string {
+function claimNamer(job: AddressJob): (ip: Ip) => string {
   return (ip) => `host-local:${folderOf(job)}/${formatIp(ip)}`;
 }
 
-function ownerIn({ attachment }: AddressJob): Required<FileOwner> {
+function ownerOf({ attachment }: AddressJob): Required<FileOwner> {
   return { sandbox: attachment.sandbox.id, interface: attachment.interface };
+}
+
+function canGive(set: RangeSet, ip: Ip): boolean {
+  const range = rangeOf(set, ip);
+  return range !== undefined && !sameIp(ip, range.gateway);
 }
 
 function firstFree(folder: LeaseFolder, set: RangeSet, index: number): Ip {
   let count = 0;
-  for (const ip of roundRobin(set, folder.lastGiven(index))) {
+  for (const ip of roundRobin(set, folder.lastReserved(index))) {
     if (!folder.has(ip)) return ip;
     count++;
   }
@@ -58,8 +64,8 @@ function firstFree(folder: LeaseFolder, set: RangeSet, index: number): Ip {
 function ensureAvailable(folder: LeaseFolder, ip: Ip, owner: FileOwner, held: readonly Ip[]): void {
   const holder = folder.ownerOf(ip);
   if (!holder) return;
-  const yields = holder.interface === owner.interface || held.some((own) => sameIp(own, ip));
-  if (holder.sandbox === owner.sandbox && yields) return;
+  const reusable = holder.interface === owner.interface || held.some((own) => sameIp(own, ip));
+  if (holder.sandbox === owner.sandbox && reusable) return;
   throw new Fault(
     'AddressUnavailable',
     `${formatIp(ip)} is held by ${quote(holder.interface ?? '')} of sandbox ${quote(holder.sandbox.slice(0, 13))} on this node; ask for another address or free it`,
@@ -96,16 +102,16 @@ export class HostLocalSource implements AddressSource {
     const { sets, routes, resolvConf } = parseHostLocal(job.ipam);
     const requests = assignRequests(sets, requestsOf(job));
     const dns = resolvConf === undefined ? undefined : readResolvConf(this.#files.locate(resolvConf));
-    const [owner, claimOf] = [ownerIn(job), claimsIn(job)];
+    const owner = ownerOf(job);
+    const claimOf = claimNamer(job);
     const offered = reservedAs(claimOf, held).map(({ ip }) => ip);
     const ips = await this.#locked(job, (folder) => {
       const own = offered.filter((ip) => folder.ownerOf(ip)?.sandbox === owner.sandbox);
       return sets.flatMap((set, index) => {
-        const fits = (ip: Ip): boolean => !sameIp(ip, rangeOf(set, ip)?.gateway ?? ip);
-        const ip = requests[index] ?? own.find(fits) ?? firstFree(folder, set, index);
+        const ip = requests[index] ?? own.find((one) => canGive(set, one)) ?? firstFree(folder, set, index);
         ensureAvailable(folder, ip, owner, own);
         folder.reserve(ip, owner);
-        if (!own.some((kept) => sameIp(kept, ip))) folder.noteGiven(index, ip);
+        if (!own.some((kept) => sameIp(kept, ip))) folder.setLastReserved(index, ip);
         const range = rangeOf(set, ip);
         return range ? leased({ ...range.subnet, value: ip.value }, range.gateway, claimOf(ip)) : [];
       });
@@ -114,14 +120,14 @@ export class HostLocalSource implements AddressSource {
   }
 
   inherit(job: AddressJob, given: Lease): Lease {
-    return inheritedLease(given, claimsIn(job));
+    return inheritedLease(given, claimNamer(job));
   }
 
   restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {
-    const owner = ownerIn(job);
+    const owner = ownerOf(job);
     return this.#locked(job, (folder) => {
       const lost: LeasedAddress[] = [];
-      for (const { ip, entry } of reservedAs(claimsIn(job), lease.ips)) {
+      for (const { ip, entry } of reservedAs(claimNamer(job), lease.ips)) {
         const holder = folder.ownerOf(ip);
         if (holder?.sandbox && holder.sandbox !== owner.sandbox) lost.push(entry);
         else if (holder?.interface !== owner.interface) folder.reserve(ip, owner);
@@ -131,8 +137,9 @@ export class HostLocalSource implements AddressSource {
   }
 
   async release(job: AddressJob, lease: Lease | undefined, keep: ReadonlySet<string>): Promise<void> {
-    if (!existsSync(this.#files.locate(folderOf(job)))) return;
-    const [owner, claimOf] = [ownerIn(job), claimsIn(job)];
+    if (!exists(this.#files.locate(folderOf(job)))) return;
+    const owner = ownerOf(job);
+    const claimOf = claimNamer(job);
     await this.#locked(job, (folder) => {
       const candidates = lease ? reservedAs(claimOf, lease.ips).map(({ ip }) => ip) : folder.addresses();
       for (const ip of candidates.filter((candidate) => !keep.has(claimOf(candidate)))) {

@@ -19,11 +19,11 @@ import {
 } from './objects.ts';
 
 /** A range as Whereabouts keeps it: in one IPPool or, if `sliced`, in one for each node. */
-export interface Book extends Pick<Pool, 'scope' | 'subnet'> {
+export interface WhereaboutsRange extends Pick<Pool, 'scope' | 'subnet'> {
   readonly sliced: boolean;
 }
 
-const ABSENCE_HOLDS_MS = 60_000;
+const ABSENCE_CACHE_MS = 60_000;
 const MAX_CONFLICTS = 10;
 
 /** A JSON patch whose test fails is a 422. */
@@ -33,7 +33,7 @@ function isConflict(error: unknown): boolean {
 
 /**
  * Whereabouts' own records, for as long as the cluster has their CRDs. What is in them is taken, and what Patchbay
- * gives is entered there, so that nodes of both kinds can serve one range. Whereabouts writes a pool only at the
+ * gives is recorded there, so that nodes of both kinds can serve one range. Whereabouts writes a pool only at the
  * version that it read, so it never overlooks an entry.
  */
 export class WhereaboutsRecords {
@@ -47,55 +47,59 @@ export class WhereaboutsRecords {
   }
 
   /** Undefined where the cluster has no Whereabouts. */
-  async taken(book: Book): Promise<bigint[] | undefined> {
-    return (await this.#pages(book))?.flatMap(allocationsIn).map(({ ip }) => ip.value);
+  async taken(range: WhereaboutsRange): Promise<bigint[] | undefined> {
+    return (await this.#poolsOf(range))?.flatMap(allocationsIn).map(({ ip }) => ip.value);
   }
 
-  /** Enters the address under the holder. Says who has it instead, if someone does. */
-  async enter(book: Book, ip: Ip, holder: Holder): Promise<string | undefined> {
+  /** Records the address for the holder. If another Pod has it, returns a message that says so. */
+  async add(range: WhereaboutsRange, ip: Ip, holder: Holder): Promise<string | undefined> {
     const heldBy = (pod: string): string =>
       printable(`${formatIp(ip)} is held by Pod ${pod} in Whereabouts' records`);
     for (let conflicts = 0; ; conflicts++) {
-      const pages = await this.#pages(book);
-      if (!pages) return undefined;
-      const found = pages.flatMap(allocationsIn).find((one) => sameIp(ip, one.ip));
+      const pools = await this.#poolsOf(range);
+      if (!pools) return undefined;
+      const found = pools.flatMap(allocationsIn).find((one) => sameIp(ip, one.ip));
       if (found && found.podref !== holder.pod) return heldBy(found.podref);
-      const namespace = await this.#namespaceOf(pages);
+      const namespace = await this.#namespaceOf(pools);
       try {
         if (found?.id !== holder.id || found.ifname !== holder.interface)
-          await this.#write(book, pages, { ip, holder, namespace });
+          await this.#write(range, pools, { ip, holder, namespace });
       } catch (error) {
         if (isConflict(error) && conflicts < MAX_CONFLICTS) continue;
         throw error;
       }
-      const rival = await this.#reserve({ namespace, name: reservationName(book.scope, ip) }, holder);
-      if (rival === undefined) return undefined;
-      if (!found) await this.withdraw(book, holder, (other) => sameIp(ip, other));
-      return heldBy(rival);
+      const otherPod = await this.#reserve({ namespace, name: reservationName(range.scope, ip) }, holder);
+      if (otherPod === undefined) return undefined;
+      if (!found) await this.remove(range, holder, (other) => sameIp(ip, other));
+      return heldBy(otherPod);
     }
   }
 
   /** Removes the sandbox's entries that `leaves` chooses, and nobody else's. */
-  async withdraw(book: Book, holder: Holder, leaves: (ip: Ip, name?: string) => boolean): Promise<void> {
-    await this.#remove((await this.#pages(book)) ?? [], book.scope, holder, leaves);
+  async remove(
+    range: WhereaboutsRange,
+    holder: Holder,
+    leaves: (ip: Ip, name?: string) => boolean,
+  ): Promise<void> {
+    await this.#removeFrom((await this.#poolsOf(range)) ?? [], range.scope, holder, leaves);
   }
 
   /** The same for one claim's address, where its range is no longer known. */
   async forget({ scope = '', address }: Pick<ClaimSpec, 'scope' | 'address'>, holder: Holder): Promise<void> {
-    await this.#remove((await this.#list()) ?? [], scope, holder, (ip) => formatIp(ip) === address);
+    await this.#removeFrom((await this.#list()) ?? [], scope, holder, (ip) => formatIp(ip) === address);
   }
 
-  async #remove(
-    pages: readonly IpPool[],
+  async #removeFrom(
+    pools: readonly IpPool[],
     scope: string,
     holder: Holder,
     leaves: (ip: Ip, name?: string) => boolean,
   ): Promise<void> {
-    for (const page of pages.filter(({ metadata }) => metadata.name.startsWith(scope))) {
-      const own = allocationsIn(page).filter(({ id, ip, ifname }) => id === holder.id && leaves(ip, ifname));
+    for (const pool of pools.filter(({ metadata }) => metadata.name.startsWith(scope))) {
+      const own = allocationsIn(pool).filter(({ id, ip, ifname }) => id === holder.id && leaves(ip, ifname));
       for (const { ip, key } of own) {
         // The reservation goes first, since only the entry leads back to it.
-        const ref = { namespace: page.metadata.namespace, name: reservationName(scope, ip) };
+        const ref = { namespace: pool.metadata.namespace, name: reservationName(scope, ip) };
         const reservation = await this.#kube.get(WHEREABOUTS_RESERVATIONS, ref);
         if (reservation && reservation.spec.podref === holder.pod)
           await this.#kube.delete(WHEREABOUTS_RESERVATIONS, ref, { uid: reservation.metadata.uid });
@@ -105,7 +109,7 @@ export class WhereaboutsRecords {
           { op: 'remove', path },
         ];
         await this.#kube
-          .patch(WHEREABOUTS_POOLS, page.metadata, patch, { type: 'json' })
+          .patch(WHEREABOUTS_POOLS, pool.metadata, patch, { type: 'json' })
           .catch((error: unknown) => {
             if (!isConflict(error)) throw error;
           });
@@ -113,30 +117,30 @@ export class WhereaboutsRecords {
     }
   }
 
-  async #pages({ scope, subnet, sliced }: Book): Promise<IpPool[] | undefined> {
+  async #poolsOf({ scope, subnet, sliced }: WhereaboutsRange): Promise<IpPool[] | undefined> {
     const name = poolName(scope, subnet);
     // Whereabouts cannot serve a range whose pool would have no valid name.
     if (!/^[a-z0-9][a-z0-9.-]*$/.test(name)) return undefined;
     return (await this.#list(sliced ? undefined : `metadata.name=${name}`))?.filter(({ metadata, spec }) => {
-      const range = parseCidr(spec.range);
-      return range && contains(subnet, range) && metadata.name.startsWith(scope);
+      const cidr = parseCidr(spec.range);
+      return cidr && contains(subnet, cidr) && metadata.name.startsWith(scope);
     });
   }
 
   async #list(fieldSelector?: string): Promise<IpPool[] | undefined> {
-    if (Date.now() < this.#absentUntil) return undefined;
+    if (performance.now() < this.#absentUntil) return undefined;
     try {
       return (await this.#kube.list(WHEREABOUTS_POOLS, { namespace: this.#namespace(), fieldSelector }))
         .items;
     } catch (error) {
       if (!hasStatus(error, 404)) throw error;
-      this.#absentUntil = Date.now() + ABSENCE_HOLDS_MS;
+      this.#absentUntil = performance.now() + ABSENCE_CACHE_MS;
       return undefined;
     }
   }
 
-  async #namespaceOf(pages: readonly IpPool[]): Promise<string> {
-    const known = this.#namespace() ?? pages[0]?.metadata.namespace;
+  async #namespaceOf(pools: readonly IpPool[]): Promise<string> {
+    const known = this.#namespace() ?? pools[0]?.metadata.namespace;
     if (known) return known;
     const used = new Set(
       (await this.#kube.list(WHEREABOUTS_POOLS)).items.map(({ metadata }) => metadata.namespace),
@@ -148,26 +152,26 @@ export class WhereaboutsRecords {
   }
 
   async #write(
-    book: Book,
-    pages: readonly IpPool[],
+    range: WhereaboutsRange,
+    pools: readonly IpPool[],
     entry: { ip: Ip; holder: Holder; namespace: string },
   ): Promise<void> {
     const { ip, holder, namespace } = entry;
-    const page = pages.find(({ spec }) => contains(parseCidr(spec.range) ?? book.subnet, ip));
-    const offset = ip.value - (parseCidr(page?.spec.range ?? '') ?? book.subnet).value;
-    // In a slice that has no pool yet, the reservation alone keeps Whereabouts off.
-    if (offset > MAX_OFFSET || (!page && book.sliced)) return;
-    if (page) {
+    const pool = pools.find(({ spec }) => contains(parseCidr(spec.range) ?? range.subnet, ip));
+    const offset = ip.value - (parseCidr(pool?.spec.range ?? '') ?? range.subnet).value;
+    // In a slice that has no pool yet, the reservation alone stops Whereabouts from giving the address.
+    if (offset > MAX_OFFSET || (!pool && range.sliced)) return;
+    if (pool) {
       const path = `/spec/allocations/${offset}`;
       const patch = [
-        { op: 'test', path, value: page.spec.allocations[String(offset)] ?? null },
+        { op: 'test', path, value: pool.spec.allocations[String(offset)] ?? null },
         { op: 'add', path, value: allocationOf(holder) },
       ];
-      await this.#kube.patch(WHEREABOUTS_POOLS, page.metadata, patch, { type: 'json' });
+      await this.#kube.patch(WHEREABOUTS_POOLS, pool.metadata, patch, { type: 'json' });
     } else {
       await this.#kube.create(WHEREABOUTS_POOLS, {
-        metadata: { namespace, name: poolName(book.scope, book.subnet) },
-        spec: { range: formatCidr(book.subnet), allocations: { [String(offset)]: allocationOf(holder) } },
+        metadata: { namespace, name: poolName(range.scope, range.subnet) },
+        spec: { range: formatCidr(range.subnet), allocations: { [String(offset)]: allocationOf(holder) } },
       });
     }
   }
