@@ -36,16 +36,8 @@ export function cidrOf(text: string): Cidr {
 }
 
 function addressPayload(index: number, cidr: Cidr): AttributeList {
-  const header = Buffer.of(
-    ADDRESS_FAMILY[cidr.family],
-    cidr.prefix,
-    cidr.family === 6 ? IFA_F_NODAD : 0,
-    0,
-    0,
-    0,
-    0,
-    0,
-  );
+  const header = Buffer.alloc(HEADER_BYTES);
+  header.set([ADDRESS_FAMILY[cidr.family], cidr.prefix, cidr.family === 6 ? IFA_F_NODAD : 0]);
   header.writeUInt32LE(index, 4);
   return [header, attribute.bytes(IFA.LOCAL, ipToBytes(cidr)), attribute.bytes(IFA.ADDRESS, ipToBytes(cidr))];
 }

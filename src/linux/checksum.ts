@@ -9,8 +9,8 @@ const IFNAMSIZ = 16;
 const IFREQ_BYTES = 40;
 
 // An ethtool_value of zero. The kernel gets only its address, so it must outlive any call and never move.
-const switchOff = Buffer.from(new ArrayBuffer(8));
-switchOff.writeUInt32LE(ETHTOOL_STXCSUM);
+const disableRequest = Buffer.from(new ArrayBuffer(8));
+disableRequest.writeUInt32LE(ETHTOOL_STXCSUM);
 
 /** Has the kernel finish each checksum before the link sends. Segmentation offload, which needs it, ends too. */
 export function disableChecksumOffload(namespace: Namespace, name: string): void {
@@ -19,7 +19,7 @@ export function disableChecksumOffload(namespace: Namespace, name: string): void
   try {
     const request = Buffer.alloc(IFREQ_BYTES);
     request.write(name, 0, IFNAMSIZ - 1);
-    request.writeBigUInt64LE(koffi.address(switchOff), IFNAMSIZ);
+    request.writeBigUInt64LE(koffi.address(disableRequest), IFNAMSIZ);
     checked(operation, libc.ioctl(fd, SIOCETHTOOL, request));
   } finally {
     libc.close(fd);

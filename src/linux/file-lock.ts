@@ -1,6 +1,5 @@
 import { closeSync, constants, openSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { backoff } from '../runtime/backoff.ts';
+import { poll } from '../runtime/poll.ts';
 import { Fault, hasCode } from '../model/fault.ts';
 import { quote } from '../model/text.ts';
 import { checked, libc } from './libc.ts';
@@ -26,19 +25,16 @@ function tryLock(fd: number, path: string): boolean {
 export async function withFileLock<T>(
   path: string,
   work: () => T | Promise<T>,
-  patienceMs = 10_000,
+  timeoutMs = 10_000,
 ): Promise<T> {
   const fd = openSync(path, constants.O_RDONLY | constants.O_CREAT, 0o640);
   try {
-    const deadline = performance.now() + patienceMs;
-    for (let failures = 1; !tryLock(fd, path); failures++) {
-      if (performance.now() > deadline) {
-        throw new Fault(
-          'LockHeld',
-          `${quote(path)} stayed locked for ${patienceMs / 1000} s; find its holder with lslocks`,
-        );
-      }
-      await sleep(backoff(failures, 1, 20));
+    const locked = tryLock(fd, path) || (await poll(timeoutMs, () => tryLock(fd, path), 5));
+    if (!locked) {
+      throw new Fault(
+        'LockHeld',
+        `${quote(path)} stayed locked for ${timeoutMs / 1000} s; find its holder with lslocks`,
+      );
     }
     return await work();
   } finally {

@@ -59,7 +59,11 @@ koffi.struct('msghdr', {
 /** Bound at the first call, so that the CLI can import the drivers' checks where there is no such library. */
 function declare<Arguments extends unknown[]>(prototype: string): Call<Arguments> {
   let bound: Call<Arguments> | undefined;
-  const call = (): Call<Arguments> => (bound ??= (library ??= koffi.load('libc.so.6')).func(prototype));
+  const call = (): Call<Arguments> => {
+    library ??= koffi.load('libc.so.6');
+    bound ??= library.func(prototype);
+    return bound;
+  };
   const async: Call<Arguments>['async'] = (...values) => call().async(...values);
   return Object.assign((...values: Arguments) => call()(...values), { async });
 }

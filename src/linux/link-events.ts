@@ -6,6 +6,8 @@ import { checked, libc, setSocketOption, SOL_SOCKET } from './libc.ts';
 import { decodeLink, RTM_DELLINK, RTM_NEWLINK } from './links.ts';
 import type { Namespace } from './namespace.ts';
 import { AF_NETLINK, NETLINK_ROUTE, netlinkDescriptor, SOL_NETLINK } from './netlink-socket.ts';
+import { Listeners } from '../runtime/listeners.ts';
+import type { Log } from '../runtime/log.ts';
 
 const RTM_NEWNSID = 88;
 const RTM_GETNSID = 90;
@@ -85,15 +87,8 @@ function eventsIn(datagram: Buffer, nsid: number | undefined): LinkEvent[] {
     if (nsid !== undefined)
       return deleted ? [{ kind: 'peer-deleted', nsid, index: payload.readInt32LE(4) }] : [];
     const { name, index, mac, mtu, up, carrier, master, alias } = decodeLink(payload);
-    return [
-      {
-        kind: 'host',
-        name,
-        index,
-        deleted,
-        state: [deleted, index, mac, mtu, up, carrier, master, alias].join(),
-      },
-    ];
+    const state = [deleted, index, mac, mtu, up, carrier, master, alias].join();
+    return [{ kind: 'host', name, index, deleted, state }];
   });
 }
 
@@ -124,15 +119,21 @@ function drain(host: Host, fd: number, inbox: Buffer): LinkEvent[] {
 }
 
 /** Reports link events until the signal aborts. It holds nothing in a Pod's namespace, and lets the process exit. */
-export function watchLinks(host: Host, signal: AbortSignal, listener: (event: LinkEvent) => void): void {
+export function watchLinks(
+  host: Host,
+  { signal, log }: { readonly signal: AbortSignal; readonly log: Log },
+  listener: (event: LinkEvent) => void,
+): void {
   if (signal.aborted) return;
+  const listeners = new Listeners<[LinkEvent]>(log, 'link changed');
+  listeners.add(listener);
   const fd = subscribe(host);
   const inbox = Buffer.allocUnsafeSlow(64 * 1024);
   const onReadable = (): void => {
     const events = drain(host, fd, inbox);
     // An overflow is an error on the socket, at which libuv stops polling.
     if (events.some(({ kind }) => kind === 'overflow')) poll.start({ readable: true }, onReadable);
-    for (const event of events) if (!signal.aborted) listener(event);
+    for (const event of events) if (!signal.aborted) listeners.emit(event);
   };
   const poll = koffi.node.poll(fd, { readable: true }, onReadable);
   poll.unref();

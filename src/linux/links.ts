@@ -143,11 +143,11 @@ export function decodeLink(payload: Buffer): KernelLink {
 /** A link's name or index. */
 export type LinkRef = string | number;
 
-function named(link: LinkRef): string {
+function describeLink(link: LinkRef): string {
   return typeof link === 'string' ? `link ${quote(link)}` : `link #${link}`;
 }
 
-function selecting(link: LinkRef): AttributeList {
+function selector(link: LinkRef): AttributeList {
   return typeof link === 'string' ? linkPayload(0, { name: link }) : [linkHeader(link)];
 }
 
@@ -157,8 +157,12 @@ export function findLink(namespace: Namespace, link: LinkRef, filter = 0): Kerne
     return listLinks(namespace).find((found) => alternativeNames(found).includes(link));
   }
   try {
-    const payload = [...selecting(link), attribute.u32(IFLA.EXT_MASK, filter | RTEXT_FILTER_SKIP_STATS)];
-    const [reply] = namespace.request({ operation: `read ${named(link)}`, type: RTM_GETLINK, payload });
+    const payload = [...selector(link), attribute.u32(IFLA.EXT_MASK, filter | RTEXT_FILTER_SKIP_STATS)];
+    const [reply] = namespace.request({
+      operation: `read ${describeLink(link)}`,
+      type: RTM_GETLINK,
+      payload,
+    });
     return reply && decodeLink(reply);
   } catch (error) {
     if (hasCode(error, 'ENODEV')) return undefined;
@@ -174,7 +178,7 @@ function alternativeNames({ attributes }: KernelLink): string[] {
 /** Fails with LinkNotFound. */
 export function getLink(namespace: Namespace, link: LinkRef, filter = 0): KernelLink {
   const found = findLink(namespace, link, filter);
-  if (!found) throw new Fault('LinkNotFound', `${named(link)} is gone`);
+  if (!found) throw new Fault('LinkNotFound', `${describeLink(link)} is gone`);
   return found;
 }
 
@@ -199,7 +203,7 @@ export function missingLink(host: Namespace, role: string, name: string): Fault 
 /** Fails with EEXIST if the name is taken. With `into`, older kernels want it free in both namespaces. */
 export function createLink(namespace: Namespace, link: NewLink): void {
   namespace.request({
-    operation: `create ${link.kind} ${named(link.name)}`,
+    operation: `create ${link.kind} ${describeLink(link.name)}`,
     type: RTM_NEWLINK,
     flags: NLM_F_CREATE | NLM_F_EXCL,
     payload: [
@@ -213,15 +217,15 @@ export function createLink(namespace: Namespace, link: NewLink): void {
   });
 }
 
-function change(index: number, settings: LinkSettings): Request {
+function setRequest(index: number, settings: LinkSettings): Request {
   const what = Object.entries(settings).flatMap(([key, value]) => (value === undefined ? [] : [key]));
-  const operation = `change ${named(index)} (${what.join(', ')})`;
+  const operation = `change ${describeLink(index)} (${what.join(', ')})`;
   return { operation, type: RTM_SETLINK, payload: linkPayload(index, settings) };
 }
 
 /** The kernel applies MAC, MTU, name, alias, flags and master in that order, and keeps what preceded a failure. */
 export function setLink(namespace: Namespace, index: number, settings: LinkSettings): void {
-  namespace.request(change(index, settings));
+  namespace.request(setRequest(index, settings));
 }
 
 /** For changes that block: taking a link down or off its master, and anything on hardware. */
@@ -230,7 +234,7 @@ export async function setLinkOffLoop(
   index: number,
   settings: LinkSettings,
 ): Promise<void> {
-  await namespace.requestOffLoop(change(index, settings));
+  await namespace.requestOffLoop(setRequest(index, settings));
 }
 
 /**
@@ -243,15 +247,15 @@ export async function moveLink(
   to: Namespace,
   settings: LinkSettings = {},
 ): Promise<void> {
-  const operation = `move ${named(index)} to another namespace`;
+  const operation = `move ${describeLink(index)} to another namespace`;
   await from.requestOffLoop({ operation, type: RTM_SETLINK, payload: linkPayload(index, settings, to) });
 }
 
 /** One that is gone already is no error. */
 export async function deleteLink(namespace: Namespace, link: LinkRef): Promise<void> {
   try {
-    const operation = `delete ${named(link)}`;
-    await namespace.requestOffLoop({ operation, type: RTM_DELLINK, payload: selecting(link) });
+    const operation = `delete ${describeLink(link)}`;
+    await namespace.requestOffLoop({ operation, type: RTM_DELLINK, payload: selector(link) });
   } catch (error) {
     if (!hasCode(error, 'ENODEV')) throw error;
   }

@@ -10,7 +10,7 @@ const NS_GET_NSTYPE = 0xb703;
 const AF_UNIX = 1;
 const SO_NETNS_COOKIE = 71;
 
-// Where the thread returns to after each visit. Node opens every file with O_CLOEXEC.
+// The namespace that the thread returns to after `enter`. Node opens every file with O_CLOEXEC.
 let home: { readonly fd: number; readonly inode: number; readonly device: number } | undefined;
 
 function homeNamespace(): NonNullable<typeof home> {

@@ -61,8 +61,8 @@ function installed(route: KernelRoute, present: readonly KernelRoute[]): KernelR
   );
 }
 
-function behind(route: KernelRoute, rivals: readonly KernelRoute[]): KernelRoute {
-  const metric = Math.max(route.metric, ...rivals.map((rival) => rival.metric + 1));
+function rankedBehind(route: KernelRoute, competing: readonly KernelRoute[]): KernelRoute {
+  const metric = Math.max(route.metric, ...competing.map((other) => other.metric + 1));
   return { ...route, metric: Math.min(metric, HIGHEST_METRIC) };
 }
 
@@ -88,11 +88,13 @@ export function planRoutes(index: number, change: AddressChange, present: readon
     );
     if (replaced) {
       const { actual } = replaced;
-      const leader = present.find((other) => sameDestination(other, route) && other.metric === actual.metric);
-      return [{ route: { ...route, metric: actual.metric }, place: leader === actual ? 'first' : 'last' }];
+      const preferred = present.find(
+        (other) => sameDestination(other, route) && other.metric === actual.metric,
+      );
+      return [{ route: { ...route, metric: actual.metric }, place: preferred === actual ? 'first' : 'last' }];
     }
-    const rivals = staying.filter((other) => other.index !== index && sameDestination(other, route));
-    return [{ route: behind(route, rivals), place: 'last' }];
+    const competing = staying.filter((other) => other.index !== index && sameDestination(other, route));
+    return [{ route: rankedBehind(route, competing), place: 'last' }];
   });
   return { add, remove };
 }

@@ -156,7 +156,7 @@ export function listDefaultRoutes(namespace: Namespace): KernelRoute[] {
   );
 }
 
-function described({ destination, gateway }: KernelRoute): string {
+function describeRoute({ destination, gateway }: KernelRoute): string {
   return gateway === undefined ? `route to ${destination}` : `route to ${destination} via ${gateway}`;
 }
 
@@ -168,7 +168,7 @@ export function addRoute(namespace: Namespace, route: KernelRoute, place: 'first
   try {
     const flags = NLM_F_CREATE | (place === 'last' ? NLM_F_APPEND : 0);
     namespace.request({
-      operation: `add ${described(route)}`,
+      operation: `add ${describeRoute(route)}`,
       type: RTM_NEWROUTE,
       flags,
       payload: routePayload(route),
@@ -191,7 +191,7 @@ export function removeRoute(namespace: Namespace, route: KernelRoute): void {
     scope: RT_SCOPE_NOWHERE,
   });
   try {
-    namespace.request({ operation: `remove ${described(route)}`, type: RTM_DELROUTE, payload });
+    namespace.request({ operation: `remove ${describeRoute(route)}`, type: RTM_DELROUTE, payload });
   } catch (error) {
     if (!hasCode(error, 'ESRCH', 'ENODEV')) throw error;
   }

@@ -25,8 +25,8 @@ function reap(): void {
   }
 }
 
-/** A session of its own, and every signal as by default: Node.js ignores SIGPIPE. */
-function prepare(): Buffer {
+/** Gives a child its own session and default signal handling: it would inherit Node.js's ignoring of SIGPIPE. */
+function spawnAttributes(): Buffer {
   const made = Buffer.alloc(OPAQUE_BYTES);
   libc.spawnattrInit(made);
   libc.spawnattrSetsigdefault(made, Buffer.alloc(OPAQUE_BYTES, 0xff));
@@ -39,36 +39,39 @@ function prepare(): Buffer {
 export const launch: Launch = (program, args, env): Child => {
   const actions = Buffer.alloc(OPAQUE_BYTES);
   const pid = new Int32Array(1);
-  const [ours, theirs]: [number[], number[]] = [[], []];
+  const parentEnds: number[] = [];
+  const childEnds: number[] = [];
   libc.spawnActionsInit(actions);
   try {
     for (const stream of [0, 1, 2]) {
       const ends = new Int32Array(2);
       checked('open a pipe', libc.pipe2(ends, O_CLOEXEC));
       const [own = -1, other = -1] = stream === 0 ? ends.toReversed() : ends;
-      ours.push(own);
-      theirs.push(other);
+      parentEnds.push(own);
+      childEnds.push(other);
       libc.spawnActionsAdddup2(actions, other, stream);
     }
+    attributes ??= spawnAttributes();
     const variables = Object.entries(env).map((pair) => pair.join('='));
     const errno = libc.spawn(
       pid,
       program,
       actions,
-      (attributes ??= prepare()),
+      attributes,
       [program, ...args, null],
       [...variables, null],
     );
     if (errno !== 0) throw new KernelError(`execute ${program}`, errno);
   } catch (error) {
-    theirs.push(...ours);
+    for (const fd of parentEnds) libc.close(fd);
     throw error;
   } finally {
     libc.spawnActionsDestroy(actions);
-    for (const fd of theirs) libc.close(fd);
+    for (const fd of childEnds) libc.close(fd);
   }
   const [id = 0] = pid;
-  const stream = (at: number): Socket => new Socket({ fd: ours[at], readable: at > 0, writable: at === 0 });
+  const stream = (at: number): Socket =>
+    new Socket({ fd: parentEnds[at], readable: at > 0, writable: at === 0 });
   const exited = new Promise<number | string>((resolve) => running.set(id, resolve));
   return { pid: id, stdin: stream(0), stdout: stream(1), stderr: stream(2), exited };
 };

@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { type Attachment, ownerHash } from '../model/attachment.ts';
 import { attribute, joined } from './codec.ts';
 import { createLink, getLink, type KernelLink, linkPayload } from './links.ts';
 import type { Namespace } from './namespace.ts';
+import { poll } from '../runtime/poll.ts';
 
 const VETH_INFO_PEER = 1;
 const RUNNING_WITHIN_MS = 2000;
@@ -41,10 +41,9 @@ export function createVeth(
  * queue, up to a second later, and drops packets meanwhile. Recent kernels do so at once when the link is read.
  */
 export async function whenRunning(namespace: Namespace, index: number): Promise<KernelLink> {
-  const deadline = performance.now() + RUNNING_WITHIN_MS;
-  for (let pause = 1; ; pause = Math.min(2 * pause, 50)) {
+  const ready = (): KernelLink | undefined => {
     const link = getLink(namespace, index);
-    if (link.running || !link.carrier || performance.now() > deadline) return link;
-    await sleep(pause);
-  }
+    return link.running || !link.carrier ? link : undefined;
+  };
+  return ready() ?? (await poll(RUNNING_WITHIN_MS, ready, 5)) ?? getLink(namespace, index);
 }

@@ -34,7 +34,7 @@ export function deviceOf(link: KernelLink): string | undefined {
   return link.attributes.string(IFLA_PARENT_DEV_NAME);
 }
 
-/** Where a link names no PCI device, as on older kernels and under virtio, any hardware's may be that device's. */
+/** A link that names no PCI device, as on older kernels and under virtio, may belong to any, unless it is virtual. */
 export function mayBelongTo(link: KernelLink, address: string): boolean {
   const device = parsePciAddress(deviceOf(link) ?? '');
   return device === undefined ? link.kind === undefined : device === address;
@@ -44,7 +44,11 @@ export function mayBelongTo(link: KernelLink, address: string): boolean {
 function decodeVf(info: Attributes): VfSettings {
   const word = (type: number, at: number): number | undefined =>
     info.bytes(type, at * 4 + 4)?.readInt32LE(at * 4);
-  const flag = (type: number): boolean | undefined => [false, true][word(type, 1) ?? -1];
+  const flag = (type: number): boolean | undefined => {
+    // A card that lacks the setting reports -1.
+    const value = word(type, 1) ?? -1;
+    return value < 0 ? undefined : value === 1;
+  };
   const id = word(IFLA_VF.VLAN, 1) ?? 0;
   const etherType = info.nested(IFLA_VF.VLAN_LIST).bytes(IFLA_VF_VLAN_INFO, 14)?.readUInt16BE(12);
   const protocol = id !== 0 && etherType === ETH_P_8021AD ? '802.1ad' : '802.1q';

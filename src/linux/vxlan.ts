@@ -60,14 +60,15 @@ export function listRemotes(namespace: Namespace): Remote[] {
     flags: NLM_F_DUMP,
     payload: [linkHeader(0, {}, AF_BRIDGE)],
   });
-  // Many entries name the same few nodes, and spelling an address is the costly part.
-  const spelled = new Map<string, string>();
+  // Many entries name the same few nodes, and formatting an address is the costly part.
+  const formatted = new Map<string, string>();
   return replies.flatMap((reply) => {
     const attributes = new Attributes(reply.subarray(HEADER_BYTES));
-    const [mac, bytes] = [attributes.mac(NDA.LLADDR), attributes.bytes(NDA.DST, 16)];
+    const mac = attributes.mac(NDA.LLADDR);
+    const bytes = attributes.bytes(NDA.DST, 16);
     if (mac === undefined || !bytes) return [];
-    const address = spelled.get(bytes.toString('hex')) ?? formatIp(ipFromBytes(bytes));
-    spelled.set(bytes.toString('hex'), address);
+    const address = formatted.get(bytes.toString('hex')) ?? formatIp(ipFromBytes(bytes));
+    formatted.set(bytes.toString('hex'), address);
     return [{ index: reply.readInt32LE(4), mac, address }];
   });
 }

@@ -10,6 +10,7 @@ import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts'
 import type { SandboxRecord } from '../model/record.ts';
 import { sandboxesOf } from './reporter.ts';
 import { sweep } from './sweep.ts';
+import type { Log } from '../runtime/log.ts';
 
 function differs(before: Metadata | undefined, after: Metadata | undefined, annotation: string): boolean {
   return before?.annotations?.[annotation] !== after?.annotations?.[annotation];
@@ -47,9 +48,9 @@ export function followAnnotations(
 /** Netlink events drive repair. The sweep behind them finds what no event tells, such as a namespace that went. */
 export function followKernel(
   engine: Engine,
-  context: { host: Host; nodes: Informer<Node>; signal: AbortSignal },
+  context: { host: Host; nodes: Informer<Node>; log: Log; signal: AbortSignal },
 ): void {
-  const { host, nodes, signal } = context;
+  const { host, nodes, log, signal } = context;
   const checkAll = (): void => {
     for (const { key } of engine.records()) engine.checkLinks(key);
   };
@@ -68,7 +69,7 @@ export function followKernel(
     ids.set(record, id);
   });
   const seen = new Map<string, { readonly index: number; readonly state: string }>();
-  watchLinks(host, signal, (event) => {
+  watchLinks(host, { signal, log }, (event) => {
     if (event.kind === 'overflow') {
       seen.clear();
       return checkAll();

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { withFileLock } from '../../src/linux/file-lock.ts';
 import { namespaceId, watchLinks } from '../../src/linux/link-events.ts';
+import { silentLog } from '../../src/runtime/log.ts';
 import { createLink, deleteLink, getLink, listLinks, setLink } from '../../src/linux/links.ts';
 import { readSysctl, setSysctl } from '../../src/linux/sysctl.ts';
 import { namespace, testNode } from './drivers-fixture.ts';
@@ -20,7 +21,7 @@ function scratchFile() {
 function watch(host) {
   const events: unknown[] = [];
   const stop = new AbortController();
-  watchLinks(host, stop.signal, (event) => events.push(event));
+  watchLinks(host, { signal: stop.signal, log: silentLog }, (event) => events.push(event));
   onTestFinished(() => stop.abort());
   return events;
 }
@@ -116,7 +117,7 @@ test('lost events are reported, and later ones still arrive', async () => {
 test('a watch does not keep the process from exiting', () => {
   const script = `import { openHost } from './src/linux/host.ts';
     import { watchLinks } from './src/linux/link-events.ts';
-    watchLinks(openHost('${namespace().path}'), new AbortController().signal, () => {});`;
+    watchLinks(openHost('${namespace().path}'), { signal: new AbortController().signal, log: console }, () => {});`;
   const child = spawnSync(process.execPath, ['--import', 'tsx', '--input-type=module', '-e', script], {
     timeout: 40_000,
   });

@@ -126,7 +126,7 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
     supervisor.visit(knownSockets(nodeConfig));
     watchLinks(
       host,
-      running.signal,
+      shared,
       (event) => event.kind === 'host' && engine.hostLinkChanged(event.name, { isNew: true, differs: true }),
     );
     await engine.start();

@@ -73,7 +73,7 @@ export function publishInventory(context: NodeContext, cards: Cards, sandboxes: 
     if (!scheduled) queue.addAfter(FIELD, DEBOUNCE_MS);
     scheduled = true;
   };
-  watchLinks(host, signal, (event) => {
+  watchLinks(host, { signal, log }, (event) => {
     if (event.kind === 'overflow' || (event.kind === 'host' && !event.name.startsWith('veth')))
       scheduleScan();
   });

@@ -6,6 +6,7 @@ import { readSysctl } from '../../../linux/sysctl.ts';
 import { isUdpPortFree } from '../../../linux/udp-port.ts';
 import { isSamePrivateKey, type PeerState, type WireGuardDevice } from '../../../linux/wireguard/device.ts';
 import { Fault } from '../../../model/fault.ts';
+import type { Log } from '../../../runtime/log.ts';
 import { systemClock } from '../../../runtime/clock.ts';
 import type { KeyPair } from './wireguard/keys.ts';
 import type { Member } from '../membership.ts';
@@ -18,6 +19,7 @@ import { ensureSegment, listPorts, removeSegmentsExcept, isolateSegments } from 
 import { type OpenTunnel, Tunnel, type TunnelOptions } from './wireguard/tunnel.ts';
 
 export interface DatapathOptions extends TunnelOptions {
+  readonly log: Log;
   readonly signal: AbortSignal;
 }
 
@@ -148,7 +150,7 @@ export class Datapath {
 
   #attach(inner: Namespace): Namespace {
     this.#open = { inner, watch: new AbortController() };
-    watchLinks(inner, this.#open.watch.signal, ({ kind }) => {
+    watchLinks(inner, { signal: this.#open.watch.signal, log: this.#options.log }, ({ kind }) => {
       if (kind !== 'peer-deleted') this.#onChange();
     });
     return inner;
