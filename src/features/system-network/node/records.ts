@@ -1,8 +1,9 @@
-import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
 import { entries } from '../../../linux/sysfs.ts';
 import { Fault, hasCode, messageOf } from '../../../model/fault.ts';
+import { replaceFile } from '../../../runtime/files.ts';
 import type { Log } from '../../../runtime/log.ts';
 import { same } from '../../../model/equality.ts';
 import { Layout } from '../layout.ts';
@@ -72,8 +73,7 @@ export class Records {
     const temporary = join(this.#folder, '.new');
     try {
       mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
-      writeFileSync(temporary, JSON.stringify(record), { mode: 0o600, flush: true });
-      renameSync(temporary, join(this.#folder, record.name));
+      replaceFile(join(this.#folder, record.name), JSON.stringify(record), { temporary });
     } catch (error) {
       const why = `cannot write to ${this.#folder} (${messageOf(error)})`;
       throw new Fault('JournalFailed', `${why}; make room on that disk, or repair it`, { cause: error });

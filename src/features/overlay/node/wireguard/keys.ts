@@ -1,10 +1,11 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync } from 'node:crypto';
-import { chmod, mkdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
+import { chmod, mkdir, readFile, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import * as z from 'zod';
 import type { Secret } from '../../../../kube/core.ts';
 import { isKey } from '../../../../linux/wireguard/device.ts';
 import { Fault, hasCode } from '../../../../model/fault.ts';
+import { replaceFile } from '../../../../runtime/files.ts';
 import { KEY_SECRET } from '../../settings.ts';
 
 export interface KeyPair {
@@ -60,8 +61,7 @@ export async function nodeKey(file: string, owner: KeyOwner): Promise<KeyPair> {
   const pkcs8 = generateKeyPairSync('x25519').privateKey.export({ format: 'der', type: 'pkcs8' });
   const generated: KeyFile = { version: 1, ...owner, privateKey: pkcs8.subarray(-32).toString('base64') };
   await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-  await writeFile(`${file}.new`, JSON.stringify(generated), { mode: 0o600, flush: true });
-  await rename(`${file}.new`, file);
+  replaceFile(file, JSON.stringify(generated));
   return pairOf(generated.privateKey);
 }
 
