@@ -10,14 +10,16 @@ type Probe<T> = () => Promise<T | undefined | false> | T | undefined | false;
 
 /** The probe's first answer other than undefined or false. Undefined if it has none after `timeoutMs`. */
 export async function poll<T>(timeoutMs: number, probe: Probe<T>, intervalMs = 10): Promise<T | undefined> {
+  const deadline = performance.now() + timeoutMs;
   let answer: T | undefined;
-  const hasAnswer = async (): Promise<boolean> => {
+  // p-wait-for's own timeout leaks an abort listener for each interval, which Node.js warns about.
+  const isDone = async (): Promise<boolean> => {
+    // Read first, so that a process that was stalled while the time ran out still probes once more.
+    const expired = performance.now() >= deadline;
     const value = await probe();
     answer = value === false ? undefined : value;
-    return answer !== undefined;
+    return answer !== undefined || expired;
   };
-  // The last look is for a process that was itself stalled while the time ran out.
-  const timeout = { milliseconds: Math.max(0, Math.ceil(timeoutMs)), fallback: hasAnswer };
-  await pWaitFor<unknown>(hasAnswer, { interval: intervalMs, timeout });
+  await pWaitFor(isDone, { interval: intervalMs });
   return answer;
 }
