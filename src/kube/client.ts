@@ -3,7 +3,7 @@ import type { Metrics } from '../runtime/metrics.ts';
 import { parseOrFault } from '../model/schema.ts';
 import type { Credentials } from './credentials.ts';
 import type { KubeObject, Ref, Resource } from './resource.ts';
-import { ApiError, type ApiRequest, hasStatus, Transport } from './transport.ts';
+import { ApiError, type ApiRequest, ignoreStatus, Transport } from './transport.ts';
 
 export interface Query {
   /** Absent for all namespaces, and for cluster-scoped kinds. */
@@ -88,12 +88,8 @@ export class KubeClient {
   }
 
   async get<T extends KubeObject>(resource: Resource<T>, ref: Ref): Promise<T | undefined> {
-    try {
-      return await this.#call(resource, { method: 'GET', path: pathOf(resource, ref.namespace, ref.name) });
-    } catch (error) {
-      if (hasStatus(error, 404)) return undefined;
-      throw error;
-    }
+    const path = pathOf(resource, ref.namespace, ref.name);
+    return this.#call(resource, { method: 'GET', path }).catch(ignoreStatus(404));
   }
 
   /** A consistent read, unless `notOlderThan` lets the server answer from its cache. */
@@ -153,13 +149,8 @@ export class KubeClient {
     preconditions?: { readonly uid?: string; readonly resourceVersion?: string },
   ): Promise<boolean> {
     const path = pathOf(resource, ref.namespace, ref.name);
-    try {
-      await this.#transport.json({ method: 'DELETE', path, body: { preconditions } });
-      return true;
-    } catch (error) {
-      if (hasStatus(error, 404)) return false;
-      throw error;
-    }
+    const deletion = this.#transport.json({ method: 'DELETE', path, body: { preconditions } });
+    return (await deletion.catch(ignoreStatus(404))) !== undefined;
   }
 
   /** Ends after five to ten minutes, or after `silenceMs` with no event: an idle watch looks just like a stalled one. */

@@ -1,4 +1,4 @@
-import { Fault, hasCode } from '../model/fault.ts';
+import { Fault } from '../model/fault.ts';
 import {
   type Cidr,
   type Family,
@@ -66,16 +66,13 @@ export function listAddresses(namespace: Namespace, index?: number): KernelAddre
 export function addAddress(namespace: Namespace, index: number, address: string): void {
   const cidr = cidrOf(address);
   const broadcast = cidr.family === 4 && cidr.prefix < 31 ? ipToBytes(lastOf(cidr)) : undefined;
-  try {
-    namespace.request({
-      operation: `add address ${address}`,
-      type: RTM_NEWADDR,
-      flags: NLM_F_CREATE | NLM_F_EXCL,
-      payload: [...addressPayload(index, cidr), attribute.bytes(IFA.BROADCAST, broadcast)],
-    });
-  } catch (error) {
-    if (!hasCode(error, 'EEXIST')) throw error;
-  }
+  namespace.request({
+    operation: `add address ${address}`,
+    type: RTM_NEWADDR,
+    flags: NLM_F_CREATE | NLM_F_EXCL,
+    payload: [...addressPayload(index, cidr), attribute.bytes(IFA.BROADCAST, broadcast)],
+    ignore: ['EEXIST'],
+  });
 }
 
 /**
@@ -83,10 +80,11 @@ export function addAddress(namespace: Namespace, index: number, address: string)
  * `promote_secondaries` is set.
  */
 export function removeAddress(namespace: Namespace, index: number, address: string): void {
-  try {
-    const payload = addressPayload(index, cidrOf(address));
-    namespace.request({ operation: `remove address ${address}`, type: RTM_DELADDR, payload });
-  } catch (error) {
-    if (!hasCode(error, 'EADDRNOTAVAIL', 'ENODEV', 'ENXIO')) throw error;
-  }
+  const payload = addressPayload(index, cidrOf(address));
+  namespace.request({
+    operation: `remove address ${address}`,
+    type: RTM_DELADDR,
+    payload,
+    ignore: ['EADDRNOTAVAIL', 'ENODEV', 'ENXIO'],
+  });
 }

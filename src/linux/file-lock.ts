@@ -29,7 +29,7 @@ export async function withFileLock<T>(
 ): Promise<T> {
   const fd = openSync(path, constants.O_RDONLY | constants.O_CREAT, 0o640);
   try {
-    const locked = tryLock(fd, path) || (await poll(timeoutMs, () => tryLock(fd, path), 5));
+    const locked = await poll(timeoutMs, () => tryLock(fd, path), 5);
     if (!locked) {
       throw new Fault(
         'LockHeld',

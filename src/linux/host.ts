@@ -6,9 +6,7 @@ import { Namespace, OWN_NAMESPACE } from './namespace.ts';
 export type Host = Namespace;
 
 export function openHost(netnsPath: string = OWN_NAMESPACE): Host {
-  const host = Namespace.open(netnsPath);
-  if (!host) throw new Fault('InternalError', `${quote(netnsPath)} is not a network namespace`);
-  return host;
+  return Namespace.openExisting(netnsPath);
 }
 
 /** A sandbox's namespace, or undefined if it is gone. Hold it with `using`. */

@@ -49,16 +49,12 @@ export function namespaceId(host: Host, netns: string): number | undefined {
   if (!sandbox) return undefined;
   const known = assignedId(host, sandbox);
   if (known !== undefined) return known;
-  try {
-    const payload = [
-      Buffer.alloc(4),
-      attribute.u32(NETNSA.FD, sandbox.fd),
-      attribute.i32(NETNSA.NSID, UNASSIGNED),
-    ];
-    host.request({ operation: 'assign a namespace ID', type: RTM_NEWNSID, payload });
-  } catch (error) {
-    if (!hasCode(error, 'EEXIST')) throw error;
-  }
+  const payload = [
+    Buffer.alloc(4),
+    attribute.u32(NETNSA.FD, sandbox.fd),
+    attribute.i32(NETNSA.NSID, UNASSIGNED),
+  ];
+  host.request({ operation: 'assign a namespace ID', type: RTM_NEWNSID, payload, ignore: ['EEXIST'] });
   return assignedId(host, sandbox);
 }
 

@@ -1,4 +1,4 @@
-import { Fault, hasCode } from '../model/fault.ts';
+import { Fault } from '../model/fault.ts';
 import { printable, quote } from '../model/text.ts';
 import { attribute, type AttributeList, Attributes, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL } from './codec.ts';
 import type { Namespace } from './namespace.ts';
@@ -156,18 +156,10 @@ export function findLink(namespace: Namespace, link: LinkRef, filter = 0): Kerne
   if (typeof link === 'string' && Buffer.byteLength(link) > LONGEST_NAME) {
     return listLinks(namespace).find((found) => alternativeNames(found).includes(link));
   }
-  try {
-    const payload = [...selector(link), attribute.u32(IFLA.EXT_MASK, filter | RTEXT_FILTER_SKIP_STATS)];
-    const [reply] = namespace.request({
-      operation: `read ${describeLink(link)}`,
-      type: RTM_GETLINK,
-      payload,
-    });
-    return reply && decodeLink(reply);
-  } catch (error) {
-    if (hasCode(error, 'ENODEV')) return undefined;
-    throw error;
-  }
+  const payload = [...selector(link), attribute.u32(IFLA.EXT_MASK, filter | RTEXT_FILTER_SKIP_STATS)];
+  const operation = `read ${describeLink(link)}`;
+  const [reply] = namespace.request({ operation, type: RTM_GETLINK, payload, ignore: ['ENODEV'] });
+  return reply && decodeLink(reply);
 }
 
 function alternativeNames({ attributes }: KernelLink): string[] {
@@ -253,10 +245,11 @@ export async function moveLink(
 
 /** One that is gone already is no error. */
 export async function deleteLink(namespace: Namespace, link: LinkRef): Promise<void> {
-  try {
-    const operation = `delete ${describeLink(link)}`;
-    await namespace.requestOffLoop({ operation, type: RTM_DELLINK, payload: selector(link) });
-  } catch (error) {
-    if (!hasCode(error, 'ENODEV')) throw error;
-  }
+  const operation = `delete ${describeLink(link)}`;
+  await namespace.requestOffLoop({
+    operation,
+    type: RTM_DELLINK,
+    payload: selector(link),
+    ignore: ['ENODEV'],
+  });
 }

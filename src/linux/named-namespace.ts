@@ -1,11 +1,9 @@
 // Network namespaces that a bind mount keeps alive, as `ip netns` makes them.
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { Fault } from '../model/fault.ts';
 import { checked, libc } from './libc.ts';
-import { Namespace, OWN_NAMESPACE } from './namespace.ts';
+import { CLONE_NEWNET, Namespace, OWN_NAMESPACE } from './namespace.ts';
 
-const CLONE_NEWNET = 0x40000000;
 const MS_BIND = 0x1000;
 const MNT_DETACH = 2;
 
@@ -15,15 +13,9 @@ function bind(source: string, path: string): void {
   checked(`mount a network namespace at ${path}`, libc.mount(source, path, null, MS_BIND, null));
 }
 
-function opened(path: string): Namespace {
-  const namespace = Namespace.open(path);
-  if (!namespace) throw new Fault('InternalError', `${path} is not a network namespace`);
-  return namespace;
-}
-
 /** It outlives a container only where the path's folder is mounted with Bidirectional propagation. */
 export function createNamedNamespace(path: string): Namespace {
-  using home = opened(OWN_NAMESPACE);
+  using home = Namespace.openExisting(OWN_NAMESPACE);
   checked('make a network namespace', libc.unshare(CLONE_NEWNET));
   try {
     bind(OWN_NAMESPACE, path);
@@ -31,7 +23,7 @@ export function createNamedNamespace(path: string): Namespace {
     // A thread left in the new namespace would do all later work there.
     if (libc.setns(home.fd, CLONE_NEWNET) < 0) process.abort();
   }
-  return opened(path);
+  return Namespace.openExisting(path);
 }
 
 /** Mounts an open namespace at its path again, if someone unmounted it. */

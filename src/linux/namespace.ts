@@ -1,11 +1,12 @@
 import { closeSync, constants, fstatSync, openSync, statSync } from 'node:fs';
-import { hasCode } from '../model/fault.ts';
+import { Fault, hasCode } from '../model/fault.ts';
 import { checked, libc, SOCK_CLOEXEC, SOCK_DGRAM, SOL_SOCKET } from './libc.ts';
 import { NETLINK_ROUTE, netlinkDescriptor, NetlinkSocket, type Request } from './netlink-socket.ts';
+import { quote } from '../model/text.ts';
 
 export const OWN_NAMESPACE = '/proc/thread-self/ns/net';
 
-const CLONE_NEWNET = 0x40000000;
+export const CLONE_NEWNET = 0x40000000;
 const NS_GET_NSTYPE = 0xb703;
 const AF_UNIX = 1;
 const SO_NETNS_COOKIE = 71;
@@ -48,6 +49,13 @@ export class Namespace implements Disposable {
     if (libc.ioctl(fd, NS_GET_NSTYPE, null) === CLONE_NEWNET) return new Namespace(path, fd);
     closeSync(fd);
     return undefined;
+  }
+
+  /** For a path that is known to be a network namespace. */
+  static openExisting(path: string): Namespace {
+    const namespace = Namespace.open(path);
+    if (!namespace) throw new Fault('InternalError', `${quote(path)} is not a network namespace`);
+    return namespace;
   }
 
   get fd(): number {

@@ -46,6 +46,8 @@ export interface Request {
   readonly flags?: number;
   /** The family's fixed header, then attributes. */
   readonly payload: AttributeList;
+  /** Errors, such as `EEXIST`, that count as success with no reply. */
+  readonly ignore?: readonly string[];
 }
 
 /** A non-blocking socket in the calling thread's namespace. */
@@ -74,7 +76,7 @@ export class NetlinkSocket {
     for (let attempt = 0; attempt < DUMP_ATTEMPTS; attempt++) {
       const bytes = this.#encode(request);
       checked(request.operation, libc.send(this.#fd, bytes, bytes.length, 0));
-      const { replies, consistent } = this.#collect(request.operation);
+      const { replies, consistent } = this.#collect(request);
       if (consistent) return replies;
     }
     throw new KernelError(request.operation, EINTR, 'the list kept changing while it was read');
@@ -82,7 +84,7 @@ export class NetlinkSocket {
 
   async requestOffLoop(request: Request): Promise<Buffer[]> {
     await sendOffLoop(request.operation, this.#fd, this.#encode(request));
-    return this.#collect(request.operation).replies;
+    return this.#collect(request).replies;
   }
 
   close(): void {
@@ -95,7 +97,7 @@ export class NetlinkSocket {
     return encodeMessage({ type, flags: all, sequence: this.#sequence, payload: joined(payload) });
   }
 
-  #collect(operation: string): { replies: Buffer[]; consistent: boolean } {
+  #collect({ operation, ignore = [] }: Request): { replies: Buffer[]; consistent: boolean } {
     const replies = [];
     let consistent = true;
     for (;;) {
@@ -106,7 +108,8 @@ export class NetlinkSocket {
         if (message.flags & NLM_F_DUMP_INTR) consistent = false;
         if (message.type === NLMSG_ERROR || message.type === NLMSG_DONE) {
           const { errno, explanation } = decodeOutcome(message);
-          if (errno) throw new KernelError(operation, errno, explanation);
+          const error = errno === 0 ? undefined : new KernelError(operation, errno, explanation);
+          if (error && !ignore.includes(error.code)) throw error;
           return { replies, consistent };
         }
         replies.push(message.payload);

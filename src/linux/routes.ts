@@ -1,4 +1,4 @@
-import { Fault, hasCode } from '../model/fault.ts';
+import { Fault } from '../model/fault.ts';
 import { type Family, familyOf, formatCidr, formatIp, ipFromBytes, ipToBytes, parseIp } from '../model/ip.ts';
 import { quote } from '../model/text.ts';
 import { ADDRESS_FAMILY, cidrOf } from './addresses.ts';
@@ -165,17 +165,14 @@ function describeRoute({ destination, gateway }: KernelRoute): string {
  * in IPv6 such routes share the traffic if they have gateways.
  */
 export function addRoute(namespace: Namespace, route: KernelRoute, place: 'first' | 'last' = 'last'): void {
-  try {
-    const flags = NLM_F_CREATE | (place === 'last' ? NLM_F_APPEND : 0);
-    namespace.request({
-      operation: `add ${describeRoute(route)}`,
-      type: RTM_NEWROUTE,
-      flags,
-      payload: routePayload(route),
-    });
-  } catch (error) {
-    if (!hasCode(error, 'EEXIST')) throw error;
-  }
+  const flags = NLM_F_CREATE | (place === 'last' ? NLM_F_APPEND : 0);
+  namespace.request({
+    operation: `add ${describeRoute(route)}`,
+    type: RTM_NEWROUTE,
+    flags,
+    payload: routePayload(route),
+    ignore: ['EEXIST'],
+  });
 }
 
 /** One that is gone already is no error. A metric of zero matches any, so pass a route that was listed. */
@@ -190,9 +187,10 @@ export function removeRoute(namespace: Namespace, route: KernelRoute): void {
     protocol,
     scope: RT_SCOPE_NOWHERE,
   });
-  try {
-    namespace.request({ operation: `remove ${describeRoute(route)}`, type: RTM_DELROUTE, payload });
-  } catch (error) {
-    if (!hasCode(error, 'ESRCH', 'ENODEV')) throw error;
-  }
+  namespace.request({
+    operation: `remove ${describeRoute(route)}`,
+    type: RTM_DELROUTE,
+    payload,
+    ignore: ['ESRCH', 'ENODEV'],
+  });
 }

@@ -1,4 +1,3 @@
-import { hasCode } from '../model/fault.ts';
 import { attribute } from './codec.ts';
 import type { Host } from './host.ts';
 import { decodeLink, linkHeader, RTM_DELLINK, RTM_GETLINK } from './links.ts';
@@ -12,13 +11,10 @@ const IFLA_TARGET_NETNSID = 46;
 export function deleteStrandedLink(host: Host, link: { nsid: number; index: number; alias: string }): void {
   const payload = [linkHeader(link.index), attribute.i32(IFLA_TARGET_NETNSID, link.nsid)];
   const operation = `delete link #${link.index} in a namespace that has no path`;
-  try {
-    const [reply] = host.request({ operation, type: RTM_GETLINK, payload });
-    // On the event loop: while a call waited for a thread, the ID could pass to a new Pod.
-    if (reply && decodeLink(reply).alias === link.alias)
-      host.request({ operation, type: RTM_DELLINK, payload });
-  } catch (error) {
-    // EINVAL says that no namespace has this ID.
-    if (!hasCode(error, 'ENODEV', 'EINVAL')) throw error;
-  }
+  // EINVAL says that no namespace has this ID.
+  const ignore = ['ENODEV', 'EINVAL'];
+  const [reply] = host.request({ operation, type: RTM_GETLINK, payload, ignore });
+  // On the event loop: while a call waited for a thread, the ID could pass to a new Pod.
+  if (reply && decodeLink(reply).alias === link.alias)
+    host.request({ operation, type: RTM_DELLINK, payload, ignore });
 }

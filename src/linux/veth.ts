@@ -45,5 +45,5 @@ export async function whenRunning(namespace: Namespace, index: number): Promise<
     const link = getLink(namespace, index);
     return link.running || !link.carrier ? link : undefined;
   };
-  return ready() ?? (await poll(RUNNING_WITHIN_MS, ready, 5)) ?? getLink(namespace, index);
+  return (await poll(RUNNING_WITHIN_MS, ready, 5)) ?? getLink(namespace, index);
 }

@@ -1,4 +1,3 @@
-import { hasCode } from '../model/fault.ts';
 import { formatIp, ipFromBytes, ipToBytes } from '../model/ip.ts';
 import { cidrOf } from './addresses.ts';
 import {
@@ -97,10 +96,6 @@ export function addRemote(namespace: Namespace, remote: Remote): void {
 
 /** One that is gone already is no error. */
 export function removeRemote(namespace: Namespace, remote: Remote): void {
-  try {
-    const operation = `stop forwarding to ${remote.address}`;
-    namespace.request({ operation, type: RTM_DELNEIGH, payload: remotePayload(remote) });
-  } catch (error) {
-    if (!hasCode(error, 'ENOENT')) throw error;
-  }
+  const operation = `stop forwarding to ${remote.address}`;
+  namespace.request({ operation, type: RTM_DELNEIGH, payload: remotePayload(remote), ignore: ['ENOENT'] });
 }

@@ -1,6 +1,6 @@
 import AsyncLock from 'async-lock';
 import type { KubeClient } from '../../kube/client.ts';
-import { hasStatus } from '../../kube/transport.ts';
+import { hasStatus, ignoreStatus } from '../../kube/transport.ts';
 import { Fault } from '../../model/fault.ts';
 import { same } from '../../model/equality.ts';
 import { ADDRESS_CLAIMS, type AddressClaim, type ClaimSpec, labelsOf } from './address-claim.ts';
@@ -32,12 +32,8 @@ export class ClaimStore {
 
   /** With `notOlderThan`, the API server answers from its cache, and need not read every claim from etcd. */
   async list(labelSelector: string, notOlderThan?: string): Promise<AddressClaim[]> {
-    try {
-      return (await this.#kube.list(ADDRESS_CLAIMS, { labelSelector }, notOlderThan)).items;
-    } catch (error) {
-      if (hasStatus(error, 404)) return [];
-      throw error;
-    }
+    const listing = this.#kube.list(ADDRESS_CLAIMS, { labelSelector }, notOlderThan);
+    return (await listing.catch(ignoreStatus(404)))?.items ?? [];
   }
 
   /**

@@ -1,5 +1,5 @@
 import type { KubeClient } from '../../kube/client.ts';
-import { hasStatus } from '../../kube/transport.ts';
+import { hasStatus, ignoreStatus } from '../../kube/transport.ts';
 import { Fault } from '../../model/fault.ts';
 import { contains, formatCidr, formatIp, type Ip, parseCidr } from '../../model/ip.ts';
 import { printable } from '../../model/text.ts';
@@ -27,9 +27,7 @@ const ABSENCE_CACHE_MS = 60_000;
 const MAX_CONFLICTS = 10;
 
 /** A JSON patch whose test fails is a 422. */
-function isConflict(error: unknown): boolean {
-  return hasStatus(error, 404, 409, 422);
-}
+const CONFLICTS = [404, 409, 422];
 
 /**
  * Whereabouts' own records, for as long as the cluster has their CRDs. What is in them is taken, and what Patchbay
@@ -65,7 +63,7 @@ export class WhereaboutsRecords {
         if (found?.id !== holder.id || found.ifname !== holder.interface)
           await this.#write(range, pools, { ip, holder, namespace });
       } catch (error) {
-        if (isConflict(error) && conflicts < MAX_CONFLICTS) continue;
+        if (hasStatus(error, ...CONFLICTS) && conflicts < MAX_CONFLICTS) continue;
         throw error;
       }
       const otherPod = await this.#reserve({ namespace, name: reservationName(range.scope, ip) }, holder);
@@ -110,9 +108,7 @@ export class WhereaboutsRecords {
         ];
         await this.#kube
           .patch(WHEREABOUTS_POOLS, pool.metadata, patch, { type: 'json' })
-          .catch((error: unknown) => {
-            if (!isConflict(error)) throw error;
-          });
+          .catch(ignoreStatus(...CONFLICTS));
       }
     }
   }
@@ -129,14 +125,10 @@ export class WhereaboutsRecords {
 
   async #list(fieldSelector?: string): Promise<IpPool[] | undefined> {
     if (performance.now() < this.#absentUntil) return undefined;
-    try {
-      return (await this.#kube.list(WHEREABOUTS_POOLS, { namespace: this.#namespace(), fieldSelector }))
-        .items;
-    } catch (error) {
-      if (!hasStatus(error, 404)) throw error;
-      this.#absentUntil = performance.now() + ABSENCE_CACHE_MS;
-      return undefined;
-    }
+    const query = { namespace: this.#namespace(), fieldSelector };
+    const listing = await this.#kube.list(WHEREABOUTS_POOLS, query).catch(ignoreStatus(404));
+    if (!listing) this.#absentUntil = performance.now() + ABSENCE_CACHE_MS;
+    return listing?.items;
   }
 
   async #namespaceOf(pools: readonly IpPool[]): Promise<string> {
