@@ -1,4 +1,4 @@
-// Rewrites the chart's CRDs and values schema. A unit test fails while they are out of date.
+// Rewrites the chart's CRDs, roles and values schema. A unit test fails while they are out of date.
 import { writeFileSync } from 'node:fs';
 import { generatedFiles } from '../src/install/generated.ts';
 

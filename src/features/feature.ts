@@ -8,6 +8,7 @@ import type { Driver, LinkRequest } from '../model/driver.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { Remark } from '../model/status.ts';
 import type { AdmissionContext, ClusterContext, NodeContext } from './context.ts';
+import type { Diagnosis, DoctorContext } from './doctor.ts';
 
 /** A feature's running part in the agent. */
 export interface NodeHalf {
@@ -79,4 +80,6 @@ export interface Feature<Node extends NodeHalf = NodeHalf> {
   readonly cluster?: () => Promise<{ start(context: ClusterContext): void }>;
   /** Loaded by every replica of the controller. */
   readonly admission?: () => Promise<{ validators(context: AdmissionContext): Validator[] }>;
+  /** Loaded by `patchbay doctor`. It must read no Secret. */
+  readonly doctor?: () => Promise<{ diagnose(context: DoctorContext): Diagnosis | Promise<Diagnosis> }>;
 }

@@ -4,10 +4,12 @@ import type { CustomResource } from '../kinds/custom-resource.ts';
 import { PATCHBAY_NODES } from '../kinds/patchbay-node.ts';
 import { PATCHBAY_CONFIGS } from '../kinds/patchbay-config.ts';
 
-function joined(section: 'settings' | 'nodeStatus'): z.ZodOptional {
+function joined(section: 'settings' | 'nodeStatus'): z.ZodObject {
   const fields = FEATURES.flatMap((feature) => Object.entries(feature[section]?.shape ?? {}));
-  return z.object(Object.fromEntries(fields)).optional();
+  return z.object(Object.fromEntries(fields));
 }
+
+export const NodeStatus = joined('nodeStatus');
 
 /** The two objects that hold fields of every feature, and then each feature's own kinds. */
 export const CUSTOM_RESOURCES: readonly CustomResource[] = [
@@ -15,7 +17,7 @@ export const CUSTOM_RESOURCES: readonly CustomResource[] = [
     resource: PATCHBAY_CONFIGS,
     scope: 'Cluster',
     description: "Patchbay's settings for the whole cluster.",
-    body: z.object({ spec: joined('settings') }).meta({
+    body: z.object({ spec: joined('settings').optional() }).meta({
       'x-kubernetes-validations': [
         { rule: "self.metadata.name == 'default'", message: 'the PatchbayConfig must be named "default"' },
       ],
@@ -25,7 +27,7 @@ export const CUSTOM_RESOURCES: readonly CustomResource[] = [
     resource: PATCHBAY_NODES,
     scope: 'Cluster',
     description: "What a node's agent publishes.",
-    body: z.object({ status: joined('nodeStatus') }),
+    body: z.object({ status: NodeStatus.optional() }),
     columns: [
       { name: 'Version', type: 'string', jsonPath: '.status.agent.version' },
       { name: 'Mode', type: 'string', jsonPath: '.status.agent.mode' },

@@ -1,15 +1,20 @@
-// The chart's files that come from the schemas which the code parses with.
+// The chart's files that come from the features' schemas and RBAC rules.
 import YAML from 'yaml';
 import * as z from 'zod';
 import { NADS } from '../kube/core.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { crdOf } from './crd.ts';
 import { CUSTOM_RESOURCES } from './custom-resources.ts';
+import { rolesTemplate } from './roles.ts';
 import { Values } from './values.ts';
+
+const HEADER = '# Written by `npm run generate`.\n';
+const AGENT_NOTE =
+  "# RBAC cannot tell one node's agent from another's. agent-policy.yaml narrows the writes that are granted here.\n";
 
 function yamlFile(objects: readonly JsonObject[]): string {
   const options = { version: '1.1', aliasDuplicateObjects: false, lineWidth: 0 } as const;
-  return `# Written by \`npm run generate\`.\n${objects.map((object) => YAML.stringify(object, options)).join('---\n')}`;
+  return HEADER + objects.map((object) => YAML.stringify(object, options)).join('---\n');
 }
 
 /**
@@ -22,6 +27,8 @@ export function generatedFiles(): Record<string, string> {
   return {
     'crds/network-attachment-definitions.yaml': yamlFile(shared.map((one) => crdOf(one))),
     'templates/crds.yaml': yamlFile(own.map((one) => crdOf(one, { 'helm.sh/resource-policy': 'keep' }))),
+    'templates/agent-roles.yaml': HEADER + AGENT_NOTE + rolesTemplate('agent'),
+    'templates/controller-roles.yaml': HEADER + rolesTemplate('controller'),
     'values.schema.json': `${JSON.stringify(z.toJSONSchema(Values, { target: 'draft-7' }), null, 2)}\n`,
   };
 }

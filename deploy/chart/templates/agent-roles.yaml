@@ -1,3 +1,4 @@
+# Written by `npm run generate`.
 # RBAC cannot tell one node's agent from another's. agent-policy.yaml narrows the writes that are granted here.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -5,22 +6,42 @@ metadata:
   name: patchbay-agent
   labels: {{ include "patchbay.labels" "patchbay-agent" }}
 rules:
-  - {apiGroups: [''], resources: [nodes, pods], verbs: [get, list, watch]}
+  # core: Reads Nodes.
+  - {apiGroups: [''], resources: [nodes], verbs: [get, list, watch]}
+  # core: Reports Events.
   - {apiGroups: [''], resources: [events], verbs: [create]}
+  # core: Reads Patchbay's settings.
+  - {apiGroups: [patchbay.dev], resources: [patchbayconfigs], verbs: [get, list, watch]}
+  # core: Publishes its node's status.
+  - {apiGroups: [patchbay.dev], resources: [patchbaynodes], verbs: [get, list, watch, create, patch]}
+  # pods: Reads its Pods' annotations.
+  - {apiGroups: [''], resources: [pods], verbs: [get, list, watch]}
   {{- if eq .Values.mode "primary" }}
+  # pods: Writes network-status and the NetworksReady condition.
   - {apiGroups: [''], resources: [pods/status], verbs: [patch]}
   {{- end }}
+  # pods: Reads the networks that Pods ask for.
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
+  # addresses: Claims and releases its Pods' addresses.
+  - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, create, patch, delete]}
+  # addresses: Checks the IPAMClaim that a Pod names.
   - {apiGroups: [k8s.cni.cncf.io], resources: [ipamclaims], verbs: [get]}
+  # addresses: Lists the addresses on that IPAMClaim.
   - {apiGroups: [k8s.cni.cncf.io], resources: [ipamclaims/status], verbs: [patch]}
-  - {apiGroups: [patchbay.dev], resources: [patchbayconfigs, systemnetworks], verbs: [get, list, watch]}
-  - {apiGroups: [patchbay.dev], resources: [patchbaynodes], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [patchbay.dev], resources: [addressclaims, neutronports], verbs: [get, list, watch, create, patch, delete]}
-  # While nodes that still run Whereabouts give addresses from the same ranges.
+  # addresses: Shares ranges with nodes that still run Whereabouts.
   - {apiGroups: [whereabouts.cni.cncf.io], resources: [ippools], verbs: [get, list, create, patch]}
+  # addresses: Shares Whereabouts' reservations across overlapping ranges too.
   - {apiGroups: [whereabouts.cni.cncf.io], resources: [overlappingrangeipreservations], verbs: [get, create, delete]}
-  # To show the range block that takes the place of one of Antrea's pools.
+  # ovs: Shows the ipam block that replaces one of Antrea's IPPools.
   - {apiGroups: [crd.antrea.io], resources: [ippools], verbs: [get]}
+  # overlay: Reads the other members' public keys and endpoints.
+  - {apiGroups: [patchbay.dev], resources: [patchbaynodes], verbs: [list, watch]}
+  # system-network: Joins the networks that select its node.
+  - {apiGroups: [patchbay.dev], resources: [systemnetworks], verbs: [get, list, watch]}
+  # system-network: Claims the node's own addresses.
+  - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, create, patch, delete]}
+  # neutron: Asks the controller for ports, and gives them back.
+  - {apiGroups: [patchbay.dev], resources: [neutronports], verbs: [get, list, watch, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -29,8 +50,9 @@ metadata:
   namespace: {{ toJson .Release.Namespace }}
   labels: {{ include "patchbay.labels" "patchbay-agent" }}
 rules:
-  # The turns of a NAD's live update.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch, delete]}
-  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-overlay], verbs: [list, watch]}
-  # To tell an upgrade from an uninstall.
+  # core: Tells an upgrade from an uninstall when it stops.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [patchbay-agent], verbs: [get]}
+  # pods: Nodes take turns in a NAD's live update.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch, delete]}
+  # overlay: Reads the overlay's Secret.
+  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-overlay], verbs: [list, watch]}

@@ -1,32 +1,56 @@
+# Written by `npm run generate`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: patchbay-controller
   labels: {{ include "patchbay.labels" "patchbay-controller" }}
 rules:
-  - {apiGroups: [''], resources: [pods], verbs: [get]}
-  # It writes annotations: the address slot, the migration interface, and Neutron's PCI details.
-  - {apiGroups: [''], resources: [nodes], verbs: [get, list, watch, patch]}
+  # core: Reads Nodes.
+  - {apiGroups: [''], resources: [nodes], verbs: [get, list, watch]}
+  # core: Reports Events.
   - {apiGroups: [''], resources: [events], verbs: [create]}
-  # That namespace's UID marks this cluster's Neutron ports.
-  - {apiGroups: [''], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [patchbay.dev], resources: [patchbayconfigs, patchbaynodes, systemnetworks], verbs: [get, list, watch]}
-  - {apiGroups: [patchbay.dev], resources: [addressclaims, neutronports], verbs: [get, list, watch, patch, delete]}
-  - {apiGroups: [patchbay.dev], resources: [systemnetworks/status, neutronports/status], verbs: [patch]}
-  # A dead node's entries in Whereabouts' records, during a switch-over.
-  - {apiGroups: [whereabouts.cni.cncf.io], resources: [ippools], verbs: [list, patch]}
-  - {apiGroups: [whereabouts.cni.cncf.io], resources: [overlappingrangeipreservations], verbs: [get, delete]}
-  # What keeps an address between Pods.
+  # core: Reads Patchbay's settings.
+  - {apiGroups: [patchbay.dev], resources: [patchbayconfigs], verbs: [get, list, watch]}
+  # core: Checks Pods' annotations against their networks.
+  - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
+  # core: Registers its admission webhooks.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [patchbay-admission], verbs: [patch]}
+  # addresses: Reclaims addresses whose holders are gone.
+  - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, patch, delete]}
+  # addresses: Checks whether an address's Pod still exists.
+  - {apiGroups: [''], resources: [pods], verbs: [get]}
+  # addresses: Annotates each Node with its allocation slot.
+  - {apiGroups: [''], resources: [nodes], verbs: [patch]}
+  # addresses: An IPAMClaim retains its address between Pods.
   - {apiGroups: [k8s.cni.cncf.io], resources: [ipamclaims], verbs: [get, list, watch]}
+  # addresses: A StatefulSet retains sticky addresses between Pods.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
-  # KubeVirt's migration network.
+  # addresses: Removes a dead node's entries from Whereabouts' pools during a switch-over.
+  - {apiGroups: [whereabouts.cni.cncf.io], resources: [ippools], verbs: [list, patch]}
+  # addresses: Removes that node's reservations too.
+  - {apiGroups: [whereabouts.cni.cncf.io], resources: [overlappingrangeipreservations], verbs: [get, delete]}
+  # system-network: Compares each network with the nodes' reports.
+  - {apiGroups: [patchbay.dev], resources: [systemnetworks, patchbaynodes], verbs: [get, list, watch]}
+  # system-network: Reports how many nodes are ready.
+  - {apiGroups: [patchbay.dev], resources: [systemnetworks/status], verbs: [patch]}
+  # system-network: Annotates each Node with its migration interface.
+  - {apiGroups: [''], resources: [nodes], verbs: [patch]}
+  # system-network: Maintains the NAD of KubeVirt's migration network.
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch, create, patch, delete]}
+  # system-network: Points KubeVirt at that NAD.
   - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [get, list, watch, patch]}
+  # system-network: Finds the node of a VM that is about to migrate.
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations]
-    resourceNames: [patchbay-admission]
-    verbs: [patch]
+  # neutron: Makes and deletes a port for each request.
+  - {apiGroups: [patchbay.dev], resources: [neutronports], verbs: [get, list, watch, patch, delete]}
+  # neutron: Reports the port's addresses and state.
+  - {apiGroups: [patchbay.dev], resources: [neutronports/status], verbs: [patch]}
+  # neutron: Checks that a request's Pod exists.
+  - {apiGroups: [''], resources: [pods], verbs: [get]}
+  # neutron: Annotates Nodes with their ports' PCI details.
+  - {apiGroups: [''], resources: [nodes], verbs: [patch]}
+  # neutron: That namespace's UID marks this cluster's ports in Neutron.
+  - {apiGroups: [''], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -35,8 +59,11 @@ metadata:
   namespace: {{ toJson .Release.Namespace }}
   labels: {{ include "patchbay.labels" "patchbay-controller" }}
 rules:
+  # core: Shares the webhooks' certificate between its replicas.
+  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-admission], verbs: [get, patch]}
+  # core: Creates the Lease for leader election. RBAC cannot limit a create by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  # core: Takes and renews that Lease.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [patchbay-controller], verbs: [get, patch]}
-  # The PatchbayConfig chooses the name of the one with Neutron's credentials.
+  # neutron: Reads Neutron's credentials, from a Secret whose name the PatchbayConfig chooses.
   - {apiGroups: [''], resources: [secrets], verbs: [get]}
-  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-admission], verbs: [patch]}

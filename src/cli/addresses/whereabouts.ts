@@ -1,4 +1,5 @@
 // What Whereabouts' records say about one address.
+import { recordedIn } from '../../features/addresses/usage.ts';
 import type { Holder } from '../../ipam/cluster/address-claim.ts';
 import { WhereaboutsRecords } from '../../ipam/whereabouts/records.ts';
 import {
@@ -10,7 +11,6 @@ import type { KubeClient } from '../../kube/client.ts';
 import { NODES } from '../../kube/core.ts';
 import { formatIp, type Ip } from '../../model/ip.ts';
 import { listAll } from '../cluster/lookup.ts';
-import { recordedIn } from '../cluster/networks.ts';
 
 export interface WhereaboutsEntry {
   readonly scope: string;

@@ -1,4 +1,5 @@
 // What the agents will do with the Pods that Multus set up, as far as the API shows it. Pure.
+import { recordedIn } from '../../features/addresses/usage.ts';
 import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { describeClaim } from '../../ipam/cluster/ownership.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
@@ -18,7 +19,6 @@ import {
   satisfies,
   wantedBy,
 } from '../cluster/attachments.ts';
-import { recordedIn } from '../cluster/networks.ts';
 
 export interface Holdings {
   readonly pods: readonly Pod[];

@@ -75,9 +75,7 @@ export async function writeBundle(
     'patchbay-pods': survey.ownPods,
     config: survey.config ? [survey.config] : [],
     networks: survey.nads,
-    'system-networks': survey.systemNetworks,
-    claims: survey.claims,
-    'whereabouts-pools': survey.pages,
+    ...Object.fromEntries(survey.diagnoses.flatMap(({ bundle = {} }) => Object.entries(bundle))),
     pods: survey.pods.filter((pod) => conditionOf(pod) ?? attachmentsOf(pod).length > 0),
     events: await listAll(kube, EVENTS, { fieldSelector: 'source=patchbay' }),
   };

@@ -1,15 +1,12 @@
-// What `doctor` makes of a survey. Pure.
-import { kubeletUid, type Node } from '../../kube/core.ts';
+// Turns a survey into `doctor`'s checks: those of the install itself, with the features' own among them. Pure.
+import { failure, type Problems, type Section, warning } from '../../features/doctor.ts';
+import type { Node } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { qualifiedName } from '../../model/attachment.ts';
-import { VERSION } from '../../model/version.ts';
 import { selects } from '../../kube/daemon-set.ts';
-import { unreadiness } from '../../features/system-network/system-network.ts';
 import { checkNad } from '../../validation/objects.ts';
 import { rivalsAmong } from '../adopt/plan.ts';
 import { agentStateOf, isReady, named, type Published } from '../cluster/agents.ts';
-import { attachmentsOf, conditionOf, isOver } from '../cluster/attachments.ts';
-import { describeUse, isNearlyFull, networkRows, useOfAll } from '../cluster/networks.ts';
+import { attachmentsOf, conditionOf } from '../cluster/attachments.ts';
 import { counted } from '../output.ts';
 import type { Survey } from './survey.ts';
 
@@ -19,21 +16,16 @@ export interface Check {
   readonly message: string;
 }
 
-type Flaw = Omit<Check, 'subject'>;
-
 const LEAST_MINOR = 30;
 /** Well over the Lease's duration, since this machine's clock may differ. */
 const STALE_LEASE_MS = 120_000;
 
-const failure = (message: string): Flaw => ({ result: 'failure', message });
-const warning = (message: string): Flaw => ({ result: 'warning', message });
-
-function checksOf(subject: string, flaws: readonly (Flaw | false | undefined | '')[], well: string): Check[] {
-  const found = flaws.flatMap((flaw) => (flaw ? { subject, ...flaw } : []));
-  return found.length > 0 ? found : [{ subject, result: 'ok', message: well }];
+function checksOf({ subject, problems, summary }: Section): Check[] {
+  const found = problems.flatMap((problem) => (problem ? { subject, ...problem } : []));
+  return found.length > 0 ? found : [{ subject, result: 'ok', message: summary }];
 }
 
-function installChecks(survey: Survey): Check[] {
+function installSections(survey: Survey): Section[] {
   const { kubernetes, missingKinds, daemonSet, hasPolicy, admissionRefuses, leases, ownPods, takenAt } =
     survey;
   const leader = leases.find(
@@ -45,30 +37,30 @@ function installChecks(survey: Survey): Check[] {
   const tooOld = Number(kubernetes.split('.')[1]) < LEAST_MINOR;
   const unready = replicas.filter((pod) => !isReady(pod) && !pod.metadata.deletionTimestamp);
   return [
-    ...checksOf(
-      'Kubernetes',
-      [tooOld && failure(`${kubernetes} is older than 1.${LEAST_MINOR}`)],
-      kubernetes,
-    ),
-    ...checksOf(
-      'CRDs',
-      [
+    {
+      subject: 'Kubernetes',
+      problems: [tooOld && failure(`${kubernetes} is older than 1.${LEAST_MINOR}`)],
+      summary: kubernetes,
+    },
+    {
+      subject: 'CRDs',
+      problems: [
         missingKinds.length > 0 &&
           failure(`${missingKinds.join(', ')} missing; apply "patchbay manifests --crds"`),
       ],
-      'all are served',
-    ),
-    ...checksOf(
-      'Controller',
-      [
+      summary: 'all are served',
+    },
+    {
+      subject: 'Controller',
+      problems: [
         !leader && failure("no replica leads, so dead nodes' addresses are not reclaimed"),
         ...unready.map(({ metadata }) => warning(`${keyOf(metadata)} is not ready; see its log`)),
       ],
-      `${leader?.spec?.holderIdentity} leads`,
-    ),
-    ...checksOf(
-      'Admission',
-      [
+      summary: `${leader?.spec?.holderIdentity} leads`,
+    },
+    {
+      subject: 'Admission',
+      problems: [
         admissionRefuses === false &&
           warning('a broken network is admitted; see whether the API server reaches the nodes on TCP 9643'),
         admissionRefuses === undefined && warning('not tried, since a dry run of a NAD was not allowed'),
@@ -76,16 +68,12 @@ function installChecks(survey: Survey): Check[] {
           hasPolicy === false &&
           warning("the agents' admission policy is missing, so each can write for any node"),
       ],
-      'a broken network is refused',
-    ),
+      summary: 'a broken network is refused',
+    },
   ];
 }
 
-function nodeFlaws(
-  survey: Survey,
-  node: Node,
-  published: Published | undefined,
-): (Flaw | false | undefined | '')[] {
+function nodeProblems(survey: Survey, node: Node, published: Published | undefined): Problems {
   const { name } = node.metadata;
   const pods = survey.ownPods.filter(
     ({ metadata }) => metadata.labels?.['app.kubernetes.io/name'] === 'patchbay-agent',
@@ -99,7 +87,7 @@ function nodeFlaws(
         : failure('it has no agent'),
     ];
   }
-  const { agent, owedTeardowns = [], overlay, systemNetworks = [] } = published?.status ?? {};
+  const status = published?.status ?? {};
   const logs = pods
     .filter(({ spec }) => spec.nodeName === name)
     .map(({ metadata }) => `kubectl logs -n ${metadata.namespace} ${metadata.name}`);
@@ -107,93 +95,68 @@ function nodeFlaws(
     !isReady(node) && failure('the Node is not Ready'),
     state === 'NotReady' && failure(`its agent is not ready; see ${logs[0]}`),
     state === 'Ready' &&
-      !agent &&
+      !status.agent &&
       failure(`its agent has published nothing, and may not reach the API server; see ${logs[0]}`),
-    agent?.problem && failure(agent.problem),
-    agent &&
-      agent.version !== VERSION &&
-      warning(`its agent is ${agent.version}, and this command ${VERSION}`),
-    ...owedTeardowns.map((owed) =>
-      warning(`the teardown of ${owed.pod} ${owed.interface} is owed: ${owed.cause}`),
-    ),
-    overlay?.error && failure(`overlay: ${overlay.error}`),
-    overlay?.unreachablePeers?.[0] &&
-      warning(`overlay: no handshake with ${overlay.unreachablePeers.join(', ')}; check the UDP port`),
-    ...systemNetworks.map(
-      ({ name: network, problem }) => problem && warning(`SystemNetwork ${network}: ${problem.message}`),
-    ),
+    ...survey.diagnoses.flatMap((diagnosis) => diagnosis.node?.(status) ?? []),
   ];
 }
 
-function nodeChecks(survey: Survey): Check[] {
+function nodeSections(survey: Survey): Section[] {
   const published = named(survey.published);
-  return survey.nodes.flatMap((node) => {
+  return survey.nodes.map((node) => {
     const own = published.get(node.metadata.name);
     const { version, mode, primaryNetwork, pod } = own?.status.agent ?? {};
-    const well = `agent ${version}${pod ? '' : ' (a process)'}, ${primaryNetwork ? `primary network ${primaryNetwork}` : mode}`;
-    return checksOf(`Node ${node.metadata.name}`, nodeFlaws(survey, node, own), well);
+    return {
+      subject: `Node ${node.metadata.name}`,
+      problems: nodeProblems(survey, node, own),
+      summary: `agent ${version}${pod ? '' : ' (a process)'}, ${primaryNetwork ? `primary network ${primaryNetwork}` : mode}`,
+    };
   });
 }
 
-function networkChecks({ nads, claims, pages, systemNetworks, config }: Survey): Check[] {
-  const written = nads.flatMap((nad) =>
+function networksSection({ nads, config, diagnoses }: Survey): Section {
+  const invalid = nads.flatMap((nad) =>
     checkNad(nad, nad.metadata.namespace ?? '', config?.spec).map(({ message }) =>
       warning(`${keyOf(nad.metadata)}: ${message}`),
     ),
   );
-  const full = networkRows(nads, [], useOfAll(claims, pages)).flatMap((row) =>
-    row.pools
-      .filter(isNearlyFull)
-      .map((pool) =>
-        warning(`${qualifiedName(row)}: ${describeUse(pool)} addresses of ${pool.range} are in use`),
-      ),
-  );
-  const system = systemNetworks.map((network) => {
-    const why = unreadiness(network);
-    return why && warning(`SystemNetwork ${network.metadata.name}: ${why}`);
-  });
-  return checksOf(
-    'Networks',
-    [...written, ...full, ...system],
-    `${counted(nads.length, 'network')}, none broken or nearly full`,
-  );
+  return {
+    subject: 'Networks',
+    problems: [...invalid, ...diagnoses.flatMap(({ networks = [] }) => networks)],
+    summary: `${counted(nads.length, 'network')}, none broken or nearly full`,
+  };
 }
 
-function podChecks({ pods, claims, hasWhereabouts, daemonSet }: Survey): Check[] {
-  const running = pods.filter((pod) => !isOver(pod));
-  const lacking = running.filter(
+function podsSection({ activePods }: Survey): Section {
+  const lacking = activePods.filter(
     (pod) =>
       (conditionOf(pod)?.status ?? 'True') !== 'True' || attachmentsOf(pod).some(({ ready }) => !ready),
   );
-  const uids = new Set(running.map(kubeletUid));
-  const stuck = claims.flatMap(({ spec }) =>
-    spec.holders
-      .filter(({ podUid }) => podUid && !uids.has(podUid))
-      .map(({ pod, node }) =>
-        warning(
-          `${spec.address} is held for ${pod} on ${node}, which is gone; if that lasts, see "patchbay release"`,
-        ),
-      ),
-  );
-  const shared =
-    "Whereabouts' CRDs are installed, so each address is entered there too; delete them once every node has switched";
-  return [
-    ...checksOf(
-      'Pods',
-      lacking.map(({ metadata }) =>
-        warning(`${keyOf(metadata)} lacks a network; see "patchbay explain ${keyOf(metadata)}"`),
-      ),
-      'each has what it asks for',
+  return {
+    subject: 'Pods',
+    problems: lacking.map(({ metadata }) =>
+      warning(`${keyOf(metadata)} lacks a network; see "patchbay explain ${keyOf(metadata)}"`),
     ),
-    ...checksOf('Addresses', stuck, `${counted(claims.length, 'claim')}, none stuck`),
-    ...checksOf(
-      'Multus stack',
-      [...(daemonSet ? rivalsAmong(pods).map(warning) : []), hasWhereabouts && warning(shared)],
-      'nothing of it is in the way',
-    ),
-  ];
+    summary: 'each has what it asks for',
+  };
+}
+
+function multusSection({ pods, daemonSet, diagnoses }: Survey): Section {
+  const rivals = daemonSet ? rivalsAmong(pods).map(warning) : [];
+  return {
+    subject: 'Multus stack',
+    problems: [...rivals, ...diagnoses.flatMap(({ multus = [] }) => multus)],
+    summary: 'nothing of it is in the way',
+  };
 }
 
 export function runChecks(survey: Survey): Check[] {
-  return [installChecks, nodeChecks, networkChecks, podChecks].flatMap((checks) => checks(survey));
+  return [
+    ...installSections(survey),
+    ...nodeSections(survey),
+    networksSection(survey),
+    podsSection(survey),
+    ...survey.diagnoses.flatMap(({ sections = [] }) => sections),
+    multusSection(survey),
+  ].flatMap(checksOf);
 }

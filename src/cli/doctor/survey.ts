@@ -1,17 +1,18 @@
 // All that `doctor` reads of the cluster. It reads no Secret.
 import * as z from 'zod';
-import { CUSTOM_RESOURCES } from '../../install/custom-resources.ts';
-import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
-import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
+import type { Diagnosis, DoctorContext } from '../../features/doctor.ts';
+import { FEATURES } from '../../features/index.ts';
+import { CUSTOM_RESOURCES, NodeStatus } from '../../install/custom-resources.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { LEASES, NADS, NODES, PODS } from '../../kube/core.ts';
 import { type KubeObject, Metadata, type Resource } from '../../kube/resource.ts';
 import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
+import { PATCHBAY_NODES } from '../../kinds/patchbay-node.ts';
 import { hasStatus } from '../../kube/transport.ts';
 import { messageOf } from '../../model/fault.ts';
 import { DAEMON_SETS } from '../../kube/daemon-set.ts';
-import { SYSTEM_NETWORKS } from '../../features/system-network/system-network.ts';
-import { AGENT_SELECTOR, PUBLISHED } from '../cluster/agents.ts';
+import { AGENT_SELECTOR, type Published } from '../cluster/agents.ts';
+import { isOver } from '../cluster/attachments.ts';
 import { listAll, unlessForbidden } from '../cluster/lookup.ts';
 
 const POLICY_BINDINGS: Resource<KubeObject> = {
@@ -19,6 +20,12 @@ const POLICY_BINDINGS: Resource<KubeObject> = {
   kind: 'ValidatingAdmissionPolicyBinding',
   plural: 'validatingadmissionpolicybindings',
   schema: z.object({ metadata: Metadata }),
+};
+
+/** With every feature's fields. */
+const FULL_STATUSES: Resource<Published> = {
+  ...PATCHBAY_NODES,
+  schema: z.object({ metadata: Metadata, status: NodeStatus.catch({}) }),
 };
 
 async function isServed(kube: KubeClient, { apiVersion, plural }: Resource<KubeObject>): Promise<boolean> {
@@ -45,27 +52,34 @@ async function admissionRefuses(kube: KubeClient, namespace: string): Promise<bo
   }
 }
 
+async function diagnoseFeatures(context: DoctorContext): Promise<Diagnosis[]> {
+  const modules = await Promise.all(FEATURES.flatMap(({ doctor }) => doctor?.() ?? []));
+  return Promise.all(modules.map(async (module) => module.diagnose(context)));
+}
+
 export async function takeSurvey(kube: KubeClient) {
   const { gitVersion } = z.object({ gitVersion: z.string() }).parse(JSON.parse(await kube.read('/version')));
   const served = await Promise.all(CUSTOM_RESOURCES.map(({ resource }) => isServed(kube, resource)));
-  const [nodes, pods, nads, claims, published, pages, systemNetworks, [daemonSet], leases] =
-    await Promise.all([
-      listAll(kube, NODES, { labelSelector: 'kubernetes.io/os!=windows' }),
-      listAll(kube, PODS),
-      listAll(kube, NADS),
-      listAll(kube, ADDRESS_CLAIMS),
-      listAll(kube, PUBLISHED),
-      listAll(kube, WHEREABOUTS_POOLS),
-      listAll(kube, SYSTEM_NETWORKS),
-      listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR }),
-      listAll(kube, LEASES, { fieldSelector: 'metadata.name=patchbay-controller' }),
-    ]);
+  const [nodes, pods, nads, published, [daemonSet], leases] = await Promise.all([
+    listAll(kube, NODES, { labelSelector: 'kubernetes.io/os!=windows' }),
+    listAll(kube, PODS),
+    listAll(kube, NADS),
+    listAll(kube, FULL_STATUSES),
+    listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR }),
+    listAll(kube, LEASES, { fieldSelector: 'metadata.name=patchbay-controller' }),
+  ]);
   const namespace = daemonSet?.metadata.namespace;
+  const activePods = pods.filter((pod) => !isOver(pod));
+  const diagnoses = await diagnoseFeatures({
+    activePods,
+    nads,
+    list: (resource) => listAll(kube, resource),
+    isServed: (resource) => isServed(kube, resource),
+  });
   return {
     takenAt: Date.now(),
     kubernetes: gitVersion,
     missingKinds: CUSTOM_RESOURCES.flatMap(({ resource }, at) => (served[at] ? [] : resource.kind)),
-    hasWhereabouts: await isServed(kube, WHEREABOUTS_POOLS),
     hasPolicy: await kube.get(POLICY_BINDINGS, { name: 'patchbay-agent' }).then(Boolean, unlessForbidden),
     admissionRefuses: await admissionRefuses(kube, namespace ?? 'kube-system'),
     config: await kube.get(PATCHBAY_CONFIGS, { name: 'default' }),
@@ -75,11 +89,10 @@ export async function takeSurvey(kube: KubeClient) {
     ),
     nodes,
     pods,
+    activePods,
+    diagnoses,
     nads,
-    claims,
     published,
-    pages,
-    systemNetworks,
     daemonSet,
     leases,
   };

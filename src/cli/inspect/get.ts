@@ -1,3 +1,4 @@
+import { describeUse, isNearlyFull, useOfAll } from '../../features/addresses/usage.ts';
 import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
 import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import { NADS, NODES, PODS } from '../../kube/core.ts';
@@ -8,7 +9,7 @@ import { agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts'
 import { ATTACHMENT_COLUMNS, attachmentsOf, isOver } from '../cluster/attachments.ts';
 import { connect } from '../cluster/connect.ts';
 import { listAll, readPod, scopeOf, type ScopeOptions, unlessForbidden } from '../cluster/lookup.ts';
-import { describeUse, isNearlyFull, type NetworkRow, networkRows, useOfAll } from '../cluster/networks.ts';
+import { type NetworkRow, networkRows } from '../cluster/networks.ts';
 import { type Column, type OutputOptions, printList } from '../output.ts';
 
 type Options = ScopeOptions & OutputOptions;

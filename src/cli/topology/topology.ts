@@ -1,3 +1,4 @@
+import { useOfAll } from '../../features/addresses/usage.ts';
 import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
 import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import { NADS, PODS } from '../../kube/core.ts';
@@ -5,7 +6,7 @@ import { PUBLISHED } from '../cluster/agents.ts';
 import { attachmentsOf, isOver } from '../cluster/attachments.ts';
 import { connect } from '../cluster/connect.ts';
 import { listAll, scopeOf, type ScopeOptions, unlessForbidden } from '../cluster/lookup.ts';
-import { networkRows, useOfAll } from '../cluster/networks.ts';
+import { networkRows } from '../cluster/networks.ts';
 import { note, type OutputOptions, printData } from '../output.ts';
 import { drawSvg } from './svg.ts';
 import { drawTree, topologyOf } from './tree.ts';

@@ -1,9 +1,10 @@
 // Networks, the nodes that each is on, and the interfaces there. Pure.
+import { describeUse } from '../../features/addresses/usage.ts';
 import type { Query } from '../../kube/client.ts';
 import { qualifiedName } from '../../model/attachment.ts';
 import type { Published } from '../cluster/agents.ts';
 import type { AttachmentRow } from '../cluster/attachments.ts';
-import { describeUse, type NetworkRow } from '../cluster/networks.ts';
+import type { NetworkRow } from '../cluster/networks.ts';
 import { paint } from '../output.ts';
 
 export interface Port {

@@ -24,7 +24,7 @@ const pod = (annotations, spec) =>
 const macvlan = (fields) => ({ type: 'macvlan', master: 'eth1', ...fields });
 
 test('every example is clean', async () => {
-  const folder = fileURLToPath(new URL('../../examples', import.meta.url));
+  const folder = fileURLToPath(new URL('../../../examples', import.meta.url));
   const sources = readdirSync(folder).map((file) => ({ file, text: readText(join(folder, file)) }));
   const { checked, reports } = await validateSources(sources);
   expect(reports).toEqual([]);

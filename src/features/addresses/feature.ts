@@ -127,4 +127,5 @@ export const addressesFeature: Feature<AddressesNode> = {
   },
   node: () => import('./node/index.ts'),
   cluster: () => import('./cluster/index.ts'),
+  doctor: () => import('./doctor.ts'),
 };

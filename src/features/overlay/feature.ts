@@ -37,4 +37,5 @@ export const overlayFeature: Feature<OverlayNode> = {
     ],
   },
   node: () => import('./node/index.ts'),
+  doctor: () => import('./doctor.ts'),
 };

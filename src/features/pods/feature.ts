@@ -45,4 +45,5 @@ export const podsFeature: Feature = {
       },
     ],
   },
+  doctor: () => import('./doctor.ts'),
 };

@@ -90,4 +90,5 @@ export const systemNetworkFeature: Feature<SystemNetworkNode> = {
   node: () => import('./node/index.ts'),
   cluster: () => import('./cluster/index.ts'),
   admission: () => import('./cluster/admission.ts'),
+  doctor: () => import('./doctor.ts'),
 };

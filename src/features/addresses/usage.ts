@@ -1,0 +1,58 @@
+// How full each pool is, counting Whereabouts' records too. For the CLI. Pure.
+import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
+import { allocationsIn, type IpPool, poolName } from '../../ipam/whereabouts/objects.ts';
+import { formatIp, parseCidr } from '../../model/ip.ts';
+import { poolsOf, usageBy } from '../../ipam/cluster/usage.ts';
+import type { Network } from '../../model/attachment.ts';
+
+export type UsageLookup = ReturnType<typeof usageBy>;
+
+export interface PoolSummary {
+  readonly range: string;
+  /** Text, since it can be above 2^53. */
+  readonly size: string;
+  /** Absent for a user who may not read claims. */
+  readonly used: number | undefined;
+}
+
+export interface Recorded {
+  readonly address: string;
+  readonly scope: string;
+  readonly page: IpPool;
+  readonly allocation: ReturnType<typeof allocationsIn>[number];
+}
+
+/** Whereabouts' entries. A pool's name is its `network_name`, if it has one, a slice's node, and its range. */
+export function recordedIn(pages: readonly IpPool[], nodes: readonly string[] = []): Recorded[] {
+  return pages.flatMap((page) => {
+    const range = parseCidr(page.spec.range);
+    const prefix = range ? page.metadata.name.slice(0, -poolName('', range).length) : '';
+    const slice = nodes.filter((node) => `-${prefix}`.endsWith(`-${node}-`)).map(({ length }) => length + 1);
+    const scope = prefix.slice(0, prefix.length - Math.max(0, ...slice)).replace(/-$/, '');
+    return allocationsIn(page).map((allocation) => ({
+      address: formatIp(allocation.ip),
+      scope,
+      page,
+      allocation,
+    }));
+  });
+}
+
+export function useOfAll(claims: readonly AddressClaim[], pages: readonly IpPool[]): UsageLookup {
+  return usageBy([...claims.map(({ spec }) => spec), ...recordedIn(pages)]);
+}
+
+export function summarizePools(network: Network, useOf: UsageLookup | undefined): PoolSummary[] {
+  return poolsOf(network)
+    .map(useOf ?? usageBy([]))
+    .map(({ range, size, used }) => ({ range, size: String(size), used: useOf && used }));
+}
+
+export function describeUse({ used, size }: PoolSummary): string {
+  const total = size.length > 9 ? `2^${Math.round(Math.log2(Number(size)))}` : size;
+  return `${used ?? '?'}/${total}`;
+}
+
+export function isNearlyFull({ used = 0, size }: PoolSummary): boolean {
+  return used > 0 && used >= 0.9 * Number(size);
+}
