@@ -56,15 +56,19 @@ async function candidates(
 ): Promise<readonly string[]> {
   let command = program;
   let awaiting: Option | undefined;
-  const [operands, values]: [string[], Record<string, string>] = [[], {}];
+  const operands: string[] = [];
+  const values: Record<string, string> = {};
   const optionsOf = (): Option[] => [...new Set([...command.options, ...program.options])];
   // Bash splits `--namespace=x` into three words.
-  for (const word of earlier.flatMap((one) =>
-    one === '=' ? [] : one.startsWith('--') ? one.split('=') : one,
-  )) {
+  const words = earlier
+    .filter((one) => one !== '=')
+    .flatMap((one) => (one.startsWith('--') ? one.split('=') : one));
+  for (const word of words) {
     const sub = command.commands.find((one) => one.name() === word || one.aliases().includes(word));
-    if (awaiting) [values[awaiting.attributeName()], awaiting] = [word, undefined];
-    else if (word.startsWith('-'))
+    if (awaiting) {
+      values[awaiting.attributeName()] = word;
+      awaiting = undefined;
+    } else if (word.startsWith('-'))
       awaiting = optionsOf().find(
         ({ short, long, required }) => required && (short === word || long === word),
       );

@@ -9,7 +9,7 @@ import { addInspectCommands } from './commands/inspect.ts';
 import { addInstallCommands } from './commands/install.ts';
 import { addRoleCommands } from './commands/roles.ts';
 
-// Each command loads its code when it runs, so that the agent carries none of the others'.
+// Each command loads its code when it runs, so that the agent does not load the other commands.
 const program = new Command('patchbay')
   .description(manifest.description)
   .version(manifest.version)
@@ -36,7 +36,7 @@ async function run(args: readonly string[]): Promise<unknown> {
   );
 }
 
-// The reader of a pipe, such as `head`, may leave early.
+// The reader of a pipe, such as `head`, may exit early.
 process.stdout.on('error', () => process.exit());
 await run(process.argv.slice(2)).catch((error: unknown) => {
   process.stderr.write(`patchbay: ${printable(messageOf(error), 4000)}\n`);

@@ -5,7 +5,8 @@ import { isObject, type JsonObject } from '../model/schema.ts';
 /** Makes one node of a JSON Schema structural, as the API server demands. */
 function structural(node: unknown): unknown {
   if (!isObject(node)) return node;
-  // Defaults are applied when the object is read, so that a release can tell a choice from the lack of one.
+  // Patchbay applies defaults when it reads an object. If the API server stored them, a later release could not
+  // tell a field that the user set from one left unset.
   const { additionalProperties, properties, items, propertyNames: _, default: fallback, ...rest } = node;
   const schema: Record<string, unknown> = rest;
   if (rest['minimum'] === Number.MIN_SAFE_INTEGER) delete schema['minimum'];

@@ -1,4 +1,4 @@
-// The claims as Whereabouts' objects, so that it gives none of their addresses again.
+// The claims as Whereabouts' objects, so that it does not allocate their addresses again.
 import { ADDRESS_CLAIMS, type AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
 import * as whereabouts from '../../ipam/whereabouts/objects.ts';
@@ -13,7 +13,7 @@ import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { listAll } from '../cluster/lookup.ts';
 import { counted, note, stringify } from '../output.ts';
 
-type Page = { range: string; allocations: Record<string, whereabouts.Allocation> };
+type IpPoolSpec = { range: string; allocations: Record<string, whereabouts.Allocation> };
 
 function objectOf(
   { apiVersion, kind }: { apiVersion: string; kind: string },
@@ -23,14 +23,15 @@ function objectOf(
   return { apiVersion, kind, metadata, spec };
 }
 
-export function whereaboutsObjects(
+function whereaboutsObjects(
   claims: readonly AddressClaim[],
   nads: readonly Nad[],
   namespace: string,
 ): { objects: JsonObject[]; leftOut: string[] } {
   const networks = new Map(nads.map((nad) => [keyOf(nad.metadata), readNad(nad)]));
-  const pages = new Map<string, Page>();
-  const [reservations, leftOut]: [JsonObject[], string[]] = [[], []];
+  const ipPools = new Map<string, IpPoolSpec>();
+  const reservations: JsonObject[] = [];
+  const leftOut: string[] = [];
   for (const { spec } of claims) {
     const {
       address,
@@ -38,7 +39,8 @@ export function whereaboutsObjects(
       holders: [holder],
       keeper,
     } = spec;
-    const [ip, found] = [parseIp(address), networks.get(spec.network)];
+    const ip = parseIp(address);
+    const found = networks.get(spec.network);
     const network = found instanceof Fault ? undefined : found;
     // Overlays and system networks stay Patchbay's.
     if (!ip || scope.includes('/')) continue;
@@ -66,29 +68,29 @@ export function whereaboutsObjects(
       );
       continue;
     }
-    const page = pages.get(whereabouts.poolName(scope, subnet)) ?? {
+    const ipPool = ipPools.get(whereabouts.poolName(scope, subnet)) ?? {
       range: formatCidr(subnet),
       allocations: {},
     };
-    page.allocations[String(ip.value - subnet.value)] = allocation;
-    pages.set(whereabouts.poolName(scope, subnet), page);
+    ipPool.allocations[String(ip.value - subnet.value)] = allocation;
+    ipPools.set(whereabouts.poolName(scope, subnet), ipPool);
   }
-  const pools = [...pages].map(([name, page]) =>
-    objectOf(whereabouts.WHEREABOUTS_POOLS, { name, namespace }, page),
+  const objects = [...ipPools].map(([name, ipPool]) =>
+    objectOf(whereabouts.WHEREABOUTS_POOLS, { name, namespace }, ipPool),
   );
-  return { objects: [...pools, ...reservations], leftOut };
+  return { objects: [...objects, ...reservations], leftOut };
 }
 
 export async function exportClaims(options: ClusterOptions): Promise<void> {
   using cluster = await connect(options);
   const { kube } = cluster;
-  const [claims, nads, pages] = await Promise.all([
+  const [claims, nads, ipPools] = await Promise.all([
     listAll(kube, ADDRESS_CLAIMS),
     listAll(kube, NADS),
     listAll(kube, whereabouts.WHEREABOUTS_POOLS),
   ]);
   const namespace =
-    options.namespace ?? pages[0]?.metadata.namespace ?? whereabouts.DEFAULT_WHEREABOUTS_NAMESPACE;
+    options.namespace ?? ipPools[0]?.metadata.namespace ?? whereabouts.DEFAULT_WHEREABOUTS_NAMESPACE;
   const { objects, leftOut } = whereaboutsObjects(claims, nads, namespace);
   for (const text of leftOut) note(`Warning: ${text}`);
   process.stdout.write(stringify(objects));

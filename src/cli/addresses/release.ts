@@ -11,7 +11,7 @@ import { quote } from '../../model/text.ts';
 import { isReady } from '../cluster/agents.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { listAll } from '../cluster/lookup.ts';
-import { paint } from '../output.ts';
+import { printLine } from '../output.ts';
 import { entriesFor, type WhereaboutsEntry } from './whereabouts.ts';
 
 interface Options extends ClusterOptions {
@@ -21,7 +21,7 @@ interface Options extends ClusterOptions {
 }
 
 /** Why the holder may still be using the address. */
-async function doubtAbout(kube: KubeClient, holder: Holder): Promise<string | undefined> {
+async function whyInUse(kube: KubeClient, holder: Holder): Promise<string | undefined> {
   if (holder.pod && !(await podIsGone(kube, holder)))
     return `Pod ${holder.pod} still exists; detach ${holder.interface} or delete the Pod`;
   const node = holder.node ? await kube.get(NODES, { name: holder.node }) : undefined;
@@ -30,7 +30,7 @@ async function doubtAbout(kube: KubeClient, holder: Holder): Promise<string | un
   return isReady(node) ? undefined : `${holder.node} is not Ready, and the Pod may still be running there`;
 }
 
-async function doubtsAbout(
+async function reasonsInUse(
   kube: KubeClient,
   claim: AddressClaim | undefined,
   entries: readonly WhereaboutsEntry[],
@@ -39,12 +39,12 @@ async function doubtsAbout(
   const unclaimed = entries
     .map(({ holder }) => holder)
     .filter(({ pod }) => holders.every((holder) => holder.pod !== pod));
-  const doubts = await Promise.all([...holders, ...unclaimed].map((holder) => doubtAbout(kube, holder)));
-  const kept = keeper && (await kube.get(RETAINER_RESOURCES[keeper.kind], keeper));
+  const reasons = await Promise.all([...holders, ...unclaimed].map((holder) => whyInUse(kube, holder)));
+  const retainer = keeper && (await kube.get(RETAINER_RESOURCES[keeper.kind], keeper));
   return [
-    ...doubts,
-    kept && `${keeper.kind} ${keeper.namespace}/${keeper.name} keeps it for its next Pod`,
-  ].filter((doubt) => doubt !== undefined);
+    ...reasons,
+    retainer && `${keeper.kind} ${keeper.namespace}/${keeper.name} keeps it for its next Pod`,
+  ].filter((reason) => reason !== undefined);
 }
 
 async function free(
@@ -67,16 +67,16 @@ export async function release(text: string, options: Options): Promise<void> {
   const ip = parseCidr(text) ?? parseIp(text);
   if (!ip) throw new Fault('InvalidArgument', `${quote(text)} is not an IP address`);
   using cluster = await connect(options);
-  const [{ kube }, address] = [cluster, formatIp(ip)];
+  const { kube } = cluster;
+  const address = formatIp(ip);
   const inScope = ({ scope = '' }: { scope?: string }): boolean => scope === (options.scope ?? scope);
   const claims = (await listAll(kube, ADDRESS_CLAIMS)).filter(
     ({ spec }) => spec.address === address && inScope(spec),
   );
   const entries = (await entriesFor(kube, ip)).filter(inScope);
-  for (const { spec } of claims)
-    console.log(paint(undefined, `${describeClaim(spec)}, for the network ${spec.network}`));
+  for (const { spec } of claims) printLine(`${describeClaim(spec)}, for the network ${spec.network}`);
   for (const { holder, where } of entries)
-    console.log(paint(undefined, `${address} is held by Pod ${holder.pod} in Whereabouts' ${where}`));
+    printLine(`${address} is held by Pod ${holder.pod} in Whereabouts' ${where}`);
 
   const scopes = new Set([
     ...claims.map(({ spec }) => spec.scope ?? ''),
@@ -88,10 +88,10 @@ export async function release(text: string, options: Options): Promise<void> {
       'InvalidArgument',
       `it is in use in several scopes; pass --scope with one of ${[...scopes].map(quote).join(', ')}`,
     );
-  const doubts = await doubtsAbout(kube, claims[0], entries);
-  if (doubts.length > 0 && !options.force)
-    throw new Fault('AddressInUse', `not released: ${doubts.join('; ')}. --force releases it anyway`);
+  const reasons = await reasonsInUse(kube, claims[0], entries);
+  if (reasons.length > 0 && !options.force)
+    throw new Fault('AddressInUse', `not released: ${reasons.join('; ')}. --force releases it anyway`);
   if (!options.dryRun) await free(kube, claims[0], entries);
-  const caveat = doubts.length > 0 ? '; an agent whose node still has it will claim it again' : '';
+  const caveat = reasons.length > 0 ? '; an agent whose node still has it will claim it again' : '';
   console.log(`${address} is released${options.dryRun ? ' (dry run)' : caveat}`);
 }

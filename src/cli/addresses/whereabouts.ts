@@ -1,5 +1,5 @@
 // What Whereabouts' records say about one address.
-import { recordedIn } from '../../features/addresses/usage.ts';
+import { ipPoolEntries } from '../../features/addresses/usage.ts';
 import type { Holder } from '../../ipam/cluster/address-claim.ts';
 import { WhereaboutsRecords } from '../../ipam/whereabouts/records.ts';
 import {
@@ -20,28 +20,28 @@ export interface WhereaboutsEntry {
   readonly remove: () => Promise<unknown>;
 }
 
-/** The entries of pools, and the reservations that no such entry leads to. */
+/** The address's IPPool allocations, and its reservations that have no matching allocation. */
 export async function entriesFor(kube: KubeClient, ip: Ip): Promise<WhereaboutsEntry[]> {
-  const [pages, reservations] = await Promise.all([
+  const [ipPools, reservations] = await Promise.all([
     listAll(kube, WHEREABOUTS_POOLS),
     listAll(kube, WHEREABOUTS_RESERVATIONS),
   ]);
-  const nodes = pages.length > 0 ? (await listAll(kube, NODES)).map(({ metadata }) => metadata.name) : [];
-  const pooled = recordedIn(pages, nodes)
+  const nodes = ipPools.length > 0 ? (await listAll(kube, NODES)).map(({ metadata }) => metadata.name) : [];
+  const pooled = ipPoolEntries(ipPools, nodes)
     .filter(({ address }) => address === formatIp(ip))
     .map((entry): WhereaboutsEntry => {
-      const { scope, page, allocation } = entry;
+      const { scope, ipPool, allocation } = entry;
       const holder = {
         node: '',
         id: allocation.id,
         interface: allocation.ifname ?? '',
         pod: allocation.podref,
       };
-      const ledger = new WhereaboutsRecords(kube, () => page.metadata.namespace);
+      const ledger = new WhereaboutsRecords(kube, () => ipPool.metadata.namespace);
       return {
         scope,
         holder,
-        where: `IPPool ${page.metadata.name}`,
+        where: `IPPool ${ipPool.metadata.name}`,
         remove: () => ledger.forget(entry, holder),
       };
     });

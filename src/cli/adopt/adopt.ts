@@ -1,4 +1,4 @@
-// The agents adopt by themselves. This shows what they will do, lets them onto the nodes, and waits.
+// The agents adopt by themselves. This shows what they will do, labels the nodes for them, and waits.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
 import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
@@ -7,7 +7,7 @@ import { NADS, type Node, NODES, PODS } from '../../kube/core.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { DAEMON_SETS, selects } from '../../kube/daemon-set.ts';
-import { type AdoptionStep, type Holdings, planAdoption } from './plan.ts';
+import { type AdoptionStep, type ClusterState, planAdoption } from './plan.ts';
 import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { listAll } from '../cluster/lookup.ts';
@@ -39,17 +39,17 @@ const COLUMNS: readonly Column<AdoptionStep>[] = [
   { title: 'NOTE', cell: ({ why }) => why },
 ];
 
-async function readHoldings(kube: KubeClient): Promise<Holdings> {
-  const [pods, nads, claims, pages] = await Promise.all([
+async function readClusterState(kube: KubeClient): Promise<ClusterState> {
+  const [pods, nads, claims, ipPools] = await Promise.all([
     listAll(kube, PODS),
     listAll(kube, NADS),
     listAll(kube, ADDRESS_CLAIMS),
     listAll(kube, WHEREABOUTS_POOLS),
   ]);
-  return { pods, nads, claims, pages };
+  return { pods, nads, claims, ipPools };
 }
 
-async function letAgentsOnto(kube: KubeClient, nodes: readonly Node[]): Promise<void> {
+async function labelForAgents(kube: KubeClient, nodes: readonly Node[]): Promise<void> {
   const [agents] = await listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR });
   if (!agents)
     throw new Fault('NotInstalled', 'Patchbay is not installed; install it first, or pass --dry-run');
@@ -67,7 +67,7 @@ async function letAgentsOnto(kube: KubeClient, nodes: readonly Node[]): Promise<
   }
 }
 
-/** What is still to happen, or undefined once all has. */
+/** What the command is still waiting for, or undefined once the adoption is complete. */
 async function outstanding(
   kube: KubeClient,
   names: readonly string[],
@@ -91,25 +91,26 @@ export async function adopt(asked: readonly string[], options: Options): Promise
   const unknown = asked.find((name) => !all.has(name));
   if (unknown !== undefined) throw new Fault('InvalidArgument', `there is no Linux node ${quote(unknown)}`);
   const names = asked.length > 0 ? asked : [...all.keys()];
-  let plan = planAdoption(await readHoldings(kube), names);
+  let plan = planAdoption(await readClusterState(kube), names);
   let awaited: string | undefined;
-  const risks = options.force
+  const blockers = options.force
     ? []
     : plan.steps.filter(({ action, pending }) => pending && action === 'problem');
-  if (!options.dryRun && risks.length === 0) {
-    await letAgentsOnto(
+  if (!options.dryRun && blockers.length === 0) {
+    await labelForAgents(
       kube,
       names.flatMap((name) => all.get(name) ?? []),
     );
-    for (const deadline = Date.now() + options.timeout; ;) {
-      const began = Date.now();
-      plan = planAdoption(await readHoldings(kube), names);
-      const now = await outstanding(kube, names, plan.steps);
-      if (now && now !== awaited) note(`Waiting for ${now}`);
-      awaited = now;
-      if (!awaited || Date.now() > deadline) break;
-      // Each round lists every Pod, so a large cluster is asked less often.
-      await sleep(Math.max(POLL_MS, 4 * (Date.now() - began)));
+    const deadline = performance.now() + options.timeout;
+    for (;;) {
+      const began = performance.now();
+      plan = planAdoption(await readClusterState(kube), names);
+      const remaining = await outstanding(kube, names, plan.steps);
+      if (remaining && remaining !== awaited) note(`Waiting for ${remaining}`);
+      awaited = remaining;
+      if (!awaited || performance.now() > deadline) break;
+      // Each round lists every Pod, so the interval grows with the time that a round takes.
+      await sleep(Math.max(POLL_MS, 4 * (performance.now() - began)));
     }
   }
   if (!printData(plan, options)) {
@@ -119,10 +120,10 @@ export async function adopt(asked: readonly string[], options: Options): Promise
       `${counted(plan.steps.length, 'interface')} on ${counted(names.length, 'node')}${options.dryRun ? ' (dry run)' : ''}. No Pod is restarted.`,
     );
   }
-  if (!options.dryRun && risks.length > 0)
+  if (!options.dryRun && blockers.length > 0)
     throw new Fault(
       'NotReady',
-      `no node was labelled, because of ${counted(risks.length, 'problem')}; --force goes on anyway`,
+      `no node was labelled, because of ${counted(blockers.length, 'problem')}; --force goes on anyway`,
     );
   if (awaited)
     throw new Fault('NotReady', `waited ${options.timeout / 1000} s for ${awaited}; see "patchbay doctor"`);

@@ -32,7 +32,7 @@ test.for([
   const claims = [
     { metadata: {}, spec: { address: '192.0.2.7', network: 'shop/blue', holders, keeper: kept } },
   ];
-  expect(planAdoption({ pods: [pod], nads: [nad], claims, pages: [] }, ['w1']).steps).toMatchObject([
+  expect(planAdoption({ pods: [pod], nads: [nad], claims, ipPools: [] }, ['w1']).steps).toMatchObject([
     { action },
   ]);
 });

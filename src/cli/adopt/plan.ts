@@ -1,5 +1,5 @@
 // What the agents will do with the Pods that Multus set up, as far as the API shows it. Pure.
-import { recordedIn } from '../../features/addresses/usage.ts';
+import { ipPoolEntries } from '../../features/addresses/usage.ts';
 import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { describeClaim } from '../../ipam/cluster/ownership.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
@@ -20,11 +20,11 @@ import {
   wantedBy,
 } from '../cluster/attachments.ts';
 
-export interface Holdings {
+export interface ClusterState {
   readonly pods: readonly Pod[];
   readonly nads: readonly Nad[];
   readonly claims: readonly AddressClaim[];
-  readonly pages: readonly IpPool[];
+  readonly ipPools: readonly IpPool[];
 }
 
 export interface AdoptionStep {
@@ -35,13 +35,13 @@ export interface AdoptionStep {
   readonly addresses: readonly string[];
   readonly action: 'adopt' | 'keep' | 'add' | 'change' | 'managed' | 'problem';
   readonly why?: string;
-  /** The agent has not spoken for this Pod yet. */
+  /** The agent has not set this Pod's condition yet. */
   readonly pending: boolean;
 }
 
 type Verdict = Pick<AdoptionStep, 'action' | 'why'>;
 
-/** The Pods of the Multus stack that must stop first. */
+/** Warnings about parts of the Multus stack that must be stopped first. */
 export function rivalsAmong(pods: readonly Pod[]): string[] {
   const rival = pods.find(({ metadata }) => metadata.name.includes('dynamic-networks-controller'));
   return rival
@@ -52,7 +52,7 @@ export function rivalsAmong(pods: readonly Pod[]): string[] {
 }
 
 /** Those of the row's addresses that come from a cluster-wide pool, each with its scope. */
-function pooled({ actual }: AttachmentRow, network: Network | Fault | undefined): string[] {
+function poolAddresses({ actual }: AttachmentRow, network: Network | Fault | undefined): string[] {
   const pools = network && !(network instanceof Fault) ? poolsOf(network) : [];
   return (actual?.ips ?? []).flatMap((address) => {
     const ip = parseIp(address);
@@ -91,21 +91,21 @@ function verdictOn(pod: Pod, row: AttachmentRow, network: Network | Fault | unde
   return { action: 'adopt', why: network ? undefined : 'its NAD is gone' };
 }
 
-/** Why the Pod would lose the claim's address, as after a node was handed back and its claims were left. */
+/** Why the Pod would lose the claim's address, for example after a node was returned to Multus and its claims stayed. */
 function conflictOf({ spec }: AddressClaim, pod: Pod, { wanted }: AttachmentRow): string | undefined {
   const { holders, keeper } = spec;
-  const keptForIt =
+  const isRetainedForPod =
     keeper !== undefined &&
     keeper.namespace === pod.metadata.namespace &&
     (keeper.kind === 'IPAMClaim'
       ? keeper.name === wanted?.ipamClaim
       : holders.length === 0 && keeper.member?.startsWith(`${pod.metadata.name} `));
-  if (keptForIt || holders.some(({ podUid }) => podUid === kubeletUid(pod))) return undefined;
+  if (isRetainedForPod || holders.some(({ podUid }) => podUid === kubeletUid(pod))) return undefined;
   return `${describeClaim(spec)}, so this Pod would lose it; see "patchbay release ${spec.address}"`;
 }
 
 export function planAdoption(
-  { pods, nads, claims, pages }: Holdings,
+  { pods, nads, claims, ipPools }: ClusterState,
   nodes: readonly string[],
 ): { steps: AdoptionStep[]; warnings: string[] } {
   const networks = new Map(nads.map((nad) => [keyOf(nad.metadata), readNad(nad)]));
@@ -117,7 +117,7 @@ export function planAdoption(
       pod,
       row,
       key: keyOf(pod.metadata),
-      held: pooled(row, networks.get(row.network)),
+      held: poolAddresses(row, networks.get(row.network)),
     })),
   );
   const holders = new Map<string, string[]>();
@@ -131,9 +131,9 @@ export function planAdoption(
       const unclaimed = held.filter(
         (one) => !claimed.get(one)?.spec.holders.some((holder) => holder.pod === key),
       );
-      const twin = unclaimed.flatMap((one) => holders.get(one) ?? []).find((other) => other !== key);
-      const conflict = twin
-        ? `${twin} has the same address; the one that is adopted second gets another`
+      const duplicate = unclaimed.flatMap((one) => holders.get(one) ?? []).find((other) => other !== key);
+      const conflict = duplicate
+        ? `${duplicate} has the same address; the one that is adopted second gets another`
         : held
             .flatMap((one) => claimed.get(one) ?? [])
             .map((claim) => conflictOf(claim, pod, row))
@@ -153,7 +153,7 @@ export function planAdoption(
       };
     });
   const alive = new Set(pods.filter((pod) => !isOver(pod)).map(({ metadata }) => keyOf(metadata)));
-  const leaked = recordedIn(pages).filter(({ allocation }) => !alive.has(allocation.podref));
+  const leaked = ipPoolEntries(ipPools).filter(({ allocation }) => !alive.has(allocation.podref));
   const leaks = leaked.map(
     ({ address, allocation }) =>
       `Whereabouts holds ${address} for ${allocation.podref}, which is gone; "patchbay release ${address}" frees it`,

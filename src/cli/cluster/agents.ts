@@ -1,4 +1,4 @@
-// How each node's agent stands, from its Pod and from what it has published.
+// The state of each node's agent, from its Pod and its PatchbayNode.
 import * as z from 'zod';
 import { SriovStatus } from '../../features/sriov/status.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -22,7 +22,7 @@ export const PUBLISHED: Resource<Published> = { ...PATCHBAY_NODES, schema: Publi
 
 export const AGENT_SELECTOR = 'app.kubernetes.io/name=patchbay-agent';
 
-/** `Process` is an agent outside a Pod, of which only its last word is known. */
+/** `Process` is an agent outside a Pod, of which only its last published status is known. */
 export type AgentState = 'Ready' | 'NotReady' | 'Absent' | 'Process';
 
 export function isReady({ status }: Pod | Node): boolean {

@@ -1,4 +1,4 @@
-// What a Pod asks for beside what it reports, from its object alone. Pure.
+// Matches what a Pod's annotation requests with what its status reports. Pure.
 import type { Pod } from '../../kube/core.ts';
 import type { Condition } from '../../kube/resource.ts';
 import { parseNetworksAnnotation } from '../../model/annotation.ts';
@@ -45,16 +45,25 @@ export function wantedBy({ metadata }: Pod): {
   }
 }
 
-/** What the condition says of single interfaces. Its reason is the first one's. */
-function remarksOn(
-  pod: Pod,
-): { interface: string; name: string; message: string; reason: string; ready: boolean }[] {
+interface ConditionDetail {
+  readonly interface: string;
+  /** The network's. */
+  readonly name: string;
+  readonly message: string;
+  readonly reason: string;
+  readonly ready: boolean;
+}
+
+/** The condition's message has a part for each interface with a problem. Its reason is that of the first part. */
+function conditionDetails(pod: Pod): ConditionDetail[] {
   const { message: text = '', reason = '', status } = conditionOf(pod) ?? {};
   return text.split(/ \| (?=\S+ \(\S+\): )/).flatMap((part, at) => {
     const [, link, name = '', message = ''] = /^(\S+) \((\S+)\): (.*)/s.exec(part) ?? [];
     const outdated = message.startsWith('its network has been edited');
-    const own = at === 0 ? reason : outdated ? 'Outdated' : 'Failed';
-    return link ? { interface: link, name, message, reason: own, ready: status === 'True' || outdated } : [];
+    if (!link) return [];
+    const laterReason = outdated ? 'Outdated' : 'Failed';
+    const ready = status === 'True' || outdated;
+    return { interface: link, name, message, reason: at === 0 ? reason : laterReason, ready };
   });
 }
 
@@ -72,26 +81,28 @@ export function attachmentsOf(pod: Pod): AttachmentRow[] {
   const { selections } = wantedBy(pod);
   const qualified = (text: string): string => (text.includes('/') ? text : `${namespace}/${text}`);
   const reported = reportedIn(annotations).filter((entry) => !entry.default && entry.interface !== 'eth0');
-  const remarks = remarksOn(pod);
-  const present = [...reported, ...remarks].map((entry) => {
+  const details = conditionDetails(pod);
+  const present = [...reported, ...details].map((entry) => {
     const [space = '', network = ''] = qualified(entry.name).split('/');
-    const particular = selections.find(
+    // Unnamed entries on one network are told apart by the addresses or the MAC that they request.
+    const matched = selections.find(
       (one) =>
         qualifiedName(one) === qualified(entry.name) &&
         !one.interface &&
         (one.ips ?? one.mac) &&
         satisfies(one, entry),
     );
-    return { interface: entry.interface ?? '', selection: particular ?? { namespace: space, name: network } };
+    return { interface: entry.interface ?? '', selection: matched ?? { namespace: space, name: network } };
   });
   const row = (link: string, network: string, wanted?: Selection): AttachmentRow => {
-    const isIt = (entry: { interface?: string; name: string }): boolean =>
+    const matches = (entry: { interface?: string; name: string }): boolean =>
       entry.interface === link && qualified(entry.name) === network;
-    const [actual, remark] = [reported.find(isIt), remarks.find(isIt)];
+    const actual = reported.find(matches);
+    const detail = details.find(matches);
     // Multus sets no condition, and some plugins ignore what is asked.
-    const whole = actual !== undefined && (!wanted || !conditionOf(pod) || satisfies(wanted, actual));
-    const status = remark?.reason ?? (whole ? 'Attached' : 'Pending');
-    const ready = remark?.ready ?? whole;
+    const complete = actual !== undefined && (!wanted || !conditionOf(pod) || satisfies(wanted, actual));
+    const status = detail?.reason ?? (complete ? 'Attached' : 'Pending');
+    const ready = detail?.ready ?? complete;
     return {
       namespace,
       pod: name,
@@ -102,7 +113,7 @@ export function attachmentsOf(pod: Pod): AttachmentRow[] {
       actual,
       status,
       ready,
-      message: remark?.message,
+      message: detail?.message,
     };
   };
   const names = nameInterfaces(selections, present);
@@ -112,6 +123,10 @@ export function attachmentsOf(pod: Pod): AttachmentRow[] {
     if (!rows.some((one) => one.interface === link && one.network === network)) rows.push(row(link, network));
   }
   return rows;
+}
+
+export function activeAttachments(pods: readonly Pod[]): AttachmentRow[] {
+  return pods.filter((pod) => !isOver(pod)).flatMap(attachmentsOf);
 }
 
 export const ATTACHMENT_COLUMNS: readonly Column<AttachmentRow>[] = [

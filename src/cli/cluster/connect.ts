@@ -15,7 +15,7 @@ export interface ClusterOptions {
   readonly namespace?: string;
 }
 
-/** A connection, with the namespace that names without one are in. */
+/** A connection, and the default namespace for names that have none. */
 export interface Cluster extends Disposable {
   readonly kube: KubeClient;
   readonly namespace: string;
@@ -43,18 +43,19 @@ function merged(configs: readonly KubeConfig[], context: string | undefined): Ku
     const what = currentContext ? `context ${quote(currentContext)}` : 'current context';
     throw new Fault('InvalidKubeconfig', `the kubeconfig has no ${what} (it has ${known}); pass --context`);
   }
-  const [clusters, users] = [configs.flatMap((one) => one.clusters), configs.flatMap((one) => one.users)];
+  const clusters = configs.flatMap((one) => one.clusters);
+  const users = configs.flatMap((one) => one.users);
   config.loadFromOptions({ contexts, clusters, users, currentContext });
   return config;
 }
 
-function usualFiles(): string[] {
+function defaultFiles(): string[] {
   const listed = process.env['KUBECONFIG']?.split(delimiter).filter(Boolean) ?? [];
   return listed.length > 0 ? listed : [join(homedir(), '.kube/config')];
 }
 
 function filesOf({ kubeconfig }: ClusterOptions): string[] {
-  return kubeconfig === undefined ? usualFiles().filter((file) => existsSync(file)) : [kubeconfig];
+  return kubeconfig === undefined ? defaultFiles().filter((file) => existsSync(file)) : [kubeconfig];
 }
 
 export function contextNames(options: ClusterOptions): string[] {
@@ -68,7 +69,7 @@ async function findCredentials({ kubeconfig, context }: ClusterOptions): Promise
     if (process.env['KUBERNETES_SERVICE_HOST'] && context === undefined) return loadCredentials(undefined);
     throw new Fault(
       'InvalidKubeconfig',
-      `there is no kubeconfig at ${usualFiles().join(' or ')}; pass --kubeconfig FILE`,
+      `there is no kubeconfig at ${defaultFiles().join(' or ')}; pass --kubeconfig FILE`,
     );
   }
   const config = merged(files.map(read), context);

@@ -32,14 +32,23 @@ export async function listAll<T extends KubeObject>(
   }
 }
 
-/** For what adds detail, and a tenant may not read. */
+/** Catches the 403 of a read that only adds detail, which a tenant may not be allowed. */
 export function unlessForbidden(error: unknown): undefined {
   if (hasStatus(error, 403)) return undefined;
   throw error;
 }
 
-/** As kubectl takes it, with or without `pod/`, or as Patchbay's messages have it, with its namespace. */
-export function podRef({ namespace }: Cluster, text: string): Ref {
+/** Lists across all namespaces or, for a user who may not do that, in the given one. */
+export async function listVisible<T extends KubeObject>(
+  kube: KubeClient,
+  resource: Resource<T>,
+  namespace: string | undefined,
+): Promise<T[]> {
+  return (await listAll(kube, resource).catch(unlessForbidden)) ?? listAll(kube, resource, { namespace });
+}
+
+/** Reads `NAME` and `pod/NAME` as kubectl does, and `NAMESPACE/NAME` as in Patchbay's messages. */
+function podRef({ namespace }: Cluster, text: string): Ref {
   const [name = '', prefix] = text.split('/').toReversed();
   return {
     namespace: prefix === undefined || ['po', 'pod', 'pods'].includes(prefix) ? namespace : prefix,
@@ -62,10 +71,7 @@ export async function meantNetwork(
   kube: KubeClient,
   { namespace, name }: Selection,
 ): Promise<string | undefined> {
-  const nads =
-    (await listAll(kube, NADS).catch(unlessForbidden)) ??
-    (await listAll(kube, NADS, { namespace }).catch(unlessForbidden)) ??
-    [];
+  const nads = (await listVisible(kube, NADS, namespace).catch(unlessForbidden)) ?? [];
   const refs = nads.map(({ metadata }) => ({ namespace: metadata.namespace ?? '', name: metadata.name }));
   const near = nearMiss(
     name,

@@ -1,5 +1,13 @@
-// Networks as the commands show them. Pure.
-import { type PoolSummary, summarizePools, type UsageLookup } from '../../features/addresses/usage.ts';
+// Networks as the commands show them, with the usage of their pools.
+import {
+  type PoolSummary,
+  summarizePools,
+  type UsageLookup,
+  useOfAll,
+} from '../../features/addresses/usage.ts';
+import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
+import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import type { Nad } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { Fault } from '../../model/fault.ts';
@@ -7,6 +15,7 @@ import { PLUGIN_TYPE } from '../../model/names.ts';
 import { ipamOf } from '../../model/network.ts';
 import { readNad } from '../../pods/networks.ts';
 import type { AttachmentRow } from './attachments.ts';
+import { listAll, unlessForbidden } from './lookup.ts';
 
 export interface NetworkRow {
   readonly namespace: string;
@@ -16,6 +25,15 @@ export interface NetworkRow {
   readonly ipam: string | undefined;
   readonly attachments: number;
   readonly pools: readonly PoolSummary[];
+}
+
+/** Undefined for a user who may not read the claims. */
+export async function readPoolUsage(kube: KubeClient): Promise<UsageLookup | undefined> {
+  const [claims, ipPools = []] = await Promise.all([
+    listAll(kube, ADDRESS_CLAIMS).catch(unlessForbidden),
+    listAll(kube, WHEREABOUTS_POOLS).catch(unlessForbidden),
+  ]);
+  return claims && useOfAll(claims, ipPools);
 }
 
 export function networkRows(

@@ -3,21 +3,26 @@ import { collect, outputOption, withScope } from './options.ts';
 
 function addGet(program: Command): void {
   const get = program.command('get').description('list attachments, networks or nodes');
-  const kinds = [
-    ['attachments', 'pod', "Pods' additional interfaces", ['attachment']],
-    ['networks', 'network', 'networks, with the use of their pools', ['network', 'nad', 'net-attach-def']],
-    ['nodes', 'node', 'nodes and their agents', ['node', 'no']],
-  ] as const;
-  for (const [kind, argument, description, aliases] of kinds) {
-    const command = withScope(get.command(`${kind} [${argument}...]`))
+  const list = (usage: string, description: string, aliases: string[]): Command =>
+    withScope(get.command(usage))
       .aliases(aliases)
       .description(description)
       .addOption(outputOption('json', 'yaml', 'wide'))
-      .option('--no-headers', 'leave the header line out')
-      .action(async (names: string[]) =>
-        (await import('../inspect/get.ts'))[kind](names, command.optsWithGlobals()),
-      );
-  }
+      .option('--no-headers', 'leave the header line out');
+  const load = () => import('../inspect/get.ts');
+
+  const attachments = list('attachments [pod...]', "Pods' additional interfaces", ['attachment']);
+  attachments.action(async (names: string[]) =>
+    (await load()).getAttachments(names, attachments.optsWithGlobals()),
+  );
+  const networks = list('networks [network...]', 'networks, with the use of their pools', [
+    'network',
+    'nad',
+    'net-attach-def',
+  ]);
+  networks.action(async (names: string[]) => (await load()).getNetworks(names, networks.optsWithGlobals()));
+  const nodes = list('nodes [node...]', 'nodes and their agents', ['node', 'no']);
+  nodes.action(async (names: string[]) => (await load()).getNodes(names, nodes.optsWithGlobals()));
 }
 
 function addMigration(program: Command): void {

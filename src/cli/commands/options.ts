@@ -21,12 +21,18 @@ export function collect(value: string, earlier: readonly string[] = []): string[
 }
 
 const UNIT_MS: Readonly<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+/** About 24 days. Node.js fires a longer timer at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 function milliseconds(text: string): number {
   const parts = [...text.matchAll(/(\d+(?:\.\d+)?)(ms|s|m|h|$)/g)];
   if (parts.map(([part]) => part).join('') !== text || !text)
     throw new InvalidArgumentError('Write it as 30s or 2m.');
-  return parts.reduce((sum, [, amount, unit]) => sum + Number(amount) * (UNIT_MS[unit ?? ''] ?? 1000), 0);
+  const total = parts.reduce(
+    (sum, [, amount, unit]) => sum + Number(amount) * (UNIT_MS[unit ?? ''] ?? 1000),
+    0,
+  );
+  return Math.min(total, LONGEST_TIMER_MS);
 }
 
 export function timeoutOption(seconds: number): Option {

@@ -18,15 +18,15 @@ export interface Edit {
   readonly after: Selection | undefined;
 }
 
-interface Line {
+interface Entry {
   readonly written: unknown;
   readonly row: AttachmentRow;
   readonly selection: Selection;
 }
 
-function linesOf(pod: Pod): Line[] {
+function entriesOf(pod: Pod): Entry[] {
   const { fault } = wantedBy(pod);
-  if (fault) throw new Fault(fault.reason, `${fault.message}; mend it with kubectl annotate first`);
+  if (fault) throw new Fault(fault.reason, `${fault.message}; fix it with kubectl annotate first`);
   const rows = attachmentsOf(pod);
   return entriesIn(pod.metadata.annotations?.[NETWORKS_ANNOTATION] ?? '').flatMap((written, at) => {
     const row = rows[at];
@@ -34,8 +34,8 @@ function linesOf(pod: Pod): Line[] {
   });
 }
 
-/** The entry with its identity spelled out and these keys replaced. Null removes a key. */
-function rewritten({ written, row, selection }: Line, fields: JsonObject = {}): JsonObject {
+/** The entry as an object with its network and interface name explicit, and these fields set. Null removes a key. */
+function rewritten({ written, row, selection }: Entry, fields: JsonObject = {}): JsonObject {
   const namespace = selection.namespace === row.namespace ? null : selection.namespace;
   const stated = { name: selection.name, namespace, interface: row.interface, ...fields };
   const kept = Object.entries(isObject(written) ? written : {}).filter(
@@ -44,7 +44,7 @@ function rewritten({ written, row, selection }: Line, fields: JsonObject = {}): 
   return Object.fromEntries([...Object.entries(stated).filter(([, value]) => value !== null), ...kept]);
 }
 
-/** In a form that Multus reads too: short where it was and still can be, and otherwise a list of objects. */
+/** Keeps the comma-separated form if the annotation had it and the entries fit it, and otherwise writes JSON. Multus reads both. */
 function textOf(pod: Pod, entries: readonly unknown[]): string | null {
   if (entries.length === 0) return null;
   const { namespace = '', annotations } = pod.metadata;
@@ -59,9 +59,8 @@ function textOf(pod: Pod, entries: readonly unknown[]): string | null {
   );
   const isShort = (object: JsonObject): boolean =>
     Object.keys(object).every((key) => ['name', 'namespace', 'interface'].includes(key)) &&
-    /^[a-z0-9-]+ [\w.-]*$/.test(
-      `${String(object['name'])} ${typeof object['interface'] === 'string' ? object['interface'] : ''}`,
-    );
+    /^[a-z0-9-]+$/.test(String(object['name'])) &&
+    (typeof object['interface'] !== 'string' || /^[\w.-]*$/.test(object['interface']));
   if (/[[{]/.test(annotations?.[NETWORKS_ANNOTATION] ?? '') || !objects.every(isShort))
     return JSON.stringify(objects);
   return selections
@@ -73,32 +72,33 @@ function textOf(pod: Pod, entries: readonly unknown[]): string | null {
     .join(',');
 }
 
-function findLine(pod: Pod, lines: readonly Line[], name: string): Line {
-  const line = lines.find(({ row }) => row.interface === name);
-  if (line) return line;
-  const unasked = attachmentsOf(pod).some((row) => row.interface === name);
-  const has = lines.map(({ row }) => `${row.interface} from ${row.network}`).join(', ') || 'none';
-  const why = unasked
+function findEntry(pod: Pod, entries: readonly Entry[], name: string): Entry {
+  const entry = entries.find(({ row }) => row.interface === name);
+  if (entry) return entry;
+  const isDefault = attachmentsOf(pod).some((row) => row.interface === name);
+  const has = entries.map(({ row }) => `${row.interface} from ${row.network}`).join(', ') || 'none';
+  const why = isDefault
     ? `${name} comes from the cluster's default networks, not from its annotation`
     : `it asks for no ${quote(name)} (it has ${has})`;
   throw new Fault('InvalidArgument', `Pod ${pod.metadata.name}: ${why}`);
 }
 
-/** Entries without a name could otherwise take over the interface of another one on their network. */
-function others(line: Line, networks: readonly Selection[]): unknown {
+/** Pins the name of an unnamed entry on an edited network, which could otherwise take over the edited entry's interface. */
+function pinned(entry: Entry, networks: readonly Selection[]): unknown {
   const ambiguous =
-    !line.selection.interface && networks.some((one) => qualifiedName(one) === line.row.network);
-  return ambiguous ? rewritten(line) : line.written;
+    !entry.selection.interface && networks.some((one) => qualifiedName(one) === entry.row.network);
+  return ambiguous ? rewritten(entry) : entry.written;
 }
 
 export function withAttached(pod: Pod, fields: JsonObject): Edit {
-  const [lines, { namespace = '' }] = [linesOf(pod), pod.metadata];
+  const entries = entriesOf(pod);
+  const { namespace = '' } = pod.metadata;
   const used = attachmentsOf(pod).map((row) => row.interface);
   let number = 1;
   while (used.includes(`net${number}`)) number++;
   const asked = readSelection(fields, namespace, () => {});
   const after = { ...asked, interface: asked.interface ?? `net${number}` };
-  const holder = lines.find(({ row }) => row.interface === after.interface);
+  const holder = entries.find(({ row }) => row.interface === after.interface);
   const unchanged = pod.metadata.annotations?.[NETWORKS_ANNOTATION] ?? null;
   if (holder && sameRequest(holder.selection, after))
     return {
@@ -112,17 +112,17 @@ export function withAttached(pod: Pod, fields: JsonObject): Edit {
       'InterfaceInUse',
       `Pod ${pod.metadata.name} has ${after.interface} already; choose another name, or use "patchbay set"`,
     );
-  const entry = {
+  const request = {
     ...fields,
     name: after.name,
     namespace: after.namespace === namespace ? undefined : after.namespace,
     interface: after.interface,
   };
-  const set = Object.fromEntries(
-    Object.entries(entry).filter(([, value]) => value !== undefined && value !== null),
+  const added = Object.fromEntries(
+    Object.entries(request).filter(([, value]) => value !== undefined && value !== null),
   );
   return {
-    annotation: textOf(pod, [...lines.map(({ written }) => written), set]),
+    annotation: textOf(pod, [...entries.map(({ written }) => written), added]),
     interface: after.interface,
     before: undefined,
     after,
@@ -130,20 +130,21 @@ export function withAttached(pod: Pod, fields: JsonObject): Edit {
 }
 
 export function withDetached(pod: Pod, name: string): Edit {
-  const lines = linesOf(pod);
-  const { selection: before } = findLine(pod, lines, name);
-  const staying = lines.filter(({ row }) => row.interface !== name).map((line) => others(line, [before]));
+  const entries = entriesOf(pod);
+  const { selection: before } = findEntry(pod, entries, name);
+  const staying = entries.filter(({ row }) => row.interface !== name).map((entry) => pinned(entry, [before]));
   return { annotation: textOf(pod, staying), interface: name, before, after: undefined };
 }
 
 export function withChanged(pod: Pod, name: string, fields: JsonObject): Edit {
-  const [lines, { namespace = '' }] = [linesOf(pod), pod.metadata];
-  const line = findLine(pod, lines, name);
+  const entries = entriesOf(pod);
+  const { namespace = '' } = pod.metadata;
+  const entry = findEntry(pod, entries, name);
   const { name: network, ...rest } = fields;
   const target =
-    network === undefined ? line.selection : readSelection({ name: network }, namespace, () => {});
-  const entry = rewritten({ ...line, selection: target }, rest);
-  const after = readSelection(entry, namespace, () => {});
-  const entries = lines.map((one) => (one === line ? entry : others(one, [line.selection, after])));
-  return { annotation: textOf(pod, entries), interface: name, before: line.selection, after };
+    network === undefined ? entry.selection : readSelection({ name: network }, namespace, () => {});
+  const changed = rewritten({ ...entry, selection: target }, rest);
+  const after = readSelection(changed, namespace, () => {});
+  const edited = entries.map((one) => (one === entry ? changed : pinned(one, [entry.selection, after])));
+  return { annotation: textOf(pod, edited), interface: name, before: entry.selection, after };
 }

@@ -4,6 +4,7 @@ import { NADS, type Pod, PODS } from '../../kube/core.ts';
 import { hasStatus } from '../../kube/transport.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { backoff } from '../../runtime/backoff.ts';
+import { poll } from '../../runtime/poll.ts';
 import { Fault } from '../../model/fault.ts';
 import { NETWORKS_ANNOTATION, STATUS_ANNOTATION } from '../../model/names.ts';
 import { sameRequest } from '../../model/interface-names.ts';
@@ -21,7 +22,7 @@ import { type Cluster, type ClusterOptions, connect } from '../cluster/connect.t
 import { describeSelection, diagnose } from '../inspect/diagnosis.ts';
 import { type Edit, withAttached, withChanged, withDetached } from './annotation.ts';
 import { meantNetwork, readPod, unlessForbidden } from '../cluster/lookup.ts';
-import { note, type OutputOptions, paint, printData, table } from '../output.ts';
+import { note, type OutputOptions, printData, printLine, table } from '../output.ts';
 
 interface Options extends ClusterOptions, OutputOptions {
   readonly dryRun?: boolean;
@@ -36,8 +37,8 @@ interface Options extends ClusterOptions, OutputOptions {
 
 const MAX_CONFLICTS = 30;
 const POLL_MS = 100;
-/** Where an edit only drops a request, the old status satisfies it too, and a new one may never come. */
-const SETTLE_MS = 1000;
+/** An edit that only drops a request may leave network-status unchanged. After this long, the old one is accepted. */
+const STATUS_GRACE_MS = 1000;
 
 function fieldsOf({ ips, mac, defaultRoute }: Options): JsonObject {
   const listOf = (text: string): string[] | null => text.match(/[^\s,]+/g);
@@ -50,7 +51,8 @@ function fieldsOf({ ips, mac, defaultRoute }: Options): JsonObject {
 }
 
 /** An entry that cannot work would stay in the annotation, and keep the Pod's next sandbox from starting. */
-async function requireWorkable({ kube }: Cluster, selection: Selection, isNew: boolean): Promise<void> {
+async function validateSelection({ kube }: Cluster, selection: Selection, isNew: boolean): Promise<void> {
+  // Null if it does not exist, and undefined if this user may not read it.
   const nad = await kube.get(NADS, selection).then((found) => found ?? null, unlessForbidden);
   if (nad === null && isNew) {
     const meant = await meantNetwork(kube, selection);
@@ -58,15 +60,14 @@ async function requireWorkable({ kube }: Cluster, selection: Selection, isNew: b
     throw new Fault('NetworkNotFound', `there is no network ${qualifiedName(selection)}; ${hint}`);
   }
   const network = nad && readNad(nad);
-  for (const { severity, reason, message } of network && !(network instanceof Fault)
-    ? checkSelection(network, selection)
-    : []) {
+  if (!network || network instanceof Fault) return;
+  for (const { severity, reason, message } of checkSelection(network, selection)) {
     if (severity === 'error') throw new Fault(reason, message);
     note(`Warning: ${message}`);
   }
 }
 
-/** Reads, edits and writes at the version that was read, until no other write comes between. */
+/** Patches the annotation at the resourceVersion that was read, and starts again after a conflict. */
 async function write(
   cluster: Cluster,
   name: string,
@@ -82,7 +83,7 @@ async function write(
     if (after && pod.spec.hostNetwork)
       throw new Fault('HostNetwork', 'a hostNetwork Pod cannot get interfaces of its own');
     if (after && conflicts === 0)
-      await requireWorkable(cluster, after, !before || qualifiedName(before) !== qualifiedName(after));
+      await validateSelection(cluster, after, !before || qualifiedName(before) !== qualifiedName(after));
     const metadata = {
       resourceVersion: pod.metadata.resourceVersion,
       annotations: { [NETWORKS_ANNOTATION]: edit.annotation },
@@ -98,50 +99,67 @@ async function write(
 }
 
 function describe({ interface: name, before, after }: Edit): string {
-  const [was, is] = [before, after].map((one) => one && describeSelection(one));
+  const from = before && describeSelection(before);
+  const to = after && describeSelection(after);
   if (before && after)
-    return sameRequest(before, after) ? `keep ${name}: ${is}` : `change ${name}: ${was} -> ${is}`;
-  return after ? `add ${name}: ${is}` : `remove ${name}: ${was}`;
+    return sameRequest(before, after) ? `keep ${name}: ${to}` : `change ${name}: ${from} -> ${to}`;
+  return after ? `add ${name}: ${to}` : `remove ${name}: ${from}`;
 }
 
-function rowOf(pod: Pod, { interface: name, after }: Edit): AttachmentRow | undefined {
-  return attachmentsOf(pod).find((row) => row.interface === name && (after || !row.wanted));
+interface Progress {
+  readonly state: 'done' | 'failed' | 'waiting';
+  readonly pod: Pod;
+  readonly row: AttachmentRow | undefined;
+}
+
+/** Until the grace is over, only a network-status that has changed since the edit counts as the agent's answer. */
+async function readProgress(
+  { kube }: Cluster,
+  before: Pod,
+  edit: Edit,
+  graceIsOver: boolean,
+): Promise<Progress> {
+  const pod = await kube.get(PODS, before.metadata);
+  if (pod?.metadata.uid !== before.metadata.uid)
+    throw new Fault('PodNotFound', 'the Pod was deleted meanwhile');
+  const row = attachmentsOf(pod).find(
+    (one) => one.interface === edit.interface && (edit.after || !one.wanted),
+  );
+  if (edit.after && !(row?.wanted && sameRequest(row.wanted, edit.after)))
+    throw new Fault('InvalidArgument', `another edit has changed ${edit.interface} meanwhile`);
+  const statusOf = ({ metadata }: Pod): string | undefined => metadata.annotations?.[STATUS_ANNOTATION];
+  const isCurrent = graceIsOver || statusOf(pod) !== statusOf(before);
+  if (edit.after ? row?.ready && isCurrent : !row) return { state: 'done', pod, row };
+  // A failure from before the edit stays on the Pod until the agent has seen the edit.
+  const oldFailure = attachmentsOf(before).find((one) => one.interface === edit.interface)?.message;
+  const hasNewFailure = row && !row.ready && row.message !== undefined && row.message !== oldFailure;
+  return { state: hasNewFailure || conditionOf(pod)?.status === 'Unknown' ? 'failed' : 'waiting', pod, row };
 }
 
 /** The interface once the agent reports it, or undefined once it is gone. */
-async function outcomeOf(
+async function waitForAgent(
   cluster: Cluster,
   before: Pod,
   edit: Edit,
   timeout: number,
 ): Promise<AttachmentRow | undefined> {
-  // A failure from before the edit stays on the Pod until the agent has seen the edit.
-  const known = attachmentsOf(before).find((row) => row.interface === edit.interface)?.message;
-  const started = Date.now();
-  const statusOf = (pod: Pod): string | undefined => pod.metadata.annotations?.[STATUS_ANNOTATION];
-  for (; ; await sleep(POLL_MS)) {
-    const pod = await cluster.kube.get(PODS, before.metadata);
-    if (pod?.metadata.uid !== before.metadata.uid)
-      throw new Fault('PodNotFound', 'the Pod was deleted meanwhile');
-    const [row, waited] = [rowOf(pod, edit), Date.now() - started];
-    if (edit.after && !(row?.wanted && sameRequest(row.wanted, edit.after)))
-      throw new Fault('InvalidArgument', `another edit has changed ${edit.interface} meanwhile`);
-    const fresh = statusOf(pod) !== statusOf(before) || waited >= Math.min(SETTLE_MS, timeout);
-    if (edit.after ? row?.ready && fresh : !row) return row;
-    const failed =
-      (row && !row.ready && row.message !== undefined && row.message !== known) ||
-      conditionOf(pod)?.status === 'Unknown';
-    if (!failed && waited < timeout) continue;
-    const { causes } = await diagnose(cluster.kube, pod);
-    const cause = causes.find((one) => one.interface === edit.interface) ?? causes[0];
-    const why = cause
-      ? `${cause.reason}: ${cause.cause}`
-      : `the agent has not reported it in ${timeout / 1000} s`;
-    throw new Fault(
-      'NotReady',
-      `${edit.interface}: ${why}. The annotation keeps the edit; see "patchbay explain ${pod.metadata.name}"`,
-    );
-  }
+  const graceEnds = performance.now() + STATUS_GRACE_MS;
+  const readOutcome = async (): Promise<Progress | undefined> => {
+    const progress = await readProgress(cluster, before, edit, performance.now() >= graceEnds);
+    return progress.state === 'waiting' ? undefined : progress;
+  };
+  const { state, pod, row } =
+    (await poll(timeout, readOutcome, POLL_MS)) ?? (await readProgress(cluster, before, edit, true));
+  if (state === 'done') return row;
+  const { causes } = await diagnose(cluster.kube, pod);
+  const cause = causes.find((one) => one.interface === edit.interface) ?? causes[0];
+  const why = cause
+    ? `${cause.reason}: ${cause.cause}`
+    : `the agent has not reported it in ${timeout / 1000} s`;
+  throw new Fault(
+    'NotReady',
+    `${edit.interface}: ${why}. The annotation keeps the edit; see "patchbay explain ${pod.metadata.name}"`,
+  );
 }
 
 async function run(name: string, change: (pod: Pod) => Edit, options: Options): Promise<void> {
@@ -150,23 +168,17 @@ async function run(name: string, change: (pod: Pod) => Edit, options: Options): 
   const { nodeName } = pod.spec;
   if (options.dryRun || !options.wait || !nodeName) {
     if (printData({ pod: pod.metadata.name, dryRun: options.dryRun === true, ...edit }, options)) return;
-    console.log(
-      paint(undefined, `pod/${pod.metadata.name}: ${describe(edit)}${options.dryRun ? ' (dry run)' : ''}`),
-    );
-    if (options.dryRun)
-      console.log(paint('dim', `${NETWORKS_ANNOTATION}: ${edit.annotation ?? '(removed)'}`));
+    printLine(`pod/${pod.metadata.name}: ${describe(edit)}${options.dryRun ? ' (dry run)' : ''}`);
+    if (options.dryRun) printLine(`${NETWORKS_ANNOTATION}: ${edit.annotation ?? '(removed)'}`, 'dim');
     else if (!nodeName) note('The Pod has no node yet, and gets this when it starts.');
     return;
   }
   note(`pod/${pod.metadata.name}: ${describe(edit)}; waiting for the agent on ${nodeName}`);
-  const row = await outcomeOf(cluster, pod, edit, options.timeout);
+  const row = await waitForAgent(cluster, pod, edit, options.timeout);
   if (printData(row ?? { pod: pod.metadata.name, interface: edit.interface, status: 'Detached' }, options))
     return;
-  console.log(
-    row
-      ? table([row], ATTACHMENT_COLUMNS, options)
-      : paint(undefined, `${edit.interface} is detached from pod/${pod.metadata.name}`),
-  );
+  if (row) console.log(table([row], ATTACHMENT_COLUMNS, options));
+  else printLine(`${edit.interface} is detached from pod/${pod.metadata.name}`);
 }
 
 export function attach(pod: string, network: string, options: Options): Promise<void> {

@@ -40,7 +40,7 @@ function remedyFor(reason: string, pod: Pod, network = 'NETWORK'): string {
     NotAllowed: 'an administrator can grant it: kubectl edit patchbayconfig default',
     HostNetwork: 'remove hostNetwork, or the annotation',
     PluginFailed: `see whether the plugin is installed on ${node}, and check its config: ${editNad}`,
-    ApiUnavailable: `restore the way from ${node} to the API server; it is retried`,
+    ApiUnavailable: `restore the connection from ${node} to the API server; it is retried`,
     JournalFailed: `make room in /var/lib/patchbay on ${node}`,
     RepairPaused: `remove the annotation ${PAUSE_REPAIR_ANNOTATION}`,
     NotManaged: 'recreate the Pod',
@@ -49,7 +49,7 @@ function remedyFor(reason: string, pod: Pod, network = 'NETWORK'): string {
   return remedies[reason] ?? `it is retried; if it stays, see ${log}`;
 }
 
-/** What keeps the node's agent from acting or reporting. It makes the Pod's own status out of date. */
+/** Why the node's agent cannot act or report. If there is such a cause, the Pod's status may be stale. */
 async function nodeCause(kube: KubeClient, name: string): Promise<Cause | undefined> {
   const read = await Promise.all([
     kube.get(NODES, { name }),
@@ -58,7 +58,8 @@ async function nodeCause(kube: KubeClient, name: string): Promise<Cause | undefi
   ]).catch(unlessForbidden);
   if (!read) return undefined;
   const [node, pods, published] = read;
-  const [state, agent] = [agentStateOf(name, pods, published), published?.status.agent];
+  const state = agentStateOf(name, pods, published);
+  const agent = published?.status.agent;
   const logs = pods[0] && `kubectl logs -n ${pods[0].metadata.namespace} ${pods[0].metadata.name}`;
   if (state === 'Absent')
     return {
@@ -70,7 +71,7 @@ async function nodeCause(kube: KubeClient, name: string): Promise<Cause | undefi
     return {
       reason: 'ConfigBypassed',
       cause: agent.problem,
-      remedy: `mend the CNI config folder on ${name}`,
+      remedy: `fix the CNI config folder on ${name}`,
     };
   if (!node || !isReady(node))
     return {
@@ -115,15 +116,16 @@ function podCause(pod: Pod, rows: readonly AttachmentRow[]): Cause | undefined {
     cause,
     remedy,
   });
-  const [{ fault }, condition] = [wantedBy(pod), conditionOf(pod)];
-  const slip = Object.keys(pod.metadata.annotations ?? {}).find((key) =>
+  const { fault } = wantedBy(pod);
+  const condition = conditionOf(pod);
+  const misspelt = Object.keys(pod.metadata.annotations ?? {}).find((key) =>
     nearMiss(key, [NETWORKS_ANNOTATION]),
   );
   if (fault) return own('InvalidAnnotation', fault.message);
-  if (slip && rows.length === 0)
+  if (misspelt && rows.length === 0)
     return own(
       'InvalidAnnotation',
-      `the annotation ${slip} has no effect`,
+      `the annotation ${misspelt} has no effect`,
       `rename it to ${NETWORKS_ANNOTATION}`,
     );
   if (rows.length > 0 && pod.spec.hostNetwork)
@@ -151,11 +153,13 @@ export async function diagnose(
   const lacking = rows.filter(({ ready }) => !ready);
   const own = podCause(pod, rows);
   const { nodeName } = pod.spec;
-  const waits = lacking.length > 0 || pod.status?.phase === 'Pending';
+  const isWaiting = lacking.length > 0 || pod.status?.phase === 'Pending';
   const node =
-    nodeName && waits && !pod.spec.hostNetwork && !isOver(pod) ? await nodeCause(kube, nodeName) : undefined;
-  const single = await Promise.all(lacking.map((row) => interfaceCause(kube, pod, row)));
-  const causes = [own, node, ...single].filter((cause) => cause !== undefined);
+    nodeName && isWaiting && !pod.spec.hostNetwork && !isOver(pod)
+      ? await nodeCause(kube, nodeName)
+      : undefined;
+  const interfaceCauses = await Promise.all(lacking.map((row) => interfaceCause(kube, pod, row)));
+  const causes = [own, node, ...interfaceCauses].filter((cause) => cause !== undefined);
   if (causes.length > 0) return { rows, causes };
   const unreported = ({ interface: name, actual }: AttachmentRow): Cause => ({
     interface: name,

@@ -55,7 +55,9 @@ export async function explain(name: string, options: ClusterOptions & OutputOpti
     reason,
     message,
   }));
-  const [key, node, ready] = [keyOf(pod.metadata), pod.spec.nodeName, causes.length === 0];
+  const key = keyOf(pod.metadata);
+  const node = pod.spec.nodeName;
+  const ready = causes.length === 0;
   const notes = [
     ...wantedBy(pod).warnings,
     ...rows.flatMap((row) => (row.ready && row.message ? `${row.interface}: ${row.message}` : [])),
@@ -63,11 +65,8 @@ export async function explain(name: string, options: ClusterOptions & OutputOpti
   if (!ready) process.exitCode = 1;
   if (printData({ pod: key, node, ready, attachments: rows, causes, notes, events }, options)) return;
 
-  const verdict = ready
-    ? rows.length > 0
-      ? 'has every network that it asks for'
-      : 'asks for no additional network'
-    : 'lacks what it asks for';
+  const success = rows.length > 0 ? 'has every network that it asks for' : 'asks for no additional network';
+  const verdict = ready ? success : 'lacks what it asks for';
   const blocks = [
     `${paint('bold', `Pod ${key}${node ? ` on ${node}` : ''}`)} ${paint(ready ? 'green' : 'red', verdict)}`,
     rows.length > 0 && table(rows, COLUMNS),

@@ -1,15 +1,13 @@
-import { describeUse, isNearlyFull, useOfAll } from '../../features/addresses/usage.ts';
-import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
-import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
+import { describeUse, isNearlyFull } from '../../features/addresses/usage.ts';
 import { NADS, NODES, PODS } from '../../kube/core.ts';
 import type { KubeObject } from '../../kube/resource.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
-import { ATTACHMENT_COLUMNS, attachmentsOf, isOver } from '../cluster/attachments.ts';
+import { activeAttachments, ATTACHMENT_COLUMNS } from '../cluster/attachments.ts';
 import { connect } from '../cluster/connect.ts';
-import { listAll, readPod, scopeOf, type ScopeOptions, unlessForbidden } from '../cluster/lookup.ts';
-import { type NetworkRow, networkRows } from '../cluster/networks.ts';
+import { listAll, listVisible, readPod, scopeOf, type ScopeOptions } from '../cluster/lookup.ts';
+import { type NetworkRow, networkRows, readPoolUsage } from '../cluster/networks.ts';
 import { type Column, type OutputOptions, printList } from '../output.ts';
 
 type Options = ScopeOptions & OutputOptions;
@@ -35,13 +33,13 @@ function none(noun: string, namespace?: string): string {
   return `No ${noun} found${namespace ? ` in the namespace ${namespace}` : ''}.`;
 }
 
-export async function attachments(names: readonly string[], options: Options): Promise<void> {
+export async function getAttachments(names: readonly string[], options: Options): Promise<void> {
   using cluster = await connect(options);
   const scope = scopeOf(cluster, options);
   const pods = await (names.length > 0
     ? Promise.all(names.map((name) => readPod(cluster, name)))
     : listAll(cluster.kube, PODS, scope));
-  const rows = pods.filter((pod) => !isOver(pod)).flatMap(attachmentsOf);
+  const rows = activeAttachments(pods);
   printList(rows, withNamespace(ATTACHMENT_COLUMNS, options), options, none('attachments', scope.namespace));
 }
 
@@ -61,24 +59,21 @@ const NETWORK_COLUMNS: readonly Column<NetworkRow>[] = [
   { title: 'PARENT', cell: ({ parent }) => parent, wide: true },
 ];
 
-export async function networks(names: readonly string[], options: Options): Promise<void> {
+export async function getNetworks(names: readonly string[], options: Options): Promise<void> {
   using cluster = await connect(options);
-  const [{ kube, namespace }, scope] = [cluster, scopeOf(cluster, options)];
-  // Pods of any namespace may be on a network.
-  const [nads, pods, claims, pages = []] = await Promise.all([
+  const { kube, namespace } = cluster;
+  const scope = scopeOf(cluster, options);
+  const [nads, pods, usage] = await Promise.all([
     listAll(kube, NADS, scope),
-    listAll(kube, PODS)
-      .catch(unlessForbidden)
-      .then((all) => all ?? listAll(kube, PODS, { namespace })),
-    listAll(kube, ADDRESS_CLAIMS).catch(unlessForbidden),
-    listAll(kube, WHEREABOUTS_POOLS).catch(unlessForbidden),
+    // Pods of any namespace may be on a network.
+    listVisible(kube, PODS, namespace),
+    readPoolUsage(kube),
   ]);
-  const attached = pods.filter((pod) => !isOver(pod)).flatMap(attachmentsOf);
-  const rows = networkRows(only(nads, names, 'network'), attached, claims && useOfAll(claims, pages));
+  const rows = networkRows(only(nads, names, 'network'), activeAttachments(pods), usage);
   printList(rows, withNamespace(NETWORK_COLUMNS, options), options, none('networks', scope.namespace));
 }
 
-export async function nodes(names: readonly string[], options: Options): Promise<void> {
+export async function getNodes(names: readonly string[], options: Options): Promise<void> {
   using cluster = await connect(options);
   const { kube } = cluster;
   const [all, agents, published, pods] = await Promise.all([
@@ -87,13 +82,11 @@ export async function nodes(names: readonly string[], options: Options): Promise
     listAll(kube, PUBLISHED).then(named),
     listAll(kube, PODS),
   ]);
-  const attached = pods.filter((pod) => !isOver(pod)).flatMap(attachmentsOf);
+  const attached = activeAttachments(pods);
   const rows = only(all, names, 'node').map(({ metadata: { name } }) => {
     const { agent, owedTeardowns = [], physicalFunctions = [], overlay } = published.get(name)?.status ?? {};
-    const [own, vfs] = [
-      attached.filter(({ node }) => node === name),
-      physicalFunctions.flatMap((pf) => pf.vfs),
-    ];
+    const own = attached.filter(({ node }) => node === name);
+    const vfs = physicalFunctions.flatMap((pf) => pf.vfs);
     const state = agentStateOf(name, agents, published.get(name));
     return {
       name,

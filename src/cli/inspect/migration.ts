@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { KubeClient } from '../../kube/client.ts';
 import { NODES } from '../../kube/core.ts';
 import { Fault, faultAbout } from '../../model/fault.ts';
 import { readMigrationAddress, readMigrationFacts } from '../../features/system-network/lookup.ts';
 import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../../features/system-network/report.ts';
 import { UNAVAILABLE } from '../../features/system-network/readiness.ts';
+import { poll } from '../../runtime/poll.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 
 const ANSWER_WITHIN_MS = 15_000;
@@ -24,22 +24,17 @@ async function withCluster(
   }
 }
 
-/** The CLI may be anywhere, so the source's agent sends the packets. */
+/** The CLI may run outside the cluster, so it asks the source's agent, by an annotation, to send the packets. */
 async function askAgent(kube: KubeClient, source: string, target: string): Promise<PathCheck> {
   const id = `${Date.now().toString(36)}-${randomBytes(4).toString('hex')}`;
   const request = (value: string | null): Promise<unknown> =>
     kube.patch(NODES, { name: source }, { metadata: { annotations: { [CHECK_PREFIX + id]: value } } });
   await request(target);
   try {
-    for (const deadline = Date.now() + ANSWER_WITHIN_MS; Date.now() < deadline; await sleep(POLL_MS)) {
-      const reporter = await kube.get(REPORTERS, { name: source });
-      const answer = reporter?.status?.pathChecks?.find((check) => check.id === id);
-      if (answer) return answer;
-    }
-    return {
-      id,
-      problem: `the agent on ${source} did not answer in ${ANSWER_WITHIN_MS / 1000} s; see whether it runs`,
-    };
+    const readAnswer = async (): Promise<PathCheck | undefined> =>
+      (await kube.get(REPORTERS, { name: source }))?.status?.pathChecks?.find((check) => check.id === id);
+    const problem = `the agent on ${source} did not answer in ${ANSWER_WITHIN_MS / 1000} s; see whether it runs`;
+    return (await poll(ANSWER_WITHIN_MS, readAnswer, POLL_MS)) ?? { id, problem };
   } finally {
     await request(null);
   }

@@ -38,15 +38,17 @@ const LITERALS = new Map<string, unknown>([
 ]);
 
 /** As Helm's `--set`: `\.` is a dot in a key, `{a,b}` a list, and commas separate settings. */
-export function valuesOfSetting(text: string, { typed = true } = {}): JsonObject[] {
+function valuesOfSetting(text: string, { typed = true } = {}): JsonObject[] {
   return text.split(/(?<!\\),(?![^{]*})/).map((setting) => {
     const [, key, written = ''] = /^([^=]+)=(.*)$/s.exec(setting) ?? [];
     if (key === undefined) throw new Fault('InvalidArgument', `--set ${quote(setting)} is not KEY=VALUE`);
     if (/\[\d+]/.test(key))
       throw new Fault('InvalidArgument', `--set ${quote(key)} has a list index; give the whole list with -f`);
     const plain = (word: string): string => word.replace(/\\(.)/g, '$1');
-    const literal = (word: string): unknown =>
-      LITERALS.has(word) ? LITERALS.get(word) : /^(0|[1-9]\d*)$/.test(word) ? Number(word) : plain(word);
+    const literal = (word: string): unknown => {
+      if (LITERALS.has(word)) return LITERALS.get(word);
+      return /^(0|[1-9]\d*)$/.test(word) ? Number(word) : plain(word);
+    };
     const scalar = typed ? literal : plain;
     const value = /^{.*}$/s.test(written)
       ? written.slice(1, -1).split(',').filter(Boolean).map(scalar)
@@ -59,13 +61,14 @@ export function valuesOfSetting(text: string, { typed = true } = {}): JsonObject
 export function printManifests(chart: string, options: Options): void {
   const { namespace = OWN_NAMESPACE, image, mode, preset, cniBinDir, cniConfDir, kubeletDir } = options;
   const objects = renderChart(chart, namespace, [
-    // Deleting these manifests must not take a namespace with them that others use.
+    // Another namespace may be shared, so `kubectl delete` of these manifests must not delete it.
     { createNamespace: namespace === OWN_NAMESPACE },
     ...(options.values ?? []).map(valuesIn),
     ...(options.set ?? []).flatMap((text) => valuesOfSetting(text)),
     ...(options.setString ?? []).flatMap((text) => valuesOfSetting(text, { typed: false })),
     { image, mode, preset, paths: { cniBinDir, cniConfDir, kubeletDir } },
   ]);
-  const wanted = ({ kind }: JsonObject): boolean => options.crds !== (kind !== 'CustomResourceDefinition');
+  const wanted = ({ kind }: JsonObject): boolean =>
+    options.crds === undefined || options.crds === (kind === 'CustomResourceDefinition');
   process.stdout.write(stringify(objects.filter(wanted)));
 }

@@ -1,4 +1,5 @@
-// Draws each network as a bus, each node as a card under the buses, and each interface as a dot on its network's drop.
+// Draws each network as a bus, each node as a card under the buses, and each interface as a dot on the
+// vertical line that joins its card to its network's bus.
 import { printable } from '../../model/text.ts';
 import { byName, type Port, type Segment } from './tree.ts';
 
@@ -27,15 +28,21 @@ const COLOURS = [
 ];
 const INK = { text: '#1f2933', faint: '#66727f', problem: '#c81e1e', card: '#f6f8fa', edge: '#cbd2d9' };
 /** The font is monospaced, so that widths are known with no renderer. */
-const CHARACTER = 7.3;
-const [MARGIN, GAP, PAD, ROW, RAIL, HEAD] = [24, 20, 12, 19, 14, 30];
+const CHARACTER_WIDTH = 7.3;
+const MARGIN = 24;
+const GAP = 20;
+const PAD = 12;
+const ROW = 19;
+/** Between the vertical lines that join a card to the buses. */
+const RAIL = 14;
+const HEAD = 30;
 const LINES_PER_CARD = 40;
 const PAGE_WIDTH = 1500;
 const LONGEST_NAME = 44;
 
 const colourOf = (segment: number): string => COLOURS[segment % COLOURS.length] ?? INK.text;
 const widest = (texts: readonly string[]): number =>
-  texts.reduce((most, { length }) => Math.max(most, length), 0) * CHARACTER;
+  texts.reduce((most, { length }) => Math.max(most, length), 0) * CHARACTER_WIDTH;
 const ownerOf = ({ owner }: Line): string => printable(owner, LONGEST_NAME);
 const detailOf = (line: Line): string =>
   printable([line.interface, ...line.addresses, line.problem ?? []].flat().join(' '), 80);

@@ -21,7 +21,7 @@ export interface Segment {
   readonly nodes: readonly { readonly name: string; readonly ports: readonly Port[] }[];
 }
 
-interface Sight {
+interface ClusterView {
   readonly networks: readonly NetworkRow[];
   readonly attachments: readonly AttachmentRow[];
   readonly published: readonly Published[];
@@ -35,12 +35,12 @@ function describe({ type, parent, pools, ipam }: NetworkRow): string {
 }
 
 /** A network that no Pod in the scope uses is shown only if it is in the scope itself. */
-export function topologyOf({ networks, attachments, published }: Sight, scope: Query): Segment[] {
+export function topologyOf({ networks, attachments, published }: ClusterView, scope: Query): Segment[] {
   const descriptions = new Map(networks.map((row) => [qualifiedName(row), describe(row)]));
-  const idle = scope.labelSelector
+  const inScope = scope.labelSelector
     ? []
     : networks.filter(({ namespace }) => namespace === (scope.namespace ?? namespace));
-  const segments = new Map(idle.map((row) => [qualifiedName(row), new Map<string, Port[]>()]));
+  const segments = new Map(inScope.map((row) => [qualifiedName(row), new Map<string, Port[]>()]));
   const add = (network: string, node: string, port: Port): void => {
     const nodes = segments.get(network) ?? new Map<string, Port[]>();
     segments.set(network, nodes.set(node, [...(nodes.get(node) ?? []), port]));

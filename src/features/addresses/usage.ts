@@ -15,31 +15,31 @@ export interface PoolSummary {
   readonly used: number | undefined;
 }
 
-export interface Recorded {
+export interface IpPoolEntry {
   readonly address: string;
   readonly scope: string;
-  readonly page: IpPool;
+  readonly ipPool: IpPool;
   readonly allocation: ReturnType<typeof allocationsIn>[number];
 }
 
 /** Whereabouts' entries. A pool's name is its `network_name`, if it has one, a slice's node, and its range. */
-export function recordedIn(pages: readonly IpPool[], nodes: readonly string[] = []): Recorded[] {
-  return pages.flatMap((page) => {
-    const range = parseCidr(page.spec.range);
-    const prefix = range ? page.metadata.name.slice(0, -poolName('', range).length) : '';
+export function ipPoolEntries(ipPools: readonly IpPool[], nodes: readonly string[] = []): IpPoolEntry[] {
+  return ipPools.flatMap((ipPool) => {
+    const range = parseCidr(ipPool.spec.range);
+    const prefix = range ? ipPool.metadata.name.slice(0, -poolName('', range).length) : '';
     const slice = nodes.filter((node) => `-${prefix}`.endsWith(`-${node}-`)).map(({ length }) => length + 1);
     const scope = prefix.slice(0, prefix.length - Math.max(0, ...slice)).replace(/-$/, '');
-    return allocationsIn(page).map((allocation) => ({
+    return allocationsIn(ipPool).map((allocation) => ({
       address: formatIp(allocation.ip),
       scope,
-      page,
+      ipPool,
       allocation,
     }));
   });
 }
 
-export function useOfAll(claims: readonly AddressClaim[], pages: readonly IpPool[]): UsageLookup {
-  return usageBy([...claims.map(({ spec }) => spec), ...recordedIn(pages)]);
+export function useOfAll(claims: readonly AddressClaim[], ipPools: readonly IpPool[]): UsageLookup {
+  return usageBy([...claims.map(({ spec }) => spec), ...ipPoolEntries(ipPools)]);
 }
 
 export function summarizePools(network: Network, useOf: UsageLookup | undefined): PoolSummary[] {
