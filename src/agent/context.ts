@@ -8,6 +8,7 @@ import { Informer } from '../kube/informer.ts';
 import { NodePublisher } from '../kinds/patchbay-node.ts';
 import { Settings } from '../kinds/patchbay-config.ts';
 import { openHost } from '../linux/host.ts';
+import { linuxPodNetns } from '../linux/pod-netns.ts';
 import { IdleGate } from '../runtime/idle-gate.ts';
 import type { AgentOptions } from './options.ts';
 
@@ -28,6 +29,7 @@ export async function openContext(
     if (!nodes.get({ name }))
       log.warn({ node: name }, 'the cluster has no Node of this name; check --node-name');
   });
+  const host = openHost();
   const idleGate = new IdleGate();
   return {
     options,
@@ -36,7 +38,8 @@ export async function openContext(
     metrics,
     idleGate,
     namespace: credentials.namespace,
-    host: openHost(),
+    host,
+    podNetns: linuxPodNetns(host),
     kube,
     nodes,
     settings: new Settings(kube, { log, signal, copyFile: join(options.stateDir, 'settings.json') }),

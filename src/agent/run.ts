@@ -1,37 +1,37 @@
 import { once } from 'node:events';
-import { mkdirSync, readFileSync } from 'node:fs';
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { withdrawOwnConfig } from '../cni/config-folder.ts';
-import { deviceFiles } from '../cni/device-files.ts';
 import { endLeftoverPlugins, Executor, hostMountNamespace } from '../cni/exec.ts';
+import { executedWorkers } from '../cni/executed/workers.ts';
 import { PluginRunner } from '../cni/plugin-runner.ts';
-import { isServed, serveCni } from '../cni/server.ts';
+import { type CniHandler, isServed, serveCni } from '../cni/server.ts';
 import { installShim, servedFolderIn } from '../cni/shim-install.ts';
 import { drainSpool } from '../cni/spool.ts';
-import { Engine } from '../engine/engine.ts';
-import { Journal } from '../engine/journal/journal.ts';
-import type { Parts } from '../engine/parts.ts';
-import { nodeSubject } from '../kube/events.ts';
+import type { Engine } from '../engine/engine.ts';
+import { Workers } from '../engine/workers.ts';
+import { uninstallReason } from '../kube/daemon-set.ts';
+import { launch } from '../linux/spawn.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import { cniHandler } from '../pods/cni-handler.ts';
+import { delegatedSpec } from '../pods/delegate/spec.ts';
+import { delegateVerbs } from '../pods/delegate/verbs.ts';
+import { NetworkVerbs } from '../pods/gc-status.ts';
+import { Meters, publishPendingCleanup, sampleAttachments } from '../pods/metrics.ts';
+import { followKernel } from '../pods/triggers.ts';
 import { openLog } from '../runtime/json-log.ts';
+import { Metrics } from '../runtime/metrics.ts';
 import { serveMonitor } from '../runtime/monitor.ts';
 import { sampleProcess } from '../runtime/process-metrics.ts';
 import { Scheduler } from '../runtime/scheduler.ts';
-import { loadNodeHalves } from './features.ts';
-import { linuxPodNetns } from '../linux/pod-netns.ts';
-import { launch } from '../linux/spawn.ts';
-import { Fault, messageOf } from '../model/fault.ts';
-import { Metrics } from '../runtime/metrics.ts';
-import { cniHandler } from '../pods/dispatch.ts';
-import { Meters, podMetrics } from '../pods/metrics.ts';
-import { publishOwed } from '../pods/owed.ts';
-import { clusterSurroundings } from '../pods/surroundings.ts';
-import { followKernel } from '../pods/triggers.ts';
 import { type AgentContext, openContext } from './context.ts';
+import { openEngine } from './engine.ts';
+import { loadNodeHalves } from './features.ts';
 import type { AgentOptions } from './options.ts';
-import { handBackIfLast, servePods, startWatches } from './pods.ts';
+import { publishAgentStatus, startPods, startWatches, type Watches } from './pods.ts';
 
-/** How long new Pods wait for what the journal owes. A device that is still owed stays reserved after that. */
+/** How long new Pods wait for the journal's unfinished work. A device that is not yet back stays reserved after that. */
 const REPLAY_MS = 1500;
 /** How long calls under way get when the agent stops. The journal covers those that take longer. */
 const DRAIN_MS = 5000;
@@ -45,81 +45,99 @@ function installPlugins({ options, log }: AgentContext, shimSource: string, spoo
   return new PluginRunner(executor, { plugins: [cniBinDir], served: servedFolderIn(cniBinDir) });
 }
 
-async function restoreEngine(
+/** Joins the features, the engine and the CNI verbs. `takeOver` writes Patchbay's CNI config, or removes it in delegate mode. */
+async function assemble(
   context: AgentContext,
-  parts: Omit<Parts, 'journal' | 'bootId' | 'log' | 'signal'>,
-): Promise<Engine> {
-  const { options, log, signal, events } = context;
-  const journal = new Journal(join(options.stateDir, 'journal'));
-  const { records, damaged } = await journal.load();
-  for (const { file, cause } of damaged) {
-    const message = `a journal record is damaged (${cause}) and was set aside as ${file}; recreate its Pod`;
-    log.error({ file }, message);
-    events.record(nodeSubject(options.nodeName), { type: 'Warning', reason: 'JournalDamaged', message });
-  }
-  const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
-  return new Engine({ ...parts, journal, bootId, log, signal }, records);
+  watches: Watches,
+  plugins: PluginRunner,
+  scheduler: Scheduler,
+): Promise<{ engine: Engine; handle: CniHandler; takeOver: () => void }> {
+  const { options, kube, host, nodes, podNetns, publisher, metrics, log, signal } = context;
+  const { networks, podDevices, annotated } = watches;
+  const halves = await loadNodeHalves(context);
+  const workers = new Workers(
+    {
+      drivers: halves.flatMap(({ drivers }) => drivers),
+      sources: halves.flatMap(({ sources }) => sources),
+      steps: halves.flatMap(({ steps }) => steps),
+    },
+    executedWorkers(plugins, podNetns),
+  );
+  const desiredState = annotated ? [annotated.resolver.defaultNetworks, annotated.resolver.annotation] : [];
+  const meters = new Meters(metrics);
+  const engine = await openEngine(context, watches, { workers, desiredState, meters, scheduler });
+  for (const half of halves) await half.start?.(engine);
+
+  const networkVerbs = new NetworkVerbs(engine, plugins, log);
+  const pods = startPods(context, watches, { engine, plugins, networkVerbs, halves });
+  if (!pods) publishAgentStatus(context);
+  followKernel(engine, { host, nodes, log, signal });
+  publishPendingCleanup(engine, publisher, metrics);
+  sampleAttachments(engine, metrics);
+  const serveDelegate = delegateVerbs({
+    engine,
+    workers,
+    networkVerbs,
+    specOf: (request) => delegatedSpec({ kube, networks, podDevices }, request),
+  });
+  const servedFolder = servedFolderIn(options.cniBinDir);
+  return {
+    engine,
+    handle: cniHandler({ engine, servePod: pods?.serve, serveDelegate, servedFolder, meters, log }),
+    takeOver: () => (pods ? pods.folder.serve() : withdrawOwnConfig(options.cniConfDir)),
+  };
 }
 
-/** Serves until the signal is aborted. Where another agent follows, Patchbay's CNI config stays, so that new Pods wait for it. */
+/** Removes Patchbay's CNI config if no agent will follow this one. Otherwise it stays, so that new Pods wait for the next. */
+async function handBackIfLast(
+  { kube, nodes, namespace, options, log }: AgentContext,
+  { annotated }: Watches,
+): Promise<void> {
+  const pod = annotated?.pods.get({ namespace, name: options.podName ?? '' });
+  const cause = await uninstallReason(kube, pod, nodes.get({ name: options.nodeName }));
+  if (cause === undefined) return;
+  withdrawOwnConfig(options.cniConfDir);
+  log.info({ cause }, 'handed the node back to its previous CNI');
+}
+
+/** Serves until the signal is aborted. */
 export async function runAgent(
   options: AgentOptions,
   shimSource: string,
   signal: AbortSignal,
 ): Promise<void> {
-  const [socket, spool] = [join(options.runDir, 'cni.sock'), join(options.stateDir, 'spool')];
+  const socket = join(options.runDir, 'cni.sock');
+  const spool = join(options.stateDir, 'spool');
   if (await isServed(socket))
     throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
   for (const folder of [options.runDir, spool]) mkdirSync(folder, { recursive: true, mode: 0o700 });
   const log = openLog(options.logLevel);
-  const [metrics, meters] = [new Metrics(log), new Meters()];
+  const metrics = new Metrics(log);
   const context = await openContext({ options, log, signal, metrics });
-
-  const watches = startWatches(context);
-  const capabilities = await loadNodeHalves(context);
-  const scheduler = new Scheduler();
-  const plugins = installPlugins(context, shimSource, spool);
-  const podNetns = linuxPodNetns(context.host);
-  const sources = capabilities.flatMap((capability) => capability.sources ?? []);
-  const engine = await restoreEngine(context, {
-    drivers: capabilities.flatMap(({ drivers }) => drivers ?? []),
-    sources,
-    surroundings: clusterSurroundings({
-      ...context,
-      meters,
-      runtime: watches.runtime,
-      ...watches.annotated,
-    }),
-    plugins,
-    scheduler,
-    idleGate: context.idleGate,
-    deviceFiles,
-    podNetns,
-  });
-  for (const capability of capabilities) await capability.start?.(engine);
-  const pods = servePods(context, watches, { engine, plugins, podNetns, capabilities });
-  followKernel(engine, context);
-  publishOwed(engine, context.publisher, metrics);
   sampleProcess(metrics);
   context.kube.expose(metrics);
-  podMetrics(metrics, engine, meters);
 
-  const delegate = { ...watches, kube: context.kube, engine, plugins, sources };
-  const handle = cniHandler({ delegate, pods, servedFolder: servedFolderIn(options.cniBinDir), meters, log });
-  await Promise.race([Promise.all([drainSpool(spool, handle, context), engine.start()]), sleep(REPLAY_MS)]);
+  const watches = startWatches(context);
+  const scheduler = new Scheduler();
+  const { engine, handle, takeOver } = await assemble(
+    context,
+    watches,
+    installPlugins(context, shimSource, spool),
+    scheduler,
+  );
+  await Promise.race([
+    Promise.all([drainSpool(spool, handle, { log, signal }), engine.start()]),
+    sleep(REPLAY_MS),
+  ]);
   const server = await serveCni(socket, handle, scheduler);
-  if (pods) pods.folder.serve();
-  else withdrawOwnConfig(options.cniConfDir);
+  takeOver();
   if (options.metricsAddress) {
     // Pods' networks matter more than their metrics.
     await serveMonitor({ address: options.metricsAddress, metrics, isReady: () => !signal.aborted }).catch(
       (error: unknown) => log.error({ cause: messageOf(error) }, 'cannot serve metrics and probes'),
     );
   }
-  log.info(
-    { node: options.nodeName, mode: options.mode, sandboxes: [...engine.records()].length },
-    'serving',
-  );
+  log.info({ node: options.nodeName, mode: options.mode, sandboxes: engine.records().length }, 'serving');
 
   if (!signal.aborted) await once(signal, 'abort');
   await Promise.race([Promise.all([handBackIfLast(context, watches), server.close()]), sleep(DRAIN_MS)]);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { NetworkConfig } from '../model/attachment.ts';
 import { messageOf } from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
-import { parseNetworkConfig } from '../model/network.ts';
+import { isMultus, parseNetworkConfig } from '../model/network.ts';
 
 export type ConfigFile = { readonly name: string } & (
   | { readonly config: NetworkConfig }
@@ -26,5 +26,5 @@ export function readConfigFiles(folder: string): ConfigFile[] {
 
 /** Whether the config hands over to other networks, as Patchbay's and Multus's do. */
 export function isMultiplexer({ plugins }: NetworkConfig): boolean {
-  return plugins.some(({ type }) => type === PLUGIN_TYPE || type === 'multus' || type === 'multus-shim');
+  return plugins.some((plugin) => plugin.type === PLUGIN_TYPE || isMultus(plugin));
 }

@@ -8,12 +8,12 @@ import { PLUGIN_TYPE } from '../model/names.ts';
 import { same } from '../model/equality.ts';
 import { isObject } from '../model/schema.ts';
 import { isMultiplexer, readConfigFiles } from './config-files.ts';
-import { replaceFile } from './shim-install.ts';
+import { installFile } from './shim-install.ts';
 
 /** It must sort before `00-multus.conf`. */
 export const OWN_CONFIG = '00-0-patchbay.conflist';
 
-const SETTLE_MS = 50;
+const DEBOUNCE_MS = 50;
 const RESCAN_MS = 30_000;
 /** The wait before each restore in a row, so that a fight with another program dies down. */
 const RESTORE_WAITS_MS = [0, 1000, 5000, 60_000, 300_000, 600_000];
@@ -41,7 +41,7 @@ export function withdrawOwnConfig(folder: string): void {
 export interface ConfigFolderOptions {
   readonly log: Log;
   readonly signal: AbortSignal;
-  /** Told when Pods may start past Patchbay, and why. */
+  /** Told when Pods may bypass Patchbay, and why. */
   readonly onBypass: (cause: string) => void;
   /** Called after each look at the folder. */
   readonly onRefresh?: () => void;
@@ -55,7 +55,7 @@ export class ConfigFolder {
   #lastPrimary: NetworkConfig | undefined;
   #state: 'unwritten' | 'written' | 'waiting' = 'unwritten';
   #writtenFor: NetworkConfig | undefined;
-  #restores = { count: 0, at: 0 };
+  #restores = { count: 0, at: -Infinity };
   #reported = new Set<string>();
   #bypassCause: string | undefined;
   #outranked = false;
@@ -76,7 +76,7 @@ export class ConfigFolder {
     return this.#lastPrimary;
   }
 
-  /** Why Pods last could start past Patchbay, if that was seen. */
+  /** Why Pods last could bypass Patchbay, if that was seen. */
   get bypassCause(): string | undefined {
     return this.#bypassCause;
   }
@@ -90,7 +90,7 @@ export class ConfigFolder {
 
   /** Writes Patchbay's config as soon as there is a primary network, and follows the folder from then on. */
   serve(): void {
-    const soon = setTimeout(() => this.#refresh(), SETTLE_MS).unref();
+    const soon = setTimeout(() => this.#refresh(), DEBOUNCE_MS).unref();
     watch(this.#folder, { signal: this.#options.signal }, () => soon.refresh());
     setInterval(() => this.#refresh(), RESCAN_MS).unref();
     this.#refresh();
@@ -140,25 +140,25 @@ export class ConfigFolder {
     if (this.#state === 'written' && !whole) return this.#restoreLater();
     const wanted = ownConfig(this.#primary, whole ? own.plugins.slice(1) : []);
     if (!same(own, wanted) && (this.#state === 'unwritten' || !same(this.#writtenFor, this.#primary))) {
-      replaceFile(join(this.#folder, OWN_CONFIG), `${JSON.stringify(wanted, null, 2)}\n`, 0o644);
+      installFile(join(this.#folder, OWN_CONFIG), `${JSON.stringify(wanted, null, 2)}\n`, 0o644);
     }
     this.#state = 'written';
     this.#writtenFor = this.#primary;
   }
 
   #restoreLater(): void {
-    const count = Date.now() - this.#restores.at > FIGHT_OVER_MS ? 0 : this.#restores.count;
+    const count = performance.now() - this.#restores.at > FIGHT_OVER_MS ? 0 : this.#restores.count;
     const wait = RESTORE_WAITS_MS[Math.min(count, RESTORE_WAITS_MS.length - 1)] ?? 0;
-    this.#restores = { count: count + 1, at: Date.now() };
+    this.#restores = { count: count + 1, at: performance.now() };
     const renamed = readdirSync(this.#folder).find((name) => name.startsWith(OWN_CONFIG));
     const hint = renamed?.endsWith('.cilium_bak') ? " (set Cilium's cni.exclusive to false)" : '';
-    const deed =
+    const action =
       renamed === OWN_CONFIG
         ? `overwrote ${OWN_CONFIG}`
         : renamed
           ? `renamed ${OWN_CONFIG} to ${renamed}`
           : `deleted ${OWN_CONFIG}`;
-    const cause = `another program ${deed}${hint}`;
+    const cause = `another program ${action}${hint}`;
     this.#bypassed(`${cause}; it is restored ${wait === 0 ? 'at once' : `in ${wait / 1000} s`}`);
     this.#state = 'waiting';
     setTimeout(() => {

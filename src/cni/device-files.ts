@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Attachment } from '../model/attachment.ts';
-import type { DeviceFiles } from '../model/plugins.ts';
+import type { DeviceFiles } from '../model/device-files.ts';
 import { JsonObject } from '../model/schema.ts';
 
 const ROOT = '/var/run/k8s.cni.cncf.io/devinfo';

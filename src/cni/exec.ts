@@ -6,7 +6,7 @@ import type { Child, Launch } from '../model/child-process.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { parseJson } from '../model/json.ts';
 import { MAX_MESSAGE_BYTES, PLUGIN_TIMEOUT_MS } from '../model/limits.ts';
-import { PluginFault } from '../model/plugins.ts';
+import { PluginFault } from './plugin-call.ts';
 import type { JsonObject } from '../model/schema.ts';
 
 import { PLUGIN_MARK } from './protocol.ts';
@@ -28,7 +28,7 @@ export interface Execution {
   readonly env: Readonly<Record<string, string>>;
   readonly config: JsonObject;
   /** The plugin starts at once, and gets its config when this resolves. If it rejects, the plugin is killed. */
-  readonly cleared?: Promise<void>;
+  readonly journaled?: Promise<void>;
 }
 
 const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: z.string().nullish() });
@@ -70,7 +70,7 @@ function failureOf(
 }
 
 function converse(child: Child, execution: Execution, timeoutMs: number): Promise<string> {
-  const { type, config, cleared = Promise.resolve() } = execution;
+  const { type, config, journaled = Promise.resolve() } = execution;
   return new Promise((resolve, reject) => {
     const abandon = (cause: unknown): void => {
       clearTimeout(timer);
@@ -84,7 +84,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
     );
     // A plugin may exit without reading its config.
     child.stdin.on('error', () => {});
-    cleared.then(() => child.stdin.end(JSON.stringify(config)), abandon);
+    journaled.then(() => child.stdin.end(JSON.stringify(config)), abandon);
     const stdout: Buffer[] = [];
     let size = 0;
     let stderr = '';
@@ -97,7 +97,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
     const closed = [child.stdout, child.stderr].map(
       (stream) => new Promise<void>((done) => stream.on('close', done)),
     );
-    Promise.all([child.exited, cleared, ...closed]).then(([status]) => {
+    Promise.all([child.exited, journaled, ...closed]).then(([status]) => {
       clearTimeout(timer);
       const output = Buffer.concat(stdout).toString();
       if (status === 0) resolve(output);

@@ -2,7 +2,7 @@
 import type { Attachment, NetworkConfig, PluginConfig } from '../model/attachment.ts';
 import { isAtLeast } from '../model/cni-version.ts';
 import { declares } from '../model/network.ts';
-import type { PluginCall } from '../model/plugins.ts';
+import type { PluginCall } from './plugin-call.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { deviceFileOf } from './device-files.ts';
 import { writeResult } from './result-versions.ts';

@@ -1,8 +1,7 @@
-import type { NetworkConfig, PluginConfig } from '../model/attachment.ts';
 import { isAtLeast } from '../model/cni-version.ts';
 import { faultAbout } from '../model/fault.ts';
 import { ipamOf } from '../model/network.ts';
-import type { PluginCall, Plugins } from '../model/plugins.ts';
+import type { NetworkCall, PluginCall, Plugins } from './plugin-call.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
@@ -14,14 +13,6 @@ export interface PluginFolders {
   readonly plugins: readonly string[];
   /** Holds the shim under the names of the IPAM plugins that the agent serves. */
   readonly served: string;
-}
-
-/** A chain member, as the verbs that concern a whole network reach it. */
-export interface NetworkCall extends Pick<PluginCall, 'ipam'> {
-  readonly config: NetworkConfig;
-  readonly plugin: PluginConfig;
-  /** The runtime's `CNI_PATH`. */
-  readonly folders?: readonly string[];
 }
 
 export interface ValidAttachment {
@@ -77,7 +68,7 @@ export class PluginRunner implements Plugins {
   }
 
   #run(
-    { plugin, ipam, folders = [], cleared }: Omit<NetworkCall, 'config'> & Pick<PluginCall, 'cleared'>,
+    { plugin, ipam, folders = [], journaled }: Omit<NetworkCall, 'config'> & Pick<PluginCall, 'journaled'>,
     env: Record<string, string>,
     config: JsonObject,
   ): Promise<unknown> {
@@ -89,7 +80,7 @@ export class PluginRunner implements Plugins {
       folders: ipam === 'served' ? [served, ...plugins] : plugins,
       env,
       config,
-      cleared,
+      journaled,
     });
   }
 }

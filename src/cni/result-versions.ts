@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { Dns, Route } from '../model/address-source.ts';
+import { Dns, Route } from '../model/lease.ts';
 import { isAtLeast } from '../model/cni-version.ts';
 import { familyOf } from '../model/ip.ts';
 import { Result } from '../model/result.ts';

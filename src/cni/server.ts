@@ -62,7 +62,7 @@ export async function serveCni(
   await once(server, 'listening');
   await chmod(draft, 0o600);
   await rename(draft, path);
-  // The shim's mark of how long the agent has been away.
+  // The shim's mark of how long the agent has been down.
   await rm(join(dirname(path), 'away'), { force: true });
   return {
     close: async () => {

@@ -1,19 +1,18 @@
-import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { Fault } from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
+import { replaceFile } from '../runtime/files.ts';
 
 /** The size of each folder's place in the binary; see shim/shim.c. */
 const FOLDER_BYTES = 512;
 const SERVED_IPAM_TYPES = ['whereabouts', PLUGIN_TYPE];
 
 /** Readers see the old file or the new one, and a running binary never meets "text file busy". */
-export function replaceFile(path: string, content: Buffer | string, mode: number): void {
+export function installFile(path: string, content: Buffer | string, mode: number): void {
   if (existsSync(path) && readFileSync(path).equals(Buffer.from(content))) return;
-  const draft = join(dirname(path), `.${basename(path)}.new`);
-  rmSync(draft, { force: true });
-  writeFileSync(draft, content, { mode, flush: true });
-  renameSync(draft, path);
+  // A runtime takes any file in these folders for a plugin or a config, unless it is hidden or has another ending.
+  replaceFile(path, content, { temporary: join(dirname(path), `.${basename(path)}.new`), mode });
 }
 
 export function servedFolderIn(binFolder: string): string {
@@ -34,7 +33,7 @@ export function installShim(source: string, folders: { bin: string; run: string;
   const served = servedFolderIn(folders.bin);
   mkdirSync(served, { recursive: true });
   const path = join(folders.bin, PLUGIN_TYPE);
-  replaceFile(path, binary, 0o755);
+  installFile(path, binary, 0o755);
   for (const link of SERVED_IPAM_TYPES.map((type) => join(served, type))) {
     if (!existsSync(link)) symlinkSync(`../${PLUGIN_TYPE}`, link);
   }

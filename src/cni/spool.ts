@@ -8,7 +8,7 @@ import { type CniRequest, decodeRequest } from './protocol.ts';
 import type { CniHandler } from './server.ts';
 
 /**
- * Carries out the DELs that the shim kept while the agent was away, now and as more arrive, retrying each until
+ * Carries out the DELs that the shim spooled while the agent was down, now and as more arrive, retrying each until
  * it succeeds. Resolves when those that were waiting have had one try.
  */
 export async function drainSpool(
@@ -19,16 +19,19 @@ export async function drainSpool(
   const { log, signal } = context;
   const firstTries = new Map<string, () => void>();
 
+  // An error in reading the file is retried like a failed DEL. Only what it holds can make it damaged.
   const read = async (path: string): Promise<CniRequest | undefined> => {
+    const frame = await readFile(path).catch((error: unknown) => {
+      if (!hasCode(error, 'ENOENT')) throw error;
+    });
     try {
-      const request = decodeRequest(await readFile(path));
+      const request = frame ? decodeRequest(frame) : undefined;
       // Such a path names a process, and its number may be another's by now.
-      return request.netns.startsWith('/proc/') ? { ...request, netns: '' } : request;
+      return request?.netns.startsWith('/proc/') ? { ...request, netns: '' } : request;
     } catch (error) {
-      if (hasCode(error, 'ENOENT')) return undefined;
       log.error(
         { file: `${path}.damaged`, cause: messageOf(error) },
-        'a kept DEL cannot be read, and is set aside',
+        'a spooled DEL cannot be read, and is set aside',
       );
       await rename(path, `${path}.damaged`);
       return undefined;
@@ -44,7 +47,7 @@ export async function drainSpool(
     concurrency: 16,
     work: (name) => carryOut(name).finally(firstTries.get(name)),
     onError: (name, error) =>
-      log.warn({ file: name, cause: messageOf(error) }, 'a kept DEL failed; will retry'),
+      log.warn({ file: name, cause: messageOf(error) }, 'a spooled DEL failed; will retry'),
   });
 
   // The shim may have missed the socket a moment before it opened, or given up on a slow reply.

@@ -1,92 +1,68 @@
-// Records for attachments that were made before Patchbay knew their sandbox.
-import type { AttachmentSpec } from '../model/attachment.ts';
+// Records for attachments that were made before Patchbay knew their sandbox. No link is touched.
+import { type AttachmentSpec, deviceKey } from '../model/attachment.ts';
+import type { DeviceFiles } from '../model/device-files.ts';
 import { messageOf } from '../model/fault.ts';
-import type { DefaultRoute } from '../model/pod-netns.ts';
-import { familyOf } from '../model/ip.ts';
-import { ipamOf } from '../model/network.ts';
-import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
+import { observedLink, type PodLink, type PodNetns } from '../model/pod-netns.ts';
+import type { AttachmentRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
-import { observedLink } from './executed-link.ts';
-import type { Site } from './site.ts';
-import { steer } from './steering.ts';
+import type { SandboxState } from './sandbox-state.ts';
+import { adoptStep } from './steps.ts';
+import type { Workers } from './workers.ts';
 
-export interface Inherited {
+export interface Adopted {
   readonly spec: AttachmentSpec;
-  readonly primary?: boolean;
   /** What its plugins answered to ADD, where that is known. */
   readonly result?: Result;
 }
 
-/** The address source that serves the block from now on, with the lease that it would have given. */
-function addressesIn(site: Site, { spec, result }: Inherited): Pick<AttachmentRecord, 'source' | 'lease'> {
-  const attachment = site.attachmentOf({ spec });
-  for (const [member, plugin] of spec.network.config.plugins.entries()) {
-    const ipam = ipamOf(plugin);
-    const source = ipam && site.parts.sources.find((one) => one.accepts(ipam));
-    const lease = ipam && result && source?.inherit?.({ attachment, ipam }, result);
-    if (source && lease) return { source: { name: source.name, member }, lease };
-  }
-  return {};
+/** A link that the Pod has renamed still has its MAC, and another link may have its name. */
+function findLink(links: readonly PodLink[], { spec, result }: Adopted): PodLink | undefined {
+  const mac = result?.interfaces.find(({ name, sandbox }) => sandbox && name === spec.interface)?.mac;
+  const named = links.filter(({ name }) => name === spec.interface);
+  return [...named, ...links].find((link) => mac && link.mac === mac) ?? named[0];
 }
 
-/** Multus deletes the primary's default route for good. Its gateway is what brings it back. */
-async function steeringOf(
-  site: Site,
-  netns: string,
-  records: readonly AttachmentRecord[],
-): Promise<SandboxRecord['steering']> {
-  const steered = records.filter(({ spec }) => spec.selection.defaultRoute).map(({ link }) => link?.index);
-  const added = (await site.parts.podNetns.defaultRoutes(netns)).filter(({ index }) =>
-    steered.includes(index),
-  );
-  const { link, result } = records.find(({ primary }) => primary) ?? {};
-  const displaced = added.flatMap(({ family, metric }): DefaultRoute[] => {
-    const gateway = result?.ips.find((ip) => ip.gateway && familyOf(ip.gateway) === family)?.gateway;
-    return gateway && link?.index !== undefined ? [{ family, metric, gateway, index: link.index }] : [];
-  });
-  return added.length > 0 ? { added, displaced, active: added } : undefined;
-}
-
-/** Each is journaled as an executed plugin's, so the plugin that made it takes it down. `own` are Patchbay's already. */
-export async function recordInherited(
-  site: Site,
-  attachments: readonly Inherited[],
-  own: readonly AttachmentRecord[],
+/** `delegated` are the sandbox's attachments that Patchbay made itself, as another runtime's delegate. */
+export async function recordAdopted(
+  sandbox: SandboxState,
+  attachments: readonly Adopted[],
+  delegated: readonly AttachmentRecord[],
+  { workers, podNetns, deviceFiles }: { workers: Workers; podNetns: PodNetns; deviceFiles: DeviceFiles },
 ): Promise<void> {
-  const { podNetns, deviceFiles } = site.parts;
-  const netns = site.netns();
-  const links = netns === undefined ? [] : await podNetns.links(netns);
-  const records: AttachmentRecord[] = [];
-  for (const inherited of attachments) {
-    const { spec, primary, result } = inherited;
-    const made = own.find((one) => one.spec.interface === spec.interface);
+  const { writer } = sandbox;
+  const hasNetns = sandbox.hasNetns();
+  const links = hasNetns ? await podNetns.links(sandbox.netns) : [];
+  for (const adopted of attachments) {
+    const { spec, result } = adopted;
+    const attachment = sandbox.attachmentOf(spec);
+    const made = delegated.find((one) => one.spec.interface === spec.interface);
     if (made) {
-      records.push({ ...made, spec: { ...spec, device: made.spec.device } });
+      const own = { ...spec, device: made.spec.device };
+      writer.insert(made.phase, {
+        ...made,
+        spec: own,
+        steps: workers.stepsBeside(made.driver.member, attachment),
+      });
       continue;
     }
-    // A link that the Pod has renamed still has its MAC, and another may have its name.
-    const mac = result?.interfaces.find(({ name, sandbox }) => sandbox && name === spec.interface)?.mac;
-    const candidates = [...links.filter(({ name }) => name === spec.interface), ...links];
-    const seen =
-      candidates.find((link) => mac && link.mac === mac) ?? links.find(({ name }) => name === spec.interface);
-    const deviceInfo = await deviceFiles.read(site.attachmentOf(inherited));
-    records.push({
-      phase: 'attached',
+    writer.insert('attached', {
       spec,
-      primary,
+      ...workers.assignAdopted(attachment, result),
       result,
-      link: { ...observedLink(podNetns, seen, primary ? undefined : result), deviceInfo },
-      devices: spec.device && [`${spec.network.resourceName}/${spec.device.id}`],
-      ...(!primary && addressesIn(site, inherited)),
+      link: {
+        ...observedLink(podNetns, findLink(links, adopted), spec.primary ? undefined : result),
+        deviceInfo: await deviceFiles.read(attachment),
+      },
+      devices: spec.device && [deviceKey(spec.network, spec.device)],
     });
   }
-  site.record.steering = netns === undefined ? undefined : await steeringOf(site, netns, records);
-  site.record.attachments.push(...records);
-  site.reindex();
-  site.doubts.add('addresses');
-  // Some releases of Multus leave a `default-route` unheeded, and the status must not claim one that is not there.
-  await steer(site, records).catch((error: unknown) =>
-    site.notify({ type: 'Warning', reason: 'NetworkWarning', message: messageOf(error) }),
-  );
-  await site.trySave();
+  sandbox.dirty.add('addresses');
+  for (const record of hasNetns ? writer.inPhase('attached') : []) {
+    for (const step of workers.chainOf(sandbox.attachmentOf(record.spec), record).steps) {
+      await adoptStep(sandbox, record.id, step).catch((error: unknown) =>
+        sandbox.notify({ type: 'Warning', reason: 'NetworkWarning', message: messageOf(error) }),
+      );
+    }
+  }
+  await writer.trySave();
 }

@@ -1,328 +1,377 @@
-import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
+// The reconcile loop, and the ways into it: CNI calls, edits, rollouts, kernel events and a restart.
+import AsyncLock from 'async-lock';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
-import type { NetnsIdentity } from '../model/pod-netns.ts';
 import type { Problem } from '../model/plan.ts';
-import type { AttachmentRecord, Sandboxes, SandboxRecord } from '../model/record.ts';
-import { EMPTY_RESULT, type Result } from '../model/result.ts';
+import type { NetnsIdentity } from '../model/pod-netns.ts';
+import type { Sandboxes, SandboxRecord } from '../model/record.ts';
+import type { Result } from '../model/result.ts';
+import { Listeners } from '../runtime/listeners.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
-import { type Inherited, recordInherited } from './adopt.ts';
-import { applyChange } from './change.ts';
-import { noticeEnd } from './ending.ts';
-import { LinkChanges } from './link-changes.ts';
-import type { Parts } from './parts.ts';
-import { noticesOf, type Outcome, refreshPass, runningPass, teardownPass } from './pass.ts';
-import { verify } from './repair.ts';
-import { settle } from './settle.ts';
-import { describeProblem, type Neighbourhood, Site } from './site.ts';
-import { Sites, termsOf } from './sites.ts';
-import { steeredResult } from './steering.ts';
+import { type Adopted, recordAdopted } from './adopt.ts';
+import { Applier } from './apply.ts';
+import { Claims } from './claims.ts';
+import { Cleanup } from './cleanup.ts';
+import { planFor, readDesiredState, startingSpecs } from './desired-state.ts';
+import type { EngineDeps, NewSandbox, Start } from './inputs.ts';
+import { Links } from './link.ts';
+import { emptyOutcome, type Outcome, outcomeOf, warningsIn } from './outcome.ts';
+import { COMMITTED } from './phases.ts';
+import { describeProblem } from './problem.ts';
+import { Repair } from './repair.ts';
+import { LinkEventLog } from './retries.ts';
+import { SandboxIndex } from './sandbox-index.ts';
+import { SandboxState } from './sandbox-state.ts';
+import { currentResult, verify } from './verify.ts';
 
-export interface Opening {
-  readonly key: string;
-  readonly origin: SandboxRecord['origin'];
-  readonly sandbox: Sandbox;
+interface Trigger {
+  readonly start?: Start;
+  /** A network whose edit is to be applied. */
+  readonly refresh?: string;
 }
 
 /** Keeps every sandbox on the node as it is wanted. Work on one sandbox is serial; sandboxes run in parallel. */
 export class Engine implements Sandboxes {
-  readonly #parts: Parts;
-  readonly #sites: Sites;
-  readonly #neighbourhood: Neighbourhood = {
-    records: () => this.records(),
-    linkChanges: new LinkChanges(),
-    reindex: (site) => this.#sites.reindex(site),
-  };
-  readonly #outcomes = new WeakMap<Site, Outcome>();
-  readonly #listeners: ((outcome: { record: Readonly<SandboxRecord> }) => void)[] = [];
+  readonly #deps: EngineDeps;
+  readonly #index: SandboxIndex;
+  readonly #links: Links;
+  readonly #claims: Claims;
+  readonly #cleanup: Cleanup;
+  readonly #repair: Repair;
+  readonly #applier: Applier;
   readonly #queue: WorkQueue;
+  readonly #listeners: Listeners<[Outcome]>;
+  readonly #linkEvents = new LinkEventLog();
+  readonly #sandboxLocks = new AsyncLock({ maxPending: Infinity });
+  readonly #gcLocks = new AsyncLock({ maxPending: Infinity });
   #started = false;
 
-  constructor(parts: Parts, records: readonly SandboxRecord[]) {
-    this.#parts = parts;
-    this.#sites = new Sites((site) => termsOf(site, (one) => this.#needsAnyEvent(one)));
-    for (const record of records) {
-      // An ADD that never committed was never answered, so the runtime has given that sandbox up.
-      const answered = record.attachments.some(
-        ({ phase }) => phase === 'attached' || phase.startsWith('unplug'),
-      );
-      this.#register({ ...record, deleted: record.deleted || !answered || undefined }).doubts.add('links');
-    }
+  constructor(deps: EngineDeps, records: readonly SandboxRecord[]) {
+    const { workers, podNetns, observer, clock, scheduler, log, signal } = deps;
+    const index = new SandboxIndex((attachment) => workers.needsAnyEvent(attachment));
+    const links = new Links(workers, podNetns, deps.deviceFiles, index);
+    const claims = new Claims(links);
+    const cleanup = new Cleanup(links, podNetns);
+    const repair = new Repair({ links, cleanup, pausedBy: deps.repairPausedBy, observer, clock });
+    const afterGc = async (network: string): Promise<void> => {
+      if (this.#gcLocks.isBusy(network)) await this.duringGc(network, async () => {});
+    };
+    this.#deps = deps;
+    this.#index = index;
+    this.#links = links;
+    this.#claims = claims;
+    this.#cleanup = cleanup;
+    this.#repair = repair;
+    this.#applier = new Applier({ workers, links, claims, cleanup, repair, afterGc, observer, clock });
+    this.#listeners = new Listeners(log, 'a reconcile');
     this.#queue = new WorkQueue({
-      signal: parts.signal,
+      signal,
+      clock,
+      scheduler,
       concurrency: 64,
       longestRetryMs: 10_000,
-      work: (key) => this.#with(key, (site) => this.#pass(site)),
+      work: (key) => this.#with(key, (sandbox) => this.#reconcile(sandbox)),
       onError: (key, error) =>
-        parts.log.error({ ...this.#sites.get(key)?.logFields(), cause: messageOf(error) }, 'a pass failed'),
+        (index.get(key)?.log ?? log).error({ cause: messageOf(error) }, 'a reconcile failed'),
+    });
+    for (const record of records) {
+      // An ADD that never committed was never answered, so the runtime has given that sandbox up.
+      const answered = record.attachments.some(({ phase }) => COMMITTED.includes(phase));
+      this.#register(answered ? record : { ...record, deleted: true }).dirty.add('links');
+    }
+  }
+
+  /** The loop. Every way in ends here, with the sandbox's lock held. */
+  async #reconcile(sandbox: SandboxState, trigger: Trigger = {}): Promise<Outcome> {
+    await this.#noticeEnd(sandbox);
+    const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
+    const outcome = sandbox.record.deleted
+      ? { ...emptyOutcome(sandbox.record), pendingCleanup, ended: sandbox.record.attachments.length === 0 }
+      : await this.#converge(sandbox, trigger);
+    const retryMs = sandbox.retries.endReconcile();
+    this.#index.changed(sandbox.record.key);
+    if (retryMs !== undefined) this.#queue.addAfter(sandbox.record.key, retryMs);
+    await this.#publish(sandbox, outcome);
+    return outcome;
+  }
+
+  async #converge(sandbox: SandboxState, { start, refresh }: Trigger): Promise<Outcome> {
+    await this.#claims.restoreAll(sandbox);
+    if (!start) await this.#deps.informed;
+    const read = start?.alone
+      ? undefined
+      : await readDesiredState(this.#deps.desiredState, sandbox.record, !!start);
+    if (start && read instanceof Fault) throw read;
+    const desired = read instanceof Fault ? undefined : read;
+    const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
+    const plan = desired && planFor(desired, sandbox.secondary(), { primary, refresh });
+
+    if (start) await this.#applier.start(sandbox, startingSpecs(start.spec, plan));
+    const applied = plan && !start ? await this.#applier.apply(sandbox, plan, refresh) : undefined;
+    const unclaimed = await this.#claims.restoreAll(sandbox);
+    const broken = start ? [] : await this.#repair.run(sandbox);
+    const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
+
+    const problems = [...(applied?.problems ?? []), ...broken, ...unclaimed];
+    return outcomeOf(sandbox.record, sandbox.missingLinks, {
+      read,
+      plan,
+      problems,
+      pendingCleanup,
+      refreshFailure: applied?.refreshFailure,
     });
   }
 
-  /** Replays the journal. Resolves when each sandbox that owed something has had one try. */
+  /** Marks a sandbox whose namespace is gone for teardown. Throws where the runtime says that it still runs. */
+  async #noticeEnd(sandbox: SandboxState): Promise<void> {
+    const { record } = sandbox;
+    if (sandbox.hasNetns()) return;
+    if (!record.deleted) {
+      if (record.bootId === this.#deps.bootId && !(await this.#deps.hasEnded(record.sandbox)))
+        throw new Fault(
+          'InvalidSandbox',
+          `the runtime still has this sandbox, but ${sandbox.netns} is not there`,
+        );
+      sandbox.retries.resetBackoff();
+    }
+    // Inodes are reused, so without a cookie a slow teardown could take the next namespace at this path for its own.
+    sandbox.writer.updateSandbox({ deleted: true, netnsIdentity: undefined });
+  }
+
+  async #publish(sandbox: SandboxState, outcome: Outcome): Promise<void> {
+    // A problem is logged and becomes an Event when it is first seen, not at each retry.
+    const warnings = warningsIn(outcome);
+    for (const notice of warnings) if (!sandbox.warnings.has(notice.message)) sandbox.notify(notice);
+    sandbox.warnings = new Set(warnings.map(({ message }) => message));
+    if (outcome.ended) {
+      await this.#deps.journal.remove(outcome.record.key);
+      this.#index.delete(outcome.record.key);
+    }
+    this.#listeners.emit(outcome);
+  }
+
+  /** Replays the journal. Resolves when each sandbox that had unfinished work has had one try. */
   async start(): Promise<void> {
     this.#started = true;
-    const owing = this.#sites
-      .all()
-      .filter(
-        (site) =>
-          site.record.deleted ||
-          site.netns() === undefined ||
-          site.record.attachments.some(({ phase }) => phase !== 'attached'),
-      );
-    const passes = owing.map(({ record }) => this.#with(record.key, (site) => this.#pass(site)));
+    const isUnfinished = (sandbox: SandboxState): boolean =>
+      sandbox.record.deleted ||
+      !sandbox.hasNetns() ||
+      sandbox.record.attachments.some(({ phase }) => phase !== 'attached');
+    const unfinished = this.#index.all().filter(isUnfinished);
+    const tries = unfinished.map(({ record }) =>
+      this.#with(record.key, (sandbox) => this.#reconcile(sandbox)),
+    );
     for (const { key } of this.records()) this.#queue.add(key);
-    await Promise.allSettled(passes);
+    await Promise.allSettled(tries);
   }
 
-  records(): Iterable<Readonly<SandboxRecord>> {
-    return this.#sites.all().map(({ record }) => record);
-  }
-
-  recordsOf(sandboxId: string): Readonly<SandboxRecord>[] {
-    return this.#sites.find(`sandbox ${sandboxId}`).map(({ record }) => record);
-  }
-
-  recordsOfPod(uid: string): Readonly<SandboxRecord>[] {
-    return this.#sites.find(`pod ${uid}`).map(({ record }) => record);
-  }
-
-  recordsClaiming(claim: string): Readonly<SandboxRecord>[] {
-    return this.#sites.find(`claim ${claim}`).map(({ record }) => record);
-  }
-
-  record(key: string): Readonly<SandboxRecord> | undefined {
-    return this.#sites.get(key)?.record;
-  }
-
-  outcome(key: string): Outcome | undefined {
-    const site = this.#sites.get(key);
-    return site && this.#outcomes.get(site);
-  }
-
-  onReconciled(listener: (outcome: { record: Readonly<SandboxRecord> }) => void): void {
-    this.#listeners.push(listener);
-  }
-
-  /** What is wanted may have changed. With `hasten`, failed work is tried again without waiting. */
-  wake(key: string, { hasten = false } = {}): void {
-    if (hasten) this.#sites.get(key)?.retries.hasten();
-    if (this.#started && this.#sites.get(key)) this.#queue.add(key);
-  }
-
-  checkLinks(key: string): void {
-    this.#sites.get(key)?.doubts.add('links');
-    this.#sites.get(key)?.retries.hasten((retry) => retry.startsWith('repair '));
-    this.wake(key);
-  }
-
-  checkAddresses(key: string): void {
-    this.#sites.get(key)?.doubts.add('addresses');
-    this.wake(key);
-  }
-
-  report(key: string): void {
-    this.wake(key);
-  }
-
-  /** A host link appeared, changed or went. */
-  hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
-    this.#neighbourhood.linkChanges.add(name);
-    const isConcerned = (one: AttachmentRecord): boolean | undefined =>
-      one.link?.dependsOn.includes(name) && (differs || this.#needsAnyEvent(one));
-    for (const site of this.#sites.find(differs ? `link ${name}` : `any-event ${name}`))
-      if (site.standing().some(isConcerned)) this.checkLinks(site.record.key);
-    for (const { record, retries } of this.#sites.find('retrying'))
-      if (retries.linkChanged(name, isNew)) this.wake(record.key);
-  }
-
-  /**
-   * Attaches all or nothing, and returns the first attachment's result. A repeat returns the same.
-   * After a fault that `canWait`, the first is attached alone, and later passes see to the rest.
-   */
-  async add(
-    opening: Opening,
-    specs: readonly AttachmentSpec[],
-    canWait?: (fault: Fault) => boolean,
-  ): Promise<Result> {
-    for (;;) {
-      const known = this.#sites.get(opening.key);
-      const site = known ?? this.#open(opening);
-      const result = await this.#with(opening.key, async () => {
-        if (!known) return this.#attach(site, specs, canWait);
-        if (!site.record.deleted && site.netns() === opening.sandbox.netns) return this.#resultOf(site);
-        const [owed] = await this.#tearDown(site);
-        if (owed)
+  /** CNI's ADD. Attaches all or nothing, and returns the result of `start.spec`. A repeat returns the same. */
+  add(opening: NewSandbox, start: Start): Promise<Result> {
+    const {
+      key,
+      sandbox: { netns },
+    } = opening;
+    return this.#locked(key, async () => {
+      let sandbox = this.#index.get(key);
+      if (!sandbox || sandbox.record.deleted || sandbox.netns !== netns || !sandbox.hasNetns()) {
+        const [pending] = sandbox ? await this.#tearDown(sandbox) : [];
+        if (pending)
           throw new Fault(
             'TeardownFailed',
-            `an earlier use of this sandbox is still being undone: ${describeProblem(owed)}`,
+            `an earlier use of this sandbox is still being undone: ${describeProblem(pending)}`,
           );
-        return undefined;
-      });
-      if (result) return result;
+        const identity = this.#deps.podNetns.identify(netns);
+        if (!identity)
+          throw new Fault(
+            'InvalidSandbox',
+            `${netns} is not a Pod's network namespace, or is not mounted into the agent`,
+          );
+        sandbox = this.#open(opening, identity);
+        await this.#startOrUndo(sandbox, start);
+      }
+      const first = sandbox.record.attachments.find(({ phase }) => phase !== 'releasing');
+      return currentResult(sandbox, first, this.#links);
+    });
+  }
+
+  async #startOrUndo(sandbox: SandboxState, start: Start): Promise<void> {
+    try {
+      await this.#reconcile(sandbox, { start });
+      if (start.alone) this.wake(sandbox.record.key);
+    } catch (error) {
+      if (!start.alone && start.mayStartDespite?.(asFault(error)))
+        return this.#startOrUndo(sandbox, { ...start, alone: true });
+      await this.#tearDown(sandbox);
+      throw error;
     }
+  }
+
+  /** CNI's DEL. Tries the whole teardown once, and returns what failed. That is retried until it is done. */
+  async delete(key: string, pluginFolders?: string[]): Promise<readonly Problem[]> {
+    const pending = await this.#with(key, (sandbox) => {
+      // A sandbox that was adopted has not been told where the runtime keeps its plugins.
+      sandbox.writer.updateSandbox({ sandbox: { pluginFolders, ...sandbox.record.sandbox } });
+      return this.#tearDown(sandbox);
+    });
+    return pending ?? [];
+  }
+
+  async #tearDown(sandbox: SandboxState): Promise<readonly Problem[]> {
+    sandbox.retries.resetBackoff();
+    if (!sandbox.record.deleted) {
+      sandbox.writer.updateSandbox({ deleted: true });
+      if (sandbox.record.attachments.length > 0) await sandbox.writer.trySave();
+    }
+    return (await this.#reconcile(sandbox)).pendingCleanup;
+  }
+
+  /** CNI's CHECK. */
+  verify(key: string): Promise<void> {
+    return this.#locked(key, async () => {
+      const sandbox = this.#index.get(key);
+      if (!sandbox || sandbox.record.deleted || !sandbox.hasNetns())
+        throw new Fault('UnknownSandbox', 'Patchbay has no attachment for this container');
+      await verify(sandbox, { links: this.#links, repair: this.#repair, podNetns: this.#deps.podNetns });
+    });
+  }
+
+  /** Runs a plugin's GC of a network. Only new attachments to that network wait for it. */
+  duringGc(networkName: string, work: () => Promise<void>): Promise<void> {
+    return this.#gcLocks.acquire(networkName, work);
   }
 
   /** Takes on a sandbox that was set up without Patchbay, or with it as a delegate. Its namespace may be gone. */
-  async adopt(opening: Opening, attachments: readonly Inherited[]): Promise<void> {
-    if (this.#sites.get(opening.key)) return;
-    const { podNetns, journal } = this.#parts;
-    const delegated = this.recordsOf(opening.sandbox.id).filter(
-      ({ origin, deleted }) => origin === 'delegate' && !deleted,
-    );
-    const site = this.#registerNew(opening, podNetns.identify(opening.sandbox.netns));
-    await site.lock(async () => {
-      await recordInherited(
-        site,
-        attachments,
-        delegated.flatMap((record) => record.attachments),
-      ).catch((error: unknown) => {
-        this.#sites.delete(opening.key);
+  adopt(opening: NewSandbox, attachments: readonly Adopted[]): Promise<void> {
+    const { workers, podNetns, deviceFiles } = this.#deps;
+    const {
+      key,
+      sandbox: { id, netns },
+    } = opening;
+    const delegates = () =>
+      this.#index
+        .find(`sandbox ${id}`)
+        .filter(({ record }) => record.origin === 'delegate' && !record.deleted);
+    // This is the only work that holds several locks, and each delegate record belongs to one sandbox.
+    const keys = [key, ...delegates().map(({ record }) => record.key)];
+    return this.#sandboxLocks.acquire(keys, async () => {
+      if (this.#index.get(key)) return;
+      const delegated = delegates().filter(({ record }) => keys.includes(record.key));
+      const sandbox = this.#open(opening, podNetns.identify(netns));
+      try {
+        await recordAdopted(
+          sandbox,
+          attachments,
+          delegated.flatMap(({ record }) => record.attachments),
+          { workers, podNetns, deviceFiles },
+        );
+      } catch (error) {
+        this.#index.delete(key);
         throw error;
-      });
-      for (const { key } of delegated)
-        await this.#with(key, () => journal.remove(key).then(() => this.#sites.delete(key)));
-    });
-    this.wake(opening.key);
-  }
-
-  /** Tries the whole teardown once, and returns what is still owed. That is retried until it is done. */
-  async delete(key: string, pluginFolders?: string[]): Promise<readonly Problem[]> {
-    const owed = await this.#with(key, (site) => {
-      // A sandbox that was adopted has not been told where the runtime keeps its plugins.
-      site.record.sandbox = { pluginFolders, ...site.record.sandbox };
-      return this.#tearDown(site);
-    });
-    return owed ?? [];
-  }
-
-  /** CNI's CHECK. Throws at the first attachment that is not as it was made. */
-  async verify(key: string): Promise<void> {
-    const known = await this.#with(key, async (site) => {
-      if (site.record.deleted || site.netns() === undefined) return false;
-      for (const record of site.inPhase('attached', 'unplugging', 'unplugged')) {
-        if (record.result) await verify(site, record);
       }
-      return true;
+      for (const one of delegated) await this.#publish(one, { ...emptyOutcome(one.record), ended: true });
+      this.wake(key);
     });
-    if (!known) throw new Fault('UnknownSandbox', 'Patchbay has no attachment for this container');
   }
 
   /** Applies a NAD's edit to one sandbox, and returns why that failed, if it did. */
   async refresh(key: string, network: string): Promise<Problem | undefined> {
-    return this.#with(key, async (site) => {
-      const problem = site.record.deleted ? undefined : await refreshPass(site, network);
-      await this.#pass(site);
-      return problem;
-    });
+    return (await this.#with(key, (sandbox) => this.#reconcile(sandbox, { refresh: network })))
+      ?.refreshFailure;
   }
 
-  /** Runs `work` while no known sandbox changes. */
-  exclusively(work: () => Promise<void>): Promise<void> {
-    const locks = this.#sites.all().map(({ lock }) => lock);
-    return locks.reduceRight((inner, lock) => () => lock(inner), work)();
+  /** With `resetBackoff`, failed work is tried again without waiting. */
+  wake(key: string, { resetBackoff = false } = {}): void {
+    const sandbox = this.#index.get(key);
+    if (resetBackoff) sandbox?.retries.resetBackoff();
+    if (sandbox && this.#started) this.#queue.add(key);
   }
 
-  #needsAnyEvent({ driver }: AttachmentRecord): boolean {
-    return this.#parts.drivers.some((one) => one.name === driver?.name && !one.needsOnlyParentState);
+  checkLinks(key: string): void {
+    this.#index.get(key)?.dirty.add('links');
+    this.#index.get(key)?.retries.resetBackoff('repair ');
+    this.wake(key);
   }
 
-  #register(record: SandboxRecord): Site {
-    const site = new Site(record, this.#parts, this.#neighbourhood);
-    this.#sites.add(site);
-    return site;
+  checkAddresses(key: string): void {
+    this.#index.get(key)?.dirty.add('addresses');
+    this.wake(key);
   }
 
-  #registerNew(opening: Opening, netns: NetnsIdentity | undefined): Site {
+  /** A host link appeared, changed or went. `differs` is false for an event that leaves its own state as it was. */
+  hostLinkChanged(name: string, { isNew, differs }: { isNew: boolean; differs: boolean }): void {
+    this.#linkEvents.add(name);
+    for (const sandbox of this.#index.find(differs ? `link ${name}` : `any-event ${name}`))
+      if (sandbox.secondary().some(({ link }) => link?.dependsOn.includes(name)))
+        this.checkLinks(sandbox.record.key);
+    for (const { record, retries } of this.#index.find('retrying'))
+      if (retries.linkChanged(name, isNew)) this.wake(record.key);
+  }
+
+  onReconciled(listener: (outcome: Outcome) => void): void {
+    this.#listeners.add(listener);
+  }
+
+  record(key: string): SandboxRecord | undefined {
+    return this.#index.get(key)?.record;
+  }
+
+  records(): SandboxRecord[] {
+    return this.#index.all().map(({ record }) => record);
+  }
+
+  recordsOf(sandboxId: string): SandboxRecord[] {
+    return this.#index.find(`sandbox ${sandboxId}`).map(({ record }) => record);
+  }
+
+  recordsOfPod(uid: string): SandboxRecord[] {
+    return this.#index.find(`pod ${uid}`).map(({ record }) => record);
+  }
+
+  recordsClaiming(claim: string): SandboxRecord[] {
+    return this.#index.find(`claim ${claim}`).map(({ record }) => record);
+  }
+
+  #open(opening: NewSandbox, netnsIdentity: NetnsIdentity | undefined): SandboxState {
     return this.#register({
-      version: 1,
+      version: 2,
       ...opening,
-      bootId: this.#parts.bootId,
-      netnsIdentity: netns?.inode,
-      netnsCookie: netns?.cookie,
+      bootId: this.#deps.bootId,
+      netnsIdentity,
       attachments: [],
     });
   }
 
-  #open(opening: Opening): Site {
-    const { netns } = opening.sandbox;
-    const found = this.#parts.podNetns.identify(netns);
-    if (!found) {
-      throw new Fault(
-        'InvalidSandbox',
-        `${netns} is not a Pod's network namespace, or is not mounted into the agent`,
-      );
-    }
-    return this.#registerNew(opening, found);
+  #register(record: SandboxRecord): SandboxState {
+    const { journal, podNetns, bootId, observer, scheduler, clock, log } = this.#deps;
+    const linkEvents = this.#linkEvents;
+    const onChange = (key: string): void => this.#index.changed(key);
+    const sandbox = new SandboxState(record, {
+      journal,
+      podNetns,
+      bootId,
+      observer,
+      linkEvents,
+      scheduler,
+      clock,
+      log,
+      onChange,
+    });
+    this.#index.add(sandbox);
+    return sandbox;
   }
 
-  /** Undefined where there is no such sandbox, or none by the time that its turn comes. */
-  async #with<T>(key: string, work: (site: Site) => Promise<T>): Promise<T | undefined> {
-    const site = this.#sites.get(key);
-    return site?.lock(async () => {
-      if (this.#sites.get(key) !== site) return undefined;
-      site.busySince = performance.now();
-      return this.#parts.idleGate.during(() => work(site));
+  #locked<T>(key: string, work: () => Promise<T>): Promise<T> {
+    return this.#sandboxLocks.acquire(key, () => {
+      const sandbox = this.#index.get(key);
+      if (sandbox) sandbox.busySince = this.#deps.clock.now();
+      return this.#deps.idleGate.during(work);
     });
   }
 
-  async #attach(
-    site: Site,
-    arriving: readonly AttachmentSpec[],
-    canWait?: (fault: Fault) => boolean,
-  ): Promise<Result> {
-    const primary = site.record.origin === 'added' ? arriving[0]?.interface : undefined;
-    try {
-      await applyChange(site, { leaving: [], arriving, primary, live: false });
-    } catch (error) {
-      if (arriving.length > 1 && canWait?.(asFault(error))) {
-        await settle(site);
-        return this.#attach(site, arriving.slice(0, 1));
-      }
-      await this.#tearDown(site);
-      throw error;
-    }
-    // After the reply: this pass reports the status, and catches an edit that came meanwhile.
-    setImmediate(() => this.wake(site.record.key));
-    return this.#resultOf(site);
-  }
-
-  #resultOf({ record }: Site): Result {
-    const first = record.attachments.find(({ phase }) => phase !== 'releasing');
-    if (first?.phase !== 'attached')
-      throw new Fault('LinkNotFound', 'its link is gone and is being repaired');
-    return steeredResult(record, first, first.result ?? EMPTY_RESULT);
-  }
-
-  async #tearDown(site: Site): Promise<readonly Problem[]> {
-    site.retries.hasten();
-    if (!site.record.deleted) {
-      site.record.deleted = true;
-      await site.trySave();
-    }
-    return (await this.#pass(site)).owed;
-  }
-
-  async #pass(site: Site): Promise<Outcome> {
-    const { record } = site;
-    await noticeEnd(site);
-    const outcome = await (record.deleted ? teardownPass(site) : runningPass(site));
-    this.#warnOfNews(site, outcome);
-    this.#outcomes.set(site, outcome);
-    const wait = site.retries.endPass();
-    this.#sites.reindex(site);
-    if (record.deleted && record.attachments.length === 0) {
-      await this.#parts.journal.remove(record.key);
-      this.#sites.delete(record.key);
-    } else if (wait !== undefined) {
-      this.#queue.addAfter(record.key, wait);
-    }
-    for (const listener of this.#listeners) listener({ record });
-    return outcome;
-  }
-
-  /** A problem is logged and becomes an Event when it is first seen, not at each retry. */
-  #warnOfNews(site: Site, outcome: Outcome): void {
-    const last = this.#outcomes.get(site);
-    const known = new Set(last && noticesOf(last).map(({ message }) => message));
-    for (const notice of noticesOf(outcome)) if (!known.has(notice.message)) site.notify(notice);
+  /** Undefined where there is no such sandbox by the time that the lock is free. */
+  #with<T>(key: string, work: (sandbox: SandboxState) => Promise<T>): Promise<T | undefined> {
+    return this.#locked(key, async () => {
+      const sandbox = this.#index.get(key);
+      return sandbox && work(sandbox);
+    });
   }
 }

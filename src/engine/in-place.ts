@@ -1,22 +1,43 @@
-import type { AttachmentRecord } from '../model/record.ts';
-import { nativeOf, onlyRouteDiffers } from './assignment.ts';
-import { addressingOf, announce, mergeDeviceInfo, nativeResult } from './plug.ts';
-import type { Site } from './site.ts';
+// Whether an attachment can be changed on the link that it has. Pure.
+import type { Selection } from '../model/attachment.ts';
+import { same } from '../model/equality.ts';
+import { sameRequest } from '../model/interface-names.ts';
+import { isOutdated } from '../model/plan.ts';
+import type { Chain } from './workers.ts';
 
-/** Turns `from` into `to` on the link that they share. With the two swapped, it undoes that from any point. */
-export async function changeInPlace(site: Site, from: AttachmentRecord, to: AttachmentRecord): Promise<void> {
-  const [before, after, link] = [nativeOf(site, from), nativeOf(site, to), to.link];
-  if (!before || !after || !link || (from !== to && onlyRouteDiffers(from, to))) return;
-  const updated = await site.step('update', to, () => after.driver.update(before.job, after.job, link));
-  const deviceInfo = mergeDeviceInfo(to.spec.device?.info, updated.deviceInfo);
-  site.update(to, { link: { ...updated, deviceInfo } });
-  const { index } = updated;
-  const change = { before: addressingOf(before), after: addressingOf(after), live: true };
-  if (index !== undefined && from !== to) {
-    await site.step('configure', to, () =>
-      site.parts.podNetns.configure(site.record.sandbox.netns, index, change),
-    );
-  }
-  if (to.spec.network.config.plugins.length === 1) to.result = nativeResult(after, updated);
-  announce(site, to);
+/** Whether all that differs is the business of steps, so that neither the link nor its addresses need change. */
+export function onlyStepsDiffer(before: Chain, after: Chain): boolean {
+  const keys = [...before.steps, ...after.steps].flatMap(({ step }) => step.selectionKeys ?? []);
+  const withoutKeys = ({ attachment }: Chain): Selection => ({
+    ...attachment.selection,
+    ...Object.fromEntries(keys.map((key) => [key, undefined])),
+  });
+  return (
+    before.driver === after.driver &&
+    before.addresses?.source === after.addresses?.source &&
+    same(before.attachment.device, after.attachment.device) &&
+    !isOutdated(before.attachment.network, after.attachment.network) &&
+    sameRequest(withoutKeys(before), withoutKeys(after))
+  );
+}
+
+function addressRequestOf({ addresses, attachment, linkJob: { plugin } }: Chain): unknown {
+  const { network, selection } = attachment;
+  return [addresses?.source.name, plugin['ipam'], plugin['args'], network.config.name, selection.ips];
+}
+
+/** Why the driver cannot turn the link of `before` into that of `after`, or undefined if it can. */
+export function replugCause(before: Chain, after: Chain): string | undefined {
+  const both = [before, after];
+  const fixed = both
+    .flatMap(({ driver, steps }) => [driver, ...steps.map(({ step }) => step)])
+    .find((worker) => worker.replugCause);
+  if (fixed) return fixed.replugCause;
+  if (before.driver !== after.driver)
+    return `the driver changes from ${before.driver.name} to ${after.driver.name}`;
+  if (!same(before.attachment.device, after.attachment.device)) return 'the device changes';
+  const fixedAddresses = both.map(({ addresses }) => addresses?.source.replugCause).find(Boolean);
+  if (fixedAddresses && !same(addressRequestOf(before), addressRequestOf(after))) return fixedAddresses;
+  if (before.driver.canUpdate(before.linkJob, after.linkJob)) return undefined;
+  return `the ${before.driver.name} driver cannot make this change in place`;
 }

@@ -1,108 +1,123 @@
-import { qualifiedName } from '../model/attachment.ts';
+// Finds links that are broken or gone, and makes them whole again.
 import type { Health } from '../model/driver.ts';
-import { Fault } from '../model/fault.ts';
-import { withoutPrefix } from '../model/ip.ts';
-import { membersOf } from '../model/network.ts';
-import type { AttachmentRecord } from '../model/record.ts';
-import { EMPTY_RESULT } from '../model/result.ts';
-import { addressesOf } from '../model/status.ts';
-import { executesIpam, nativeOf, sourceOf } from './assignment.ts';
-import { plugIn, requireFreeNames } from './change.ts';
-import { checkExecutedLink } from './executed-link.ts';
-import { changeInPlace } from './in-place.ts';
-import { callOf } from './plug.ts';
-import type { Site } from './site.ts';
-import { steer, steeredResult } from './steering.ts';
-import { unplug } from './unplug.ts';
+import { asFault, Fault } from '../model/fault.ts';
+import type { Problem } from '../model/plan.ts';
+import type { SandboxRecord } from '../model/record.ts';
+import type { Clock } from '../runtime/clock.ts';
+import type { Cleanup } from './cleanup.ts';
+import type { Links } from './link.ts';
+import type { Observer } from './outcome.ts';
+import { problemOf, subjectOf } from './problem.ts';
+import type { SandboxState } from './sandbox-state.ts';
+import { applyStep, stepJob } from './steps.ts';
+import type { AssignedStep } from './workers.ts';
 
-export function healthOf(site: Site, record: AttachmentRecord): Promise<Health> {
-  return site.step('check', record, async (): Promise<Health> => {
-    const [native, link] = [nativeOf(site, record), record.link];
-    if (record.phase !== 'attached' || !link) return { kind: 'gone', why: 'its link is gone' };
-    return native
-      ? native.driver.check(native.job, link)
-      : checkExecutedLink(site.parts.podNetns, site.record.sandbox.netns, link);
-  });
+/** What is wrong with an attachment: with one of its steps, or else with its link. */
+export type Damage = Exclude<Health, { kind: 'healthy' }> & { readonly step?: AssignedStep };
+
+export interface RepairDeps {
+  readonly links: Links;
+  readonly cleanup: Cleanup;
+  readonly pausedBy: (record: SandboxRecord) => string | undefined;
+  readonly observer: Observer;
+  readonly clock: Clock;
 }
 
-/** Makes an unplugged attachment's link again, with the name, MAC and addresses that it had. */
-async function replug(site: Site, record: AttachmentRecord): Promise<void> {
-  await requireFreeNames(site, [record]);
-  await site.advance([[record, 'unplugging']], 'intent');
-  try {
-    await plugIn(site, record, { live: true });
-    await steer(site, [...site.inPhase('attached'), record], [record]);
-    await site.advance([[record, 'attached']], 'progress');
-  } catch (error) {
-    // If this fails too, the record stays `unplugging` and the next pass finishes it.
-    await unplug(site, record).then(
-      () => (record.phase = 'unplugged'),
-      () => {},
-    );
-    await site.trySave();
-    throw error;
+export class Repair {
+  readonly #deps: RepairDeps;
+
+  constructor(deps: RepairDeps) {
+    this.#deps = deps;
   }
-}
 
-export async function repair(site: Site, record: AttachmentRecord, health: Health): Promise<void> {
-  if (health.kind === 'healthy') return;
-  if (health.kind === 'broken') {
-    await changeInPlace(site, record, record);
-    await site.trySave();
-  } else {
-    if (record.phase !== 'unplugged') {
-      await site.advance([[record, 'unplugging']], 'intent');
-      await steer(site, site.inPhase('attached'));
-      await unplug(site, record);
-      record.phase = 'unplugged';
+  /** Repairs the links that are known to be gone, and checks the others if they are marked dirty. */
+  async run(sandbox: SandboxState): Promise<Problem[]> {
+    const checking = sandbox.dirty.delete('links');
+    const pausedBy = this.#deps.pausedBy(sandbox.record);
+    if (pausedBy !== sandbox.record.pausedBy) {
+      sandbox.writer.updateSandbox({ pausedBy });
+      await sandbox.writer.trySave();
     }
-    await replug(site, record);
-  }
-  const message = `Repair ${record.spec.interface} from ${qualifiedName(record.spec.network)}: ${health.why}`;
-  site.notify({ type: 'Normal', reason: 'RepairedInterface', message }, record);
-}
-
-/** Makes the attachment's claims again. An address that another owner has by now leaves the link at once. */
-export async function restoreClaims(site: Site, record: AttachmentRecord): Promise<void> {
-  const [addresses, lease] = [sourceOf(site, record), record.lease];
-  if (!addresses || !lease) return;
-  const lost = (await site.step('restore', record, () => addresses.source.restore(addresses.job, lease))).map(
-    ({ address }) => address,
-  );
-  if (lost.length === 0) return;
-  const kept = <T extends { address: string }>(ips: readonly T[]): T[] =>
-    ips.filter(({ address }) => !lost.includes(address));
-  const after = { ...lease, ips: kept(lease.ips), routes: [] };
-  const index = record.link?.index;
-  if (index !== undefined) {
-    const change = { before: lease, after, live: true };
-    await site.step('configure', record, () =>
-      site.parts.podNetns.configure(site.record.sandbox.netns, index, change),
-    );
-  }
-  site.update(record, { lease: after });
-  record.result &&= { ...record.result, ips: kept(record.result.ips), routes: [] };
-  if (record.link && !record.driver)
-    site.update(record, { link: { ...record.link, details: { ...record.link.details, addresses: [] } } });
-  record.shortOfAddresses = true;
-  await site.trySave();
-  const message = `${record.spec.interface} gave up ${lost.map(withoutPrefix).join(', ')}, which another owner has claimed`;
-  site.notify({ type: 'Warning', reason: 'AddressLost', message }, record);
-}
-
-/** CNI's CHECK of one attachment. Unlike repair, it also objects to what the Pod did. */
-export async function verify(site: Site, record: AttachmentRecord): Promise<void> {
-  const health = await healthOf(site, record);
-  await site.step('verify', record, async () => {
-    if (health.kind !== 'healthy') throw new Fault('LinkNotFound', health.why);
-    const links = await site.parts.podNetns.links(site.record.sandbox.netns);
-    const link = record.driver && links.find(({ index }) => index === record.link?.index);
-    const missing = link && addressesOf(record).find((address) => !link.addresses.includes(address));
-    if (missing) throw new Fault('AddressUnavailable', `the link does not have its address ${missing}`);
-    const prevResult = steeredResult(site.record, record, record.result ?? EMPTY_RESULT);
-    for (const [member, plugin] of membersOf(record.spec).entries()) {
-      if (record.driver?.member === member && !executesIpam(record)) continue;
-      await site.parts.plugins.check({ ...callOf(site, record, plugin, member), prevResult });
+    const problems: Problem[] = [];
+    for (const { id, spec } of sandbox.secondary().filter(({ phase }) => checking || phase !== 'attached')) {
+      const key = `${pausedBy === undefined ? 'repair' : 'paused'} ${spec.interface}`;
+      const problem = await sandbox.retries.attempt(key, () =>
+        this.#checkAndRepair(sandbox, id).then(
+          () => undefined,
+          (error: unknown) => ({ problem: problemOf(spec, error), specs: [spec] }),
+        ),
+      );
+      if (problem) problems.push(problem);
     }
-  });
+    if (problems.length > 0) sandbox.dirty.add('links');
+    return problems;
+  }
+
+  async check(sandbox: SandboxState, id: number): Promise<Damage | undefined> {
+    const record = sandbox.writer.get(id);
+    if (record.phase !== 'attached') return { kind: 'gone', why: 'its link is gone' };
+    const { driver, linkJob, steps } = this.#deps.links.chainOf(sandbox, id);
+    return sandbox.call('check', record.spec, async () => {
+      const health = await driver.check(linkJob, record.link);
+      if (health.kind !== 'healthy') return health;
+      for (const step of steps) {
+        const own = await step.step.check?.(stepJob(sandbox, id, step));
+        if (own && own.kind !== 'healthy') return { ...own, step };
+      }
+      return undefined;
+    });
+  }
+
+  async repair(sandbox: SandboxState, id: number, { kind, why, step }: Damage): Promise<void> {
+    if (kind === 'gone') {
+      await this.#replug(sandbox, id);
+    } else {
+      await (step ? applyStep(sandbox, id, step, { live: true }) : this.#deps.links.update(sandbox, id, id));
+      await sandbox.writer.trySave();
+    }
+    const about = subjectOf(sandbox.writer.get(id).spec);
+    const message = `Repair ${about.interface} from ${about.network}: ${why}`;
+    sandbox.notify({ type: 'Normal', reason: 'RepairedInterface', message, about });
+  }
+
+  async #checkAndRepair(sandbox: SandboxState, id: number): Promise<void> {
+    const { observer, clock } = this.#deps;
+    const { pausedBy } = sandbox.record;
+    const damage = await this.check(sandbox, id);
+    if (damage?.kind === 'gone') sandbox.missingLinks.add(id);
+    else sandbox.missingLinks.delete(id);
+    if (!damage) return;
+    if (pausedBy !== undefined)
+      throw new Fault('RepairPaused', `${damage.why}, and ${pausedBy} pauses repair`);
+    const since = clock.now();
+    try {
+      await this.repair(sandbox, id, damage);
+    } catch (error) {
+      observer.measure('repair', clock.now() - since, asFault(error));
+      throw error;
+    }
+    observer.measure('repair', clock.now() - since);
+    sandbox.missingLinks.delete(id);
+  }
+
+  /** Makes the link again with the name, MAC and addresses that it had, and applies its steps again. */
+  async #replug(sandbox: SandboxState, id: number): Promise<void> {
+    const { links, cleanup } = this.#deps;
+    const { writer } = sandbox;
+    if (writer.get(id).phase === 'attached') await writer.commit([{ id, to: 'unplugging' }], 'intent');
+    if (writer.get(id).phase === 'unplugging') await links.unplug(sandbox, id);
+    await cleanup.requireFreeNames(sandbox, [writer.get(id).spec]);
+    await writer.commit([{ id, to: 'replugging' }], 'intent');
+    try {
+      await links.plug(sandbox, id, { live: true });
+      await links.applyLastSteps(sandbox, id, { live: true });
+      await writer.commit([{ id, to: 'attached' }], 'progress');
+    } catch (error) {
+      writer.move({ id, to: 'unplugging' });
+      // If this fails too, the next cleanup finishes it.
+      await links.unplug(sandbox, id).catch(() => {});
+      await writer.trySave();
+      throw error;
+    }
+  }
 }

@@ -1,33 +1,70 @@
-import { backoff } from '../runtime/backoff.ts';
+import type { AttachmentSpec } from '../model/attachment.ts';
+import { mentions } from '../model/network.ts';
 import type { Problem } from '../model/plan.ts';
-import type { LinkChanges } from './link-changes.ts';
+import { backoff } from '../runtime/backoff.ts';
+import type { Clock } from '../runtime/clock.ts';
 
 export interface Failure {
   readonly problem: Problem;
   /** It disturbed a working link before it failed, so it must not be tried often. */
   readonly disruptive?: boolean;
-  /** Whether a new host link of this name may help, where the fault itself does not say. */
-  readonly mayAwait?: (linkName: string) => boolean;
+  /** What was being made. */
+  readonly specs?: readonly AttachmentSpec[];
 }
 
 interface Retry extends Failure {
   readonly count: number;
-  readonly failed: number;
+  readonly failedAt: number;
   due: number;
 }
 
 /** Link events this soon after a disruptive failure may be its own rollback's. */
-const ECHO_MS = 2000;
+const ROLLBACK_EVENTS_MS = 2000;
+
+interface LinkEvent {
+  readonly name?: string;
+  next?: LinkEvent;
+}
+
+/** The host links that changed, in order. Only the end is held here, so events that nobody follows are collected. */
+export class LinkEventLog {
+  #last: LinkEvent = {};
+
+  add(name: string): void {
+    const event = { name };
+    this.#last.next = event;
+    this.#last = event;
+  }
+
+  /** Returns a test of whether a link has changed since this call. */
+  follow(): (name: string) => boolean {
+    const start = this.#last;
+    return (name) => {
+      for (let event = start.next; event; event = event.next) if (event.name === name) return true;
+      return false;
+    };
+  }
+}
+
+/** A plugin does not say which link it lacks, so any new link that its config mentions may help. */
+function awaits({ problem: { fault }, specs = [] }: Failure, name: string, isNew: boolean): boolean {
+  if (fault.awaitsLink === name) return true;
+  return (
+    isNew && fault.reason === 'PluginFailed' && specs.some(({ network }) => mentions(network.config, name))
+  );
+}
 
 /** The backoff of each piece of work that failed on one sandbox. */
 export class Retries {
   readonly #retries = new Map<string, Retry>();
-  readonly #seen = new Set<string>();
-  readonly #linkChanges: LinkChanges;
+  readonly #attempted = new Set<string>();
+  readonly #clock: Clock;
+  readonly #linkEvents: LinkEventLog;
   readonly #onFailure: () => void;
 
-  constructor(linkChanges: LinkChanges, onFailure: () => void) {
-    this.#linkChanges = linkChanges;
+  constructor(clock: Clock, linkEvents: LinkEventLog, onFailure: () => void) {
+    this.#clock = clock;
+    this.#linkEvents = linkEvents;
     this.#onFailure = onFailure;
   }
 
@@ -37,11 +74,11 @@ export class Retries {
 
   /** Runs the work unless it is still backing off, and returns its latest problem. */
   async attempt(key: string, work: () => Promise<Failure | undefined>): Promise<Problem | undefined> {
-    this.#seen.add(key);
+    this.#attempted.add(key);
     const last = this.#retries.get(key);
-    if (last && last.due > Date.now()) return last.problem;
-    // A link that changes during the attempt may come just after the attempt looked for it.
-    const changedMeanwhile = this.#linkChanges.follow();
+    if (last && last.due > this.#clock.now()) return last.problem;
+    // A link may appear during the attempt, just after the attempt looked for it.
+    const changedMeanwhile = this.#linkEvents.follow();
     const failure = await work();
     this.#retries.delete(key);
     if (!failure) return undefined;
@@ -49,29 +86,30 @@ export class Retries {
     const wait = failure.disruptive ? backoff(count, 30_000, 600_000) : backoff(count, 250, 10_000);
     const { awaitsLink } = failure.problem.fault;
     const missed = !failure.disruptive && awaitsLink !== undefined && changedMeanwhile(awaitsLink);
-    this.#retries.set(key, { ...failure, count, failed: Date.now(), due: missed ? 0 : Date.now() + wait });
+    const failedAt = this.#clock.now();
+    this.#retries.set(key, { ...failure, count, failedAt, due: missed ? 0 : failedAt + wait });
     this.#onFailure();
     return failure.problem;
   }
 
   /** Forgets work that was not attempted since the last call. Returns the time until the next retry. */
-  endPass(): number | undefined {
-    for (const key of this.#retries.keys()) if (!this.#seen.has(key)) this.#retries.delete(key);
-    this.#seen.clear();
+  endReconcile(): number | undefined {
+    for (const key of this.#retries.keys()) if (!this.#attempted.has(key)) this.#retries.delete(key);
+    this.#attempted.clear();
     const dues = [...this.#retries.values()].map(({ due }) => due);
-    return dues.length > 0 ? Math.max(1, Math.min(...dues) - Date.now()) : undefined;
+    return dues.length > 0 ? Math.max(1, Math.min(...dues) - this.#clock.now()) : undefined;
   }
 
-  /** Ends the backoff of the work whose key fits, unless trying that again would disturb a link. */
-  hasten(fits: (key: string) => boolean = () => true): void {
-    for (const [key, retry] of this.#retries) if (fits(key) && !retry.disruptive) retry.due = 0;
+  /** For the work whose key starts with this, unless trying it again would disturb a link. */
+  resetBackoff(prefix = ''): void {
+    for (const [key, retry] of this.#retries) if (key.startsWith(prefix) && !retry.disruptive) retry.due = 0;
   }
 
-  /** Ends the backoff of what waits for this link. Returns whether a pass should follow. */
+  /** Ends the backoff of what waits for this link. Returns whether anything did. */
   linkChanged(name: string, isNew: boolean): boolean {
     const waiting = [...this.#retries.values()]
-      .filter(({ disruptive, failed }) => !disruptive || Date.now() - failed > ECHO_MS)
-      .filter(({ problem, mayAwait }) => problem.fault.awaitsLink === name || (isNew && mayAwait?.(name)));
+      .filter(({ disruptive, failedAt }) => !disruptive || this.#clock.now() - failedAt > ROLLBACK_EVENTS_MS)
+      .filter((retry) => awaits(retry, name, isNew));
     for (const retry of waiting) retry.due = 0;
     return waiting.length > 0;
   }

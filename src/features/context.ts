@@ -6,6 +6,7 @@ import type { Nad, Node } from '../kube/core.ts';
 import type { EventRecorder } from '../kube/events.ts';
 import type { Informer } from '../kube/informer.ts';
 import type { Host } from '../linux/host.ts';
+import type { PodNetns } from '../model/pod-netns.ts';
 import type { Log } from '../runtime/log.ts';
 import type { Metrics } from '../runtime/metrics.ts';
 
@@ -35,6 +36,7 @@ interface CommonContext {
 export interface NodeContext extends CommonContext {
   readonly options: NodeOptions;
   readonly host: Host;
+  readonly podNetns: PodNetns;
   /** Holds only this node's Node. */
   readonly nodes: Informer<Node>;
   readonly publisher: NodePublisher;

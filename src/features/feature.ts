@@ -6,7 +6,8 @@ import type { CustomResource } from '../kinds/custom-resource.ts';
 import type { AddressJob, AddressSource } from '../model/address-source.ts';
 import type { Driver, LinkRequest } from '../model/driver.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
-import type { Remark } from '../model/status.ts';
+import type { ConditionDetail } from '../model/status.ts';
+import type { Step } from '../model/step.ts';
 import type { AdmissionContext, ClusterContext, NodeContext } from './context.ts';
 import type { Diagnosis, DoctorContext } from './doctor.ts';
 
@@ -15,7 +16,7 @@ export interface NodeHalf {
   /** Called once the journal is loaded, before any of it is replayed. It must not wait for the API server. */
   start?(sandboxes: Sandboxes): void | Promise<void>;
   /** What the Pod's condition should say beyond what the engine knows. */
-  remarks?(record: Readonly<SandboxRecord>): readonly Remark[];
+  conditionDetails?(record: SandboxRecord): readonly ConditionDetail[];
 }
 
 /** A type of network. `Node` is the node half of its feature. */
@@ -45,6 +46,10 @@ export interface SourceDefinition<Node = NodeHalf> {
   create(context: NodeContext, node: Node): AddressSource;
 }
 
+export interface StepDefinition<Node = NodeHalf> {
+  create(context: NodeContext, node: Node): Step | Promise<Step>;
+}
+
 /** One rule of a role in the chart. */
 export interface RbacRule {
   /** Written above the rule as a comment. */
@@ -71,6 +76,7 @@ export interface Feature<Node extends NodeHalf = NodeHalf> {
   readonly nadAnnotations?: readonly string[];
   readonly drivers?: readonly DriverDefinition<Node>[];
   readonly sources?: readonly SourceDefinition<Node>[];
+  readonly steps?: readonly StepDefinition<Node>[];
   /** `npm run generate` writes these into the chart's roles. */
   readonly rbac?: { readonly agent?: readonly RbacRule[]; readonly controller?: readonly RbacRule[] };
 

@@ -5,6 +5,7 @@ import { neutronFeature } from './neutron/feature.ts';
 import { overlayFeature } from './overlay/feature.ts';
 import { ovsFeature } from './ovs/feature.ts';
 import { podsFeature } from './pods/feature.ts';
+import { routesFeature } from './routes/feature.ts';
 import { sriovFeature } from './sriov/feature.ts';
 import { systemNetworkFeature } from './system-network/feature.ts';
 
@@ -13,6 +14,7 @@ export const FEATURES: readonly Feature[] = [
   podsFeature,
   addressesFeature,
   linksFeature,
+  routesFeature,
   sriovFeature,
   ovsFeature,
   overlayFeature,

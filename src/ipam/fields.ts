@@ -1,6 +1,6 @@
 // The fields that all kinds of `ipam` block share.
 import * as z from 'zod';
-import { Dns, type LeasedAddress, Route } from '../model/address-source.ts';
+import { Dns, type LeasedAddress, Route } from '../model/lease.ts';
 import { Fault } from '../model/fault.ts';
 import { type Cidr, formatCidr, formatIp, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { type JsonObject, parseOrFault } from '../model/schema.ts';

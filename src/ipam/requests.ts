@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
-import type { AddressJob, Lease, LeasedAddress } from '../model/address-source.ts';
+import type { AddressJob } from '../model/address-source.ts';
+import type { Lease, LeasedAddress } from '../model/lease.ts';
 import type { PluginConfig } from '../model/attachment.ts';
 import { type Cidr, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { isObject, parseOrFault } from '../model/schema.ts';

@@ -1,5 +1,6 @@
 import * as z from 'zod';
-import type { AddressJob, AddressSource, Lease } from '../model/address-source.ts';
+import type { AddressJob, AddressSource } from '../model/address-source.ts';
+import type { Lease } from '../model/lease.ts';
 import { Fault } from '../model/fault.ts';
 import { contains, formatIp } from '../model/ip.ts';
 import { isObject } from '../model/schema.ts';

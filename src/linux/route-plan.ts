@@ -1,5 +1,5 @@
 // Decides which routes to add and remove, and how they rank. Pure.
-import type { Lease, Route } from '../model/address-source.ts';
+import type { Lease, Route } from '../model/lease.ts';
 import type { AddressChange } from '../model/pod-netns.ts';
 import { familyOf, formatCidr, formatIp, networkOf, parseIp } from '../model/ip.ts';
 import { cidrOf } from './addresses.ts';

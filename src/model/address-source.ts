@@ -1,55 +1,9 @@
-import * as z from 'zod';
 import type { Attachment } from './attachment.ts';
+import type { CallContext } from './call-context.ts';
+import type { Lease, LeasedAddress } from './lease.ts';
 import type { JsonObject } from './schema.ts';
 
-/** A route as CNI writes it. */
-export const Route = z.object({
-  dst: z.string(),
-  gw: z.string().optional(),
-  mtu: z.int().optional(),
-  advmss: z.int().optional(),
-  priority: z.int().optional(),
-  table: z.int().optional(),
-  scope: z.int().optional(),
-});
-export type Route = Readonly<z.infer<typeof Route>>;
-
-export const Dns = z.object({
-  nameservers: z.array(z.string()).optional(),
-  domain: z.string().optional(),
-  search: z.array(z.string()).optional(),
-  options: z.array(z.string()).optional(),
-});
-export type Dns = Readonly<z.infer<typeof Dns>>;
-
-export const LeasedAddress = z.object({
-  /** With its prefix length, in canonical spelling. */
-  address: z.string(),
-  gateway: z.string().optional(),
-  /** What reserves the address, by a name that no other source or scope uses. Absent where nothing does. */
-  claim: z.string().optional(),
-});
-export type LeasedAddress = Readonly<z.infer<typeof LeasedAddress>>;
-
-/** What an address source gave an attachment. Stored in the journal. */
-export const Lease = z.object({
-  ips: z.array(LeasedAddress),
-  routes: z.array(Route),
-  dns: Dns.optional(),
-  /** Another Pod uses these addresses now, so announcing them would take its traffic. */
-  quiet: z.boolean().optional(),
-  /** Link settings that the source dictates. They win over the network's and the selection's. */
-  mac: z.string().optional(),
-  vlan: z.int().optional(),
-  mtu: z.int().optional(),
-  /** The port's identity in an outside control plane, such as OVN's `iface-id`. */
-  portId: z.string().optional(),
-});
-export type Lease = Readonly<z.infer<typeof Lease>>;
-
-export const EMPTY_LEASE: Lease = { ips: [], routes: [] };
-
-export interface AddressJob {
+export interface AddressJob extends CallContext {
   readonly attachment: Attachment;
   /** The plugin's `ipam` block. */
   readonly ipam: JsonObject;
@@ -65,6 +19,13 @@ export interface AddressSource {
   /** Whether executed plugins get their addresses from here too, instead of from a binary of that type. */
   readonly servesPlugins?: boolean;
 
+  /**
+   * True where addresses can be had only through the link, as with DHCP. They are then claimed once the link is up
+   * and released with it, also for a repair. Otherwise they are claimed before the link is made, and outlast it.
+   */
+  readonly needsLink?: boolean;
+  /** Set where a link's addresses cannot be changed in place, to the reason that the replug's Event gives. */
+  readonly replugCause?: string;
   /** False leaves the block to the real plugin. Never throws. */
   accepts(ipam: JsonObject): boolean;
   /** Throws a Fault for a job that cannot work, and returns warnings. Has no effect. */
@@ -76,6 +37,8 @@ export interface AddressSource {
    * After a failure the engine calls `release`, so nothing needs undoing here.
    */
   claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease>;
+  /** CNI's CHECK. Throws where the lease is not as it was given. */
+  verify?(job: AddressJob): Promise<void>;
   /** The lease behind a result that the real plugin gave. It claims nothing: `restore` follows. */
   inherit?(job: AddressJob, given: Pick<Lease, 'ips' | 'routes' | 'dns'>): Lease;
   /**

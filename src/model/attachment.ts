@@ -80,8 +80,10 @@ export const AttachmentSpec = z.object({
   network: Network,
   /** The device that the kubelet gave the Pod for `network.resourceName`, with its device plugin's description. */
   device: z.object({ id: z.string(), info: JsonObject.optional() }).optional(),
-  /** The runtime's own capability arguments. Only the primary network has them. */
+  /** The runtime's own capability arguments. Only the attachment that its CNI call names has them. */
   runtimeConfig: JsonObject.optional(),
+  /** True for the Pod's primary network, which is never changed or repaired. */
+  primary: z.boolean().optional(),
 });
 export type AttachmentSpec = Readonly<z.infer<typeof AttachmentSpec>>;
 
@@ -92,6 +94,11 @@ export interface Attachment extends AttachmentSpec {
 /** `namespace/name`, or the name alone where there is no namespace. */
 export function qualifiedName({ namespace, name }: { namespace: string; name: string }): string {
   return namespace ? `${namespace}/${name}` : name;
+}
+
+/** How the journal names a device that the kubelet gave to a Pod. */
+export function deviceKey({ resourceName }: Network, device: { readonly id: string } | undefined): string {
+  return `${resourceName}/${device?.id}`;
 }
 
 /** Hex digits that stand for an attachment's owner, for names that must be found again with no record. */

@@ -1,24 +1,9 @@
-import * as z from 'zod';
-import type { Lease } from './address-source.ts';
+import type { Lease } from './lease.ts';
 import type { Attachment, PluginConfig } from './attachment.ts';
-import { JsonObject } from './schema.ts';
-
-/** What a driver made. Stored in the journal. */
-export const Link = z.object({
-  /** Its index in the sandbox, which survives a rename. Absent where nothing is in the sandbox, as with vfio-pci. */
-  index: z.int().optional(),
-  mac: z.string().optional(),
-  mtu: z.int().optional(),
-  /** The host's interfaces, in the order that the CNI result lists them before the sandbox's. */
-  hostInterfaces: z.array(z.object({ name: z.string(), mac: z.string().optional() })),
-  /** Host links, by name. An event on one of them makes the engine check this link. */
-  dependsOn: z.array(z.string()),
-  /** In the format of the device-info specification. */
-  deviceInfo: JsonObject.optional(),
-  /** Facts of the driver's own that later calls need. */
-  details: JsonObject.optional(),
-});
-export type Link = Readonly<z.infer<typeof Link>>;
+import type { CallContext } from './call-context.ts';
+import type { Link } from './link.ts';
+import type { Result } from './result.ts';
+import type { JsonObject } from './schema.ts';
 
 export interface LinkRequest {
   readonly attachment: Attachment;
@@ -26,7 +11,7 @@ export interface LinkRequest {
   readonly plugin: PluginConfig;
 }
 
-export interface LinkJob extends LinkRequest {
+export interface LinkJob extends LinkRequest, CallContext {
   readonly lease: Lease;
   /** The MAC to set, ahead of any in the config: the lease's, the selection's, or that of the link being repaired. */
   readonly mac?: string;
@@ -34,6 +19,8 @@ export interface LinkJob extends LinkRequest {
   readonly state?: JsonObject;
   /** `create` awaits this once the link is in the sandbox, before it sets it up. Absent where no step needs that. */
   readonly beforeUp?: (index: number) => Promise<void>;
+  /** For a driver that `startsEarly`: resolves once the job is synced to the journal. */
+  readonly journaled?: Promise<void>;
 }
 
 export interface Preparation {
@@ -48,7 +35,7 @@ export interface Preparation {
 
 export type Health =
   | { readonly kind: 'healthy' }
-  /** The link is there and its host side is not as it was made. `update` with an unchanged job mends it. */
+  /** The link is there and its host side is not as it was made. `update` with an unchanged job repairs it. */
   | { readonly kind: 'broken'; readonly why: string }
   /** The link is no more. The engine calls `remove`, then `create`. */
   | { readonly kind: 'gone'; readonly why: string };
@@ -68,6 +55,10 @@ export interface Driver {
   /** True where a check is worth it only once a host link's MAC, MTU, carrier or the like has changed. */
   readonly needsOnlyParentState?: boolean;
 
+  /** True where `create` may be called before the job is synced, because it waits for `journaled` itself. */
+  readonly startsEarly?: boolean;
+  /** Set where no link of this driver can be changed in place, to the reason that the replug's Event gives. */
+  readonly replugCause?: string;
   /** False leaves the config to the real plugin. Never throws. */
   accepts(plugin: PluginConfig): boolean;
   /** Throws a Fault for a request that is malformed or not allowed, and returns warnings. Reads no kernel state. */
@@ -80,16 +71,19 @@ export interface Driver {
   /**
    * Leaves the link up in the sandbox under the attachment's interface name, which is free.
    * `former` is the link that this one repairs. After a failure the engine calls `remove` with no link.
+   * A driver that has put the addresses on the link itself returns the CNI result too.
    */
-  create(job: LinkJob, former?: Link): Promise<Link>;
+  create(job: LinkJob, former?: Link): Promise<Link & { readonly result?: Result }>;
   /** Whether `update` can turn one into the other on the same link. If not, the engine replugs. */
   canUpdate(before: LinkRequest, after: LinkRequest): boolean;
   /**
-   * Sets what differs between the jobs and mends the host side; what the Pod did to its link stays.
+   * Sets what differs between the jobs and repairs the host side; what the Pod did to its link stays.
    * It is undone by a call with the jobs swapped, which must cope with a half-applied change.
    */
   update(before: LinkJob, after: LinkJob, link: Link): Promise<Link>;
   check(job: LinkJob, link: Link): Promise<Health>;
+  /** CNI's CHECK, for a driver that returns its own result. Throws where something is not as it was made. */
+  verify?(job: LinkJob): Promise<void>;
   /**
    * Succeeds only once the link is known to be gone and any device is as it was found. Repeatable.
    * With no link, `create` may have stopped anywhere. `netns` is undefined when the namespace is gone.

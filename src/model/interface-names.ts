@@ -48,7 +48,8 @@ export function nameInterfaces(selections: readonly Selection[], present: readon
   selections.forEach((_, at) => {
     if (!names.includes(`net${at + 1}`)) names[at] ??= `net${at + 1}`;
   });
-  // Only a name by position replaces a leaving interface; any other would tie unrelated edits together.
+  // The rest avoid the names of interfaces that are leaving. Reusing one would make the add and the removal one
+  // change, in which a failure of either holds up the other.
   const isFree = (name: string): boolean =>
     !names.includes(name) && !present.some((spec) => spec.interface === name);
   return names.map((name, at) => {

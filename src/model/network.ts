@@ -86,14 +86,20 @@ export function declares({ capabilities }: PluginConfig, capability: string): bo
   return isObject(capabilities) && capabilities[capability] === true;
 }
 
-/** The attachment's chain, with the selection's `cni-args` merged over each member's `args.cni`. */
-export function membersOf({ network, selection }: AttachmentSpec): PluginConfig[] {
-  return network.config.plugins.map((plugin) => {
-    if (!selection.cniArgs) return plugin;
-    const args = isObject(plugin['args']) ? plugin['args'] : {};
-    const own = isObject(args['cni']) ? args['cni'] : {};
-    return { ...plugin, args: { ...args, cni: { ...own, ...selection.cniArgs } } };
-  });
+/** The plugin with these merged over its `args.cni`. */
+export function withCniArgs(plugin: PluginConfig, cniArgs: JsonObject): PluginConfig {
+  const args = isObject(plugin['args']) ? plugin['args'] : {};
+  const own = isObject(args['cni']) ? args['cni'] : {};
+  return { ...plugin, args: { ...args, cni: { ...own, ...cniArgs } } };
+}
+
+/** The attachment's chain, with the selection's `cni-args`. */
+export function membersOf({ network, selection: { cniArgs } }: AttachmentSpec): PluginConfig[] {
+  return network.config.plugins.map((plugin) => (cniArgs ? withCniArgs(plugin, cniArgs) : plugin));
+}
+
+export function isMultus({ type }: PluginConfig): boolean {
+  return type === 'multus' || type === 'multus-shim';
 }
 
 const Stacked = z.union([

@@ -109,7 +109,7 @@ describe('an edited NAD', () => {
   });
 
   test('is applied when that is asked for', () => {
-    expect(describePlan(plan(edited, attached('a,b'), { refresh: 'ns/a' }))).toEqual(['-net1 +a@net1']);
+    expect(describePlan(plan(edited, attached('a,b'), 'ns/a'))).toEqual(['-net1 +a@net1']);
   });
 });
 

@@ -1,4 +1,4 @@
-import { type AttachmentSpec, type Network, qualifiedName, type Selection } from './attachment.ts';
+import { type AttachmentSpec, deviceKey, type Network, qualifiedName, type Selection } from './attachment.ts';
 import { Fault } from './fault.ts';
 import { withoutPrefix } from './ip.ts';
 import { nameInterfaces, sameNetwork, sameRequest } from './interface-names.ts';
@@ -45,8 +45,8 @@ export interface Plan {
   readonly order: readonly string[];
 }
 
-/** One interface that differs from what is wanted. A `fault` holds back all that trades with it. */
-interface Slot {
+/** One interface that differs from what is wanted. Its `fault` also holds back the others in its change. */
+interface Difference {
   readonly name: string;
   readonly before?: Present;
   readonly entry?: Entry;
@@ -58,7 +58,7 @@ export function isOutdated(used: Network, current: Network): boolean {
   return !same([used.config, used.resourceName], [current.config, current.resourceName]);
 }
 
-function wantedSlot(name: string, entry: Entry, before: Present | undefined): Slot {
+function differenceFor(name: string, entry: Entry, before: Present | undefined): Difference {
   const { selection, network } = entry;
   if (!(network instanceof Fault))
     return { name, before, entry, after: { interface: name, selection, network } };
@@ -87,13 +87,16 @@ function noDevice({ selection, network }: AttachmentSpec, granted: readonly Devi
 }
 
 /** An interface keeps its device. A new one takes the first that is free, or else one that is being left. */
-function assignDevices(slots: readonly Slot[], present: readonly Present[]): void {
-  const keyOf = ({ network }: AttachmentSpec, device?: Device): string =>
-    `${network.resourceName}/${device?.id}`;
+function assignDevices(differences: readonly Difference[], present: readonly Present[]): void {
+  const keyOf = ({ network }: AttachmentSpec, device?: Device): string => deviceKey(network, device);
   const held = (all: readonly Present[]): Set<string> =>
     new Set(all.map(({ spec }) => keyOf(spec, spec.device)));
   const inUse = held(present);
-  const taken = held(present.filter((one) => !slots.some((slot) => slot.before === one && !slot.fault)));
+  const taken = held(
+    present.filter(
+      (one) => !differences.some((difference) => difference.before === one && !difference.fault),
+    ),
+  );
   const choosers: ((after: AttachmentSpec, device: Device, before?: AttachmentSpec) => boolean)[] = [
     (after, device) => after.selection.deviceId === device.id,
     (after, device, before) =>
@@ -101,39 +104,44 @@ function assignDevices(slots: readonly Slot[], present: readonly Present[]): voi
     (after, device) => !after.selection.deviceId && !inUse.has(keyOf(after, device)),
     (after) => !after.selection.deviceId,
   ];
-  for (const { after } of slots) if (after?.device) taken.add(keyOf(after, after.device));
+  for (const { after } of differences) if (after?.device) taken.add(keyOf(after, after.device));
   for (const chooses of choosers) {
-    for (const slot of slots) {
-      const { after, before, entry } = slot;
+    for (const difference of differences) {
+      const { after, before, entry } = difference;
       if (!after || after.device) continue;
       const device = entry?.devices?.find(
         (one) => !taken.has(keyOf(after, one)) && chooses(after, one, before?.spec),
       );
       if (!device) continue;
       taken.add(keyOf(after, device));
-      slot.after = { ...after, device };
+      difference.after = { ...after, device };
     }
   }
-  for (const slot of slots) {
-    const { after, entry } = slot;
+  for (const difference of differences) {
+    const { after, entry } = difference;
     const needsOne =
       after && (after.network.resourceName !== undefined || after.selection.deviceId !== undefined);
-    if (needsOne && !after.device) slot.fault = noDevice(after, entry?.devices ?? []);
+    if (needsOne && !after.device) difference.fault = noDevice(after, entry?.devices ?? []);
   }
 }
 
-function protectFoundations(slots: readonly Slot[], present: readonly Present[]): void {
-  const staying = present.filter((one) => !slots.some((slot) => slot.before === one));
-  for (const slot of slots.filter(({ before }) => before)) {
-    const above = staying.find(({ spec }) => interfacesUnder(spec.network.config).includes(slot.name));
+/** An interface cannot go or change while another that stays, such as a bond, is built on it. */
+function protectLowerLinks(differences: readonly Difference[], present: readonly Present[]): void {
+  const staying = present.filter((one) => !differences.some((difference) => difference.before === one));
+  for (const difference of differences.filter(({ before }) => before)) {
+    const above = staying.find(({ spec }) => interfacesUnder(spec.network.config).includes(difference.name));
     if (!above) continue;
     const why = `${above.spec.interface} is built on it; remove that entry too, or first`;
-    slot.fault = new Fault('InterfaceInUse', why);
+    difference.fault = new Fault('InterfaceInUse', why);
   }
 }
 
 /** What only one interface can have at a time. */
-function tokens(selection?: Selection, spec?: AttachmentSpec, addresses: readonly string[] = []): string[] {
+function exclusiveResources(
+  selection?: Selection,
+  spec?: AttachmentSpec,
+  addresses: readonly string[] = [],
+): string[] {
   if (!selection) return [];
   return [
     ...[...(selection.ips ?? []), ...addresses].map(withoutPrefix),
@@ -144,32 +152,34 @@ function tokens(selection?: Selection, spec?: AttachmentSpec, addresses: readonl
 }
 
 /** Whether `taker` wants something that `giver` has. */
-function trades(giver: Slot, taker: Slot): boolean {
-  const [had, wants] = [giver.before?.spec, taker.entry?.selection];
+function takesFrom(taker: Difference, giver: Difference): boolean {
+  const had = giver.before?.spec;
+  const wants = taker.entry?.selection;
   if (!had || !wants) return false;
   const gives = !giver.entry || !sameNetwork(had.selection, giver.entry.selection);
   const takes = !taker.before || !sameNetwork(taker.before.spec.selection, wants);
   if (gives && takes && sameNetwork(had.selection, wants)) return true;
   if (taker.before && interfacesUnder(taker.before.spec.network.config).includes(giver.name)) return true;
-  const held = tokens(had.selection, had, giver.before?.addresses);
-  return tokens(wants, taker.after).some((token) => held.includes(token));
+  const held = exclusiveResources(had.selection, had, giver.before?.addresses);
+  return exclusiveResources(wants, taker.after).some((one) => held.includes(one));
 }
 
-function groupTrades(slots: readonly Slot[]): Slot[][] {
-  const groups: Slot[][] = [];
-  const left = new Set(slots);
+/** Interfaces that take something from each other must change together. */
+function groupIntoChanges(differences: readonly Difference[]): Difference[][] {
+  const groups: Difference[][] = [];
+  const left = new Set(differences);
   for (const first of left) {
     const group = new Set([first]);
     for (const member of group) {
       left.delete(member);
-      for (const other of left) if (trades(member, other) || trades(other, member)) group.add(other);
+      for (const other of left) if (takesFrom(member, other) || takesFrom(other, member)) group.add(other);
     }
-    groups.push(slots.filter((slot) => group.has(slot)));
+    groups.push(differences.filter((difference) => group.has(difference)));
   }
   return groups;
 }
 
-function problemsOf(group: readonly Slot[]): Problem[] {
+function problemsOf(group: readonly Difference[]): Problem[] {
   const cause = group.find(({ fault }) => fault);
   if (!cause?.fault) return [];
   const held = new Fault(cause.fault.reason, `it changes together with ${cause.name}, which cannot`);
@@ -181,42 +191,36 @@ function problemsOf(group: readonly Slot[]): Problem[] {
 
 /**
  * The changes that turn a sandbox's secondary attachments into what its entries ask for.
- * An edited NAD alone changes nothing, unless `refresh` names it. `order` dictates the interfaces' names.
+ * An edited NAD alone changes nothing, unless `refresh` names it.
  */
-export function plan(
-  entries: readonly Entry[],
-  present: readonly Present[],
-  options: { readonly refresh?: string; readonly order?: readonly string[] } = {},
-): Plan {
-  const { refresh } = options;
-  const order =
-    options.order ??
-    nameInterfaces(
-      entries.map(({ selection }) => selection),
-      present.map(({ spec }) => spec),
-    );
+export function plan(entries: readonly Entry[], present: readonly Present[], refresh?: string): Plan {
+  const order = nameInterfaces(
+    entries.map(({ selection }) => selection),
+    present.map(({ spec }) => spec),
+  );
   const leaving = present.filter(({ spec }) => !order.includes(spec.interface)).toReversed();
-  const slots: Slot[] = leaving.map((before) => ({ name: before.spec.interface, before }));
+  const differences: Difference[] = leaving.map((before) => ({ name: before.spec.interface, before }));
   const outdated: Plan['outdated'][number][] = [];
   entries.forEach((entry, at) => {
     const { selection, network } = entry;
     const name = order[at] ?? '';
     if (selection.interface && order.some((other, index) => other === name && index !== at)) {
       const why = 'an entry without an "interface" has that name; choose another, or name that entry';
-      slots.push({ name, entry, fault: new Fault('InterfaceInUse', why) });
+      differences.push({ name, entry, fault: new Fault('InterfaceInUse', why) });
       return;
     }
     const before = present.find(({ spec }) => spec.interface === name);
     if (before && !before.stale && sameRequest(selection, before.spec.selection)) {
       if (network instanceof Fault || !isOutdated(before.spec.network, network)) return;
-      if (refresh !== qualifiedName(network)) return void outdated.push({ interface: name, network });
+      outdated.push({ interface: name, network });
+      if (refresh !== qualifiedName(network)) return;
     }
-    slots.push(wantedSlot(name, entry, before));
+    differences.push(differenceFor(name, entry, before));
   });
-  protectFoundations(slots, present);
-  assignDevices(slots, present);
+  protectLowerLinks(differences, present);
+  assignDevices(differences, present);
 
-  const groups = groupTrades(slots);
+  const groups = groupIntoChanges(differences);
   const changes = groups
     .filter((group) => group.every(({ fault }) => !fault))
     .map((group) => ({

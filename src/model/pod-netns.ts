@@ -1,5 +1,7 @@
 import * as z from 'zod';
-import type { Lease } from './address-source.ts';
+import type { Lease } from './lease.ts';
+import type { Link } from './link.ts';
+import type { Result } from './result.ts';
 
 export interface PodLink {
   readonly index: number;
@@ -30,10 +32,9 @@ export interface AddressChange {
   readonly live: boolean;
 }
 
-export interface NetnsIdentity {
-  readonly inode: number;
-  readonly cookie?: number;
-}
+/** Linux reuses a namespace's inode. Since 5.14 it also gives each a cookie, which it does not reuse. */
+export const NetnsIdentity = z.object({ inode: z.number(), cookie: z.number().optional() });
+export type NetnsIdentity = Readonly<z.infer<typeof NetnsIdentity>>;
 
 /** The inside of a sandbox's network namespace, named by its path. No call keeps the namespace open. */
 export interface PodNetns {
@@ -56,4 +57,36 @@ export interface PodNetns {
   addDefaultRoute(netns: string, route: DefaultRoute): Promise<void>;
   /** One that is gone already is no error. */
   removeDefaultRoute(netns: string, route: DefaultRoute): Promise<void>;
+}
+
+/** Whatever their metrics. */
+export function includesRoute(
+  routes: readonly DefaultRoute[],
+  { family, index, gateway }: DefaultRoute,
+): boolean {
+  return routes.some(
+    (route) => route.family === family && route.index === index && route.gateway === gateway,
+  );
+}
+
+/** The record of a link that a plugin made. Its details have each host port in the result, with that port's bridge. */
+export function observedLink(
+  podNetns: Pick<PodNetns, 'hostMasterOf'>,
+  seen?: PodLink,
+  result?: Result,
+): Link {
+  const onHost = (result?.interfaces ?? []).filter(({ name, sandbox }) => !sandbox && /^.{1,15}$/.test(name));
+  const ports = onHost.flatMap(({ name }) => {
+    const master = podNetns.hostMasterOf(name);
+    return master ? [[name, master] as const] : [];
+  });
+  return {
+    index: seen?.index,
+    mac: seen?.mac,
+    mtu: seen?.mtu,
+    addresses: [...(seen?.addresses ?? [])],
+    hostInterfaces: [],
+    dependsOn: ports.flat(),
+    details: { ports: Object.fromEntries(ports) },
+  };
 }

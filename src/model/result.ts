@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import { Dns, type Lease, Route } from './address-source.ts';
+import { Dns, type Lease, Route } from './lease.ts';
 import type { Attachment } from './attachment.ts';
-import type { Link } from './driver.ts';
+import type { Link } from './link.ts';
 
 /** A CNI result in the shape of version 1.1.0, without its version. Stored in the journal. */
 export const Result = z.object({

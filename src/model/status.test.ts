@@ -9,7 +9,7 @@ function statusOf(attachment) {
 const NOTHING = { interfaces: [], ips: [], routes: [] };
 
 test("the status is whole where a plugin's result is not", () => {
-  const link = { index: 3, mac: '02:00:00:00:00:01', mtu: 1400, details: { addresses: ['192.0.2.1/24'] } };
+  const link = { index: 3, mac: '02:00:00:00:00:01', mtu: 1400, addresses: ['192.0.2.1/24'] };
   expect(statusOf({ link, result: NOTHING })).toEqual([
     { name: 'ns/blue', interface: 'net1', ips: ['192.0.2.1'], mac: link.mac, mtu: 1400, dns: {} },
   ]);
@@ -29,11 +29,11 @@ test('a plugin that makes no link gets no entry, and one that makes two gets two
 });
 
 test('the condition leads with what is missing', () => {
-  const remarks = [
+  const conditionDetails = [
     { interface: 'net1', reason: 'Outdated', message: 'edited', ready: true },
     { interface: 'net2', network: 'ns/red', reason: 'LinkNotFound', message: 'no parent', ready: false },
   ];
-  expect(readinessOf(remarks)).toEqual({
+  expect(readinessOf(conditionDetails)).toEqual({
     status: 'False',
     reason: 'LinkNotFound',
     message: 'net2 (ns/red): no parent | net1: edited',

@@ -1,13 +1,12 @@
-import * as z from 'zod';
-import { qualifiedName } from './attachment.ts';
+import { qualifiedName, type Selection } from './attachment.ts';
 import { familyOf, withoutPrefix } from './ip.ts';
-import type { AttachmentRecord } from './record.ts';
+import type { AttachmentFields, AttachmentRecord } from './record.ts';
 import { EMPTY_RESULT } from './result.ts';
 import type { JsonObject } from './schema.ts';
 import { printable } from './text.ts';
 
 /** Something that the Pod's condition should say. One that is not `ready` makes the condition False. */
-export interface Remark {
+export interface ConditionDetail {
   /** Absent where it is about the Pod as a whole. */
   readonly interface?: string;
   readonly network?: string;
@@ -22,35 +21,32 @@ export interface Readiness {
   readonly message: string;
 }
 
-export function describeRemark({ interface: name, network, message }: Remark): string {
+export function describeDetail({ interface: name, network, message }: ConditionDetail): string {
   if (name === undefined) return message;
   return `${name}${network === undefined ? '' : ` (${network})`}: ${message}`;
 }
 
-export function readinessOf(remarks: readonly Remark[]): Readiness {
-  const sorted = remarks.toSorted((a, b) => Number(a.ready) - Number(b.ready));
+export function readinessOf(conditionDetails: readonly ConditionDetail[]): Readiness {
+  const sorted = conditionDetails.toSorted((a, b) => Number(a.ready) - Number(b.ready));
   const [first] = sorted;
   if (!first) return { status: 'True', reason: 'Attached', message: 'every network is attached' };
-  const message = printable(sorted.map(describeRemark).join(' | '), 4000);
+  const message = printable(sorted.map(describeDetail).join(' | '), 4000);
   return { status: first.ready ? 'True' : 'False', reason: first.reason, message };
 }
 
-const Observed = z.object({ addresses: z.array(z.string()) });
-
-/** The addresses on the attachment's own interface: its result's, or else those that the kernel showed. */
-export function addressesOf({ spec, result = EMPTY_RESULT, link }: AttachmentRecord): string[] {
+/** The addresses of the attachment's own interface. While its link is gone, those that it had. */
+export function addressesOf(record: Pick<AttachmentFields, 'spec' | 'result' | 'link' | 'former'>): string[] {
+  const { spec, result = EMPTY_RESULT, link, former } = record;
+  if (former) return former.addresses;
   const own = result.ips.filter((ip) => {
     const holder = result.interfaces[ip.interface ?? -1];
     return !holder || holder.name === spec.interface || (!holder.sandbox && result.interfaces.length === 1);
   });
-  return own.length > 0
-    ? own.map(({ address }) => address)
-    : (Observed.safeParse(link?.details).data?.addresses ?? []);
+  return own.length > 0 ? own.map(({ address }) => address) : (link?.addresses ?? []);
 }
 
 /** The gateways that `default-route` asks for. An empty list means the network's own. */
-export function gatewaysOf({ spec, result = EMPTY_RESULT }: AttachmentRecord): string[] {
-  const asked = spec.selection.defaultRoute;
+export function gatewaysOf({ defaultRoute: asked }: Selection, result = EMPTY_RESULT): string[] {
   if (asked?.length !== 0) return asked ?? [];
   const routed = result.routes.filter(({ dst }) => dst.endsWith('/0')).map(({ gw }) => gw);
   const offered = [...routed, ...result.ips.map(({ gateway }) => gateway)].filter(
@@ -73,9 +69,9 @@ function entriesOf(record: AttachmentRecord): JsonObject[] {
     ips: listOrNothing(addressesOf(record)),
     mac: link?.mac ?? reported?.mac,
     mtu: link?.mtu ?? reported?.mtu,
-    default: record.primary || undefined,
+    default: spec.primary || undefined,
     dns,
-    gateway: listOrNothing(gatewaysOf(record)),
+    gateway: listOrNothing(gatewaysOf(spec.selection, result)),
     'device-info': link?.deviceInfo,
   };
   const others = inside

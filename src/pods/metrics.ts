@@ -1,4 +1,9 @@
+// The engine's work, as metrics and on the PatchbayNode.
 import type { Engine } from '../engine/engine.ts';
+import type { Outcome } from '../engine/outcome.ts';
+import type { NodePublisher } from '../kinds/patchbay-node.ts';
+import { qualifiedName } from '../model/attachment.ts';
+import { printable } from '../model/text.ts';
 import { counter, durations, type Metrics } from '../runtime/metrics.ts';
 
 /** What the engine and the CNI handler count as they go. */
@@ -24,28 +29,64 @@ export class Meters {
     'Tries at a change or repair of a running Pod that failed.',
     ['work', 'reason'],
   );
+
+  constructor(metrics: Metrics) {
+    metrics.register(this.cniCalls, this.liveWork, this.cniFailures, this.liveFailures);
+  }
 }
 
-export function podMetrics(metrics: Metrics, engine: Engine, meters: Meters): void {
-  const running = () => [...engine.records()].filter(({ deleted }) => !deleted);
-  metrics.register(meters.cniCalls, meters.liveWork, meters.cniFailures, meters.liveFailures);
-  metrics.sample({
-    name: 'patchbay_attachments',
-    help: 'Secondary interfaces that are attached.',
-    labelNames: ['driver'],
-    collect: () =>
-      running()
-        .flatMap(({ attachments }) => attachments)
-        .filter(({ phase, primary }) => phase === 'attached' && !primary)
-        .map(({ driver }) => ({ labels: { driver: driver?.name ?? 'plugin' }, value: 1 })),
+export function sampleAttachments(engine: Engine, metrics: Metrics): void {
+  const reasons = new Map<string, string>();
+  engine.onReconciled(({ record: { key }, problems: [first] }) => {
+    if (first) reasons.set(key, first.reason);
+    else reasons.delete(key);
   });
   metrics.sample({
     name: 'patchbay_pods_not_ready',
     help: 'Running Pods that lack something that they ask for.',
     labelNames: ['reason'],
+    collect: () => [...reasons.values()].map((reason) => ({ labels: { reason }, value: 1 })),
+  });
+  metrics.sample({
+    name: 'patchbay_attachments',
+    help: 'Secondary interfaces that are attached.',
+    labelNames: ['driver'],
     collect: () =>
-      running()
-        .flatMap(({ key }) => engine.outcome(key)?.problems[0]?.reason ?? [])
-        .map((reason) => ({ labels: { reason }, value: 1 })),
+      engine
+        .records()
+        .flatMap(({ deleted, attachments }) => (deleted ? [] : attachments))
+        .filter(({ phase, spec }) => phase === 'attached' && !spec.primary)
+        .map(({ driver }) => ({ labels: { driver: driver.name }, value: 1 })),
+  });
+}
+
+const MAX_LISTED = 50;
+
+function listPending({ record, pendingCleanup }: Outcome): object[] {
+  const pod = qualifiedName(record.sandbox.pod);
+  return pendingCleanup.map(({ fault, ...subject }) => ({
+    pod,
+    ...subject,
+    cause: printable(fault.message, 300),
+  }));
+}
+
+/** Shows teardowns that are still being retried on the PatchbayNode, since their Pods may be long gone. */
+export function publishPendingCleanup(engine: Engine, publisher: NodePublisher, metrics: Metrics): void {
+  const byKey = new Map<string, object[]>();
+  const all = (): object[] => [...byKey.values()].flat();
+  engine.onReconciled((outcome) => {
+    const { key } = outcome.record;
+    const pending = listPending(outcome);
+    if (JSON.stringify(pending) === JSON.stringify(byKey.get(key) ?? [])) return;
+    if (pending.length > 0) byKey.set(key, pending);
+    else byKey.delete(key);
+    publisher.publish('owedTeardowns', byKey.size > 0 ? all().slice(0, MAX_LISTED) : undefined);
+  });
+  publisher.publish('owedTeardowns', undefined);
+  metrics.sample({
+    name: 'patchbay_owed_teardowns',
+    help: 'Attachments whose teardown failed and is being retried.',
+    collect: () => [{ value: all().length }],
   });
 }

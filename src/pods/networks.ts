@@ -9,11 +9,6 @@ import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
 import { parseNetworkConfig } from '../model/network.ts';
 import { quote } from '../model/text.ts';
 
-/** A network from a file in the runtime's config folder. */
-export function fileNetwork(config: NetworkConfig): Network {
-  return { namespace: '', name: config.name, config, annotations: {} };
-}
-
 /** KubeVirt's markers advertise a node's bridges to the scheduler. No device plugin stands behind them. */
 const BRIDGE_MARKER = /^(ovs-cni|bridge)\.network\.kubevirt\.io\//;
 

@@ -1,4 +1,4 @@
-import type { Engine } from '../engine/engine.ts';
+import type { Outcome } from '../engine/outcome.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { kubeletUid, type Pod, PODS } from '../kube/core.ts';
 import { type EventRecorder, type Notice, podSubject } from '../kube/events.ts';
@@ -11,20 +11,18 @@ import { type Fault, messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import type { IdleGate } from '../runtime/idle-gate.ts';
 import { READY_CONDITION, STATUS_ANNOTATION } from '../model/names.ts';
-import type { SandboxRecord } from '../model/record.ts';
-import { networkStatus, type Readiness, readinessOf, type Remark } from '../model/status.ts';
+import { networkStatus, type Readiness, readinessOf, type ConditionDetail } from '../model/status.ts';
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 
-import { asksForNetworks, waitsForCondition } from './wishes.ts';
+import { asksForNetworks, isGoverned, waitsForCondition } from './pod.ts';
 
-export interface ReporterParts {
-  readonly engine: Engine;
+export interface ReporterDeps {
   readonly kube: KubeClient;
   readonly pods: Informer<Pod>;
   readonly idleGate: IdleGate;
   readonly events: EventRecorder;
-  readonly remarks: (record: Readonly<SandboxRecord>) => readonly Remark[];
+  readonly conditionDetails: (outcome: Outcome) => readonly ConditionDetail[];
   readonly log: Log;
   readonly signal: AbortSignal;
 }
@@ -42,34 +40,26 @@ const HOST_NETWORK: Readiness = {
     "a hostNetwork Pod shares the node's interfaces and cannot get its own; remove hostNetwork or the annotation",
 };
 
-/** The sandboxes of this very Pod that are not being torn down. */
-export function sandboxesOf(engine: Engine, pod: Pod): Readonly<SandboxRecord>[] {
-  return engine
-    .recordsOfPod(kubeletUid(pod))
-    .filter(({ origin, deleted }) => origin !== 'delegate' && !deleted);
-}
-
 /** Keeps each Pod's `network-status` and condition true. Writes are coalesced, retried, and guarded by the UID. */
 export class Reporter {
-  readonly #parts: ReporterParts;
+  readonly #deps: ReporterDeps;
   readonly #queue: WorkQueue;
-  /** By Pod: as of the end of its sandbox's last pass, since a record in mid-change tells half a story. */
+  /** By Pod: as of the end of its sandbox's last reconcile, never from the middle of a change. */
   readonly #reports = new Map<string, Report & { readonly uid: string }>();
 
-  constructor(parts: ReporterParts) {
-    const { engine, pods, log, signal } = parts;
-    this.#parts = parts;
+  constructor(deps: ReporterDeps) {
+    const { pods, log, signal } = deps;
+    this.#deps = deps;
     this.#queue = new WorkQueue({
       signal,
       concurrency: 8,
       longestRetryMs: 5000,
-      work: (key) => parts.idleGate.whenIdle().then(() => this.#write(key)),
+      work: (key) => deps.idleGate.whenIdle().then(() => this.#write(key)),
       onError: (pod, error, failures) => {
         if (failures === 3)
           log.warn({ pod, cause: messageOf(error) }, "cannot write the Pod's status; will retry");
       },
     });
-    engine.onReconciled(({ record }) => this.#settled(record));
     pods.onChange((before, after) => {
       if (after) this.#queue.add(keyOf(after.metadata));
       else if (before && this.#reports.get(keyOf(before.metadata))?.uid === kubeletUid(before))
@@ -87,18 +77,18 @@ export class Reporter {
     const last = this.#reports.get(keyOf(pod));
     if (last?.uid !== pod.uid || last.readiness?.message !== readiness.message) {
       const notice: Notice = { type: 'Warning', reason: readiness.reason, message: readiness.message };
-      this.#parts.events.record(podSubject(pod, pod.uid), notice);
+      this.#deps.events.record(podSubject(pod, pod.uid), notice);
     }
-    if (!this.#parts.pods.get(pod)) return;
+    if (!this.#deps.pods.get(pod)) return;
     this.#reports.set(keyOf(pod), { uid: pod.uid, readiness });
     this.#queue.add(keyOf(pod));
   }
 
-  #settled(record: Readonly<SandboxRecord>): void {
-    const { engine, remarks, pods } = this.#parts;
-    const { pod: ref } = record.sandbox;
-    const [outcome, pod] = [engine.outcome(record.key), pods.get(ref)];
-    if (!outcome || !pod || !sandboxesOf(engine, pod).includes(record)) return;
+  report(outcome: Outcome): void {
+    const { conditionDetails, pods } = this.#deps;
+    const { pod: ref } = outcome.record.sandbox;
+    const pod = pods.get(ref);
+    if (!pod || kubeletUid(pod) !== ref.uid || !isGoverned(outcome.record)) return;
     const outdated = outcome.outdated.map(({ interface: name, network }) => ({
       interface: name,
       network: qualifiedName(network),
@@ -106,15 +96,12 @@ export class Reporter {
       message: 'its network has been edited since it was attached',
       ready: true,
     }));
-    const readiness = readinessOf([...outcome.problems, ...remarks(record), ...outdated]);
+    const readiness = readinessOf([...outcome.problems, ...conditionDetails(outcome), ...outdated]);
     const known = outcome.complete || readiness.status === 'False';
-    const report = {
-      networkStatus: networkStatus(outcome.present),
-      readiness: known ? readiness : undefined,
-    };
     this.#reports.set(keyOf(ref), {
       uid: ref.uid,
-      ...(outcome.complete ? report : { readiness: report.readiness }),
+      networkStatus: outcome.complete ? networkStatus(outcome.present) : undefined,
+      readiness: known ? readiness : undefined,
     });
     this.#queue.add(keyOf(ref));
   }
@@ -124,14 +111,15 @@ export class Reporter {
     const asks = asksForNetworks(pod);
     const stored = this.#reports.get(keyOf(pod.metadata));
     const report: Report = stored?.uid === kubeletUid(pod) ? stored : {};
-    const readiness = pod.spec.hostNetwork ? (asks ? HOST_NETWORK : readinessOf([])) : report.readiness;
+    const onHostNetwork = asks ? HOST_NETWORK : readinessOf([]);
+    const readiness = pod.spec.hostNetwork ? onHostNetwork : report.readiness;
     // A Pod that never asked for anything is spared the condition.
     const wanted = asks || current || waitsForCondition(pod) || readiness?.status !== 'True';
     return { networkStatus: report.networkStatus, readiness: wanted ? readiness : undefined };
   }
 
   async #write(key: string): Promise<void> {
-    const { kube, pods, events } = this.#parts;
+    const { kube, pods, events } = this.#deps;
     const [namespace, name = ''] = key.split('/');
     const pod = pods.get({ namespace, name });
     if (!pod) return;

@@ -1,21 +1,44 @@
+// The sources of desired state that Pods have: the cluster's default networks, and their own annotation.
 import { describeDevice } from '../cni/device-files.ts';
-import type { Wanted } from '../engine/parts.ts';
-import { describeProblem } from '../engine/site.ts';
-import { kubeletUid, type Pod } from '../kube/core.ts';
-import type { Informer } from '../kube/informer.ts';
-import type { Grants, PodDevices } from '../kubelet/pod-resources.ts';
 import type { Settings } from '../kinds/patchbay-config.ts';
-import { type AttachmentSpec, type Network, type PodRef, type Sandbox } from '../model/attachment.ts';
-import { asFault, Fault } from '../model/fault.ts';
-import { nameInterfaces } from '../model/interface-names.ts';
-import { type Entry, plan } from '../model/plan.ts';
-import type { SandboxRecord } from '../model/record.ts';
-import { PodSettings } from './settings.ts';
+import type { Pod } from '../kube/core.ts';
+import type { Grants, PodDevices } from '../kubelet/pod-resources.ts';
+import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
+import { type PodRef, qualifiedName, type Sandbox, type Selection } from '../model/attachment.ts';
+import type { DesiredStateSource } from '../model/desired-state.ts';
+import { asFault, Fault, faultAbout } from '../model/fault.ts';
+import { DEFAULT_NETWORK_ANNOTATION } from '../model/names.ts';
+import type { Entry } from '../model/plan.ts';
 import type { Networks } from './networks.ts';
-import { primaryWish, secondaryWishes, type Wish } from './wishes.ts';
+import { type PodLookup, selectionsOf } from './pod.ts';
+import { PodSettings } from './settings.ts';
 
-export interface ResolverParts {
-  readonly pods: Informer<Pod>;
+/** The networks that a new Pod of this namespace gets unasked. */
+export function clusterDefaults(namespace: string, settings: PodSettings): Selection[] {
+  if (settings.systemNamespaces.includes(namespace)) return [];
+  try {
+    return [
+      ...parseNetworksAnnotation(JSON.stringify(settings.defaultNetworks), settings.networksNamespace)
+        .selections,
+    ];
+  } catch (error) {
+    throw faultAbout(
+      "PatchbayConfig's defaultNetworks",
+      error instanceof Fault && error.cause ? error.cause : error,
+    );
+  }
+}
+
+function isolationFault(selection: Selection, pod: PodRef, settings: PodSettings): Fault | undefined {
+  const allowed = [pod.namespace, ...settings.globalNamespaces];
+  if (!settings.namespaceIsolation || allowed.includes(selection.namespace)) return undefined;
+  const why = `namespace isolation keeps ${qualifiedName(selection)} from this Pod`;
+  const remedy = `use a network of ${[...new Set(allowed)].join(' or ')}, or add ${selection.namespace} to globalNamespaces`;
+  return new Fault('NotAllowed', `${why}; ${remedy}`);
+}
+
+export interface ResolverDeps {
+  readonly lookup: PodLookup;
   readonly networks: Networks;
   readonly settings: Settings;
   readonly podDevices: PodDevices;
@@ -23,73 +46,65 @@ export interface ResolverParts {
 
 /** Resolves what a Pod asks for into networks and devices. */
 export class Resolver {
-  readonly #parts: ResolverParts;
+  readonly #deps: ResolverDeps;
   /** A Pod's devices never change, so the kubelet is asked once. */
   readonly #grants = new WeakMap<PodRef, Grants>();
+  /** What each Pod's annotation asked for when it was last read. */
+  readonly #asked = new WeakMap<PodRef, readonly Selection[]>();
 
-  constructor(parts: ResolverParts) {
-    this.#parts = parts;
+  constructor(deps: ResolverDeps) {
+    this.#deps = deps;
   }
 
-  /** The Pod of this very UID, never a later one of its name. */
-  podOf(ref: PodRef): Pod | undefined {
-    const pod = this.#parts.pods.get(ref);
-    return pod && (ref.uid === '' || kubeletUid(pod) === ref.uid) ? pod : undefined;
-  }
+  readonly defaultNetworks: DesiredStateSource = async ({ pod, defaultNetworks = [] }, starting) => {
+    if (!starting && !this.#deps.networks.loaded) return undefined;
+    const entries = defaultNetworks.map((selection) => this.#entry(pod, selection, starting));
+    return { entries: await Promise.all(entries), warnings: [] };
+  };
 
-  /** For a running sandbox, from the watches alone. */
-  async wanted({ origin, sandbox }: Readonly<SandboxRecord>): Promise<Wanted | undefined> {
-    const { networks, settings } = this.#parts;
-    const pod = origin === 'delegate' ? undefined : this.podOf(sandbox.pod);
-    if (!pod || !networks.loaded || !settings.loaded) return undefined;
-    try {
-      const { wishes, warnings } = secondaryWishes(pod, settings.read(PodSettings), sandbox.defaultNetworks);
-      const entries = wishes.map((wish) => this.#entry(sandbox.pod, wish, networks.cached(wish.selection)));
-      return { entries: await Promise.all(entries), warnings };
-    } catch (error) {
-      return { entries: asFault(error), warnings: [] };
-    }
-  }
-
-  /** For a Pod's start, where any problem is fatal. `primary` is set where an annotation replaces the node's. */
-  async atStart(
-    pod: Pod,
-    { pod: ref, defaultNetworks }: Sandbox,
-    primaryInterface: string,
-  ): Promise<{ primary?: AttachmentSpec; secondary: AttachmentSpec[] }> {
-    const { networks, settings } = this.#parts;
+  readonly annotation: DesiredStateSource = async ({ pod: ref }, starting) => {
+    const { lookup, networks, settings } = this.#deps;
+    const pod = starting ? lookup.starting(ref) : lookup.cached(ref);
+    if (!pod || (!starting && !(networks.loaded && settings.loaded))) return undefined;
+    const { selections, warnings } = selectionsOf(pod);
+    this.#asked.set(ref, selections);
     const read = settings.read(PodSettings);
-    const replacement = primaryWish(pod, read);
-    const first = replacement
-      ? [{ ...replacement, selection: { ...replacement.selection, interface: primaryInterface } }]
-      : [];
-    const resolve = async (wish: Wish): Promise<Entry> =>
-      this.#entry(ref, wish, wish.refusal ?? (await networks.fetch(wish.selection)));
-    const entries = await Promise.all(
-      [...first, ...secondaryWishes(pod, read, defaultNetworks).wishes].map(resolve),
-    );
+    const entries = selections.map((selection) => this.#allowedEntry(ref, selection, read, starting));
+    return { entries: await Promise.all(entries), warnings };
+  };
 
-    // Names follow the position among the secondary networks alone.
-    const names = [
-      ...first.map(() => primaryInterface),
-      ...nameInterfaces(
-        entries.slice(first.length).map(({ selection }) => selection),
-        [],
-      ),
-    ];
-    const { changes, problems } = plan(entries, [], { order: names });
-    const [problem] = problems;
-    if (problem) throw new Fault(problem.fault.reason, describeProblem(problem));
-    const specs = changes.flatMap(({ arriving }) => arriving);
-    return { primary: replacement && specs[0], secondary: specs.slice(first.length) };
+  /** The network that the Pod's annotation puts in place of the node's primary one, if any. */
+  async defaultNetworkOverride(pod: Pod, ref: PodRef, name: string): Promise<Entry | undefined> {
+    const settings = this.#deps.settings.read(PodSettings);
+    const text = pod.metadata.annotations?.[DEFAULT_NETWORK_ANNOTATION];
+    const selection = parseDefaultNetworkAnnotation(text, settings.networksNamespace);
+    return selection && this.#allowedEntry(ref, { ...selection, interface: name }, settings, true);
   }
 
-  async #entry(pod: PodRef, { selection, refusal }: Wish, network: Network | Fault): Promise<Entry> {
-    if (refusal || network instanceof Fault) return { selection, network: refusal ?? network };
+  /** Whether an edit of this NAD, as `namespace/name`, concerns the sandbox. */
+  asksFor({ pod, defaultNetworks = [] }: Sandbox, network: string): boolean {
+    return [...defaultNetworks, ...(this.#asked.get(pod) ?? [])].some(
+      (one) => qualifiedName(one) === network,
+    );
+  }
+
+  async #allowedEntry(
+    pod: PodRef,
+    selection: Selection,
+    settings: PodSettings,
+    starting: boolean,
+  ): Promise<Entry> {
+    const refusal = isolationFault(selection, pod, settings);
+    return refusal ? { selection, network: refusal } : this.#entry(pod, selection, starting);
+  }
+
+  async #entry(pod: PodRef, selection: Selection, starting: boolean): Promise<Entry> {
+    const { networks, podDevices } = this.#deps;
+    const network = starting ? await networks.fetch(selection) : networks.cached(selection);
+    if (network instanceof Fault || network.resourceName === undefined) return { selection, network };
     const { resourceName } = network;
-    if (resourceName === undefined) return { selection, network };
     try {
-      const grants = this.#grants.get(pod) ?? (await this.#parts.podDevices(pod));
+      const grants = this.#grants.get(pod) ?? (await podDevices(pod));
       if (grants.has(resourceName)) this.#grants.set(pod, grants);
       const described = (grants.get(resourceName) ?? []).map(async (id) => ({
         id,

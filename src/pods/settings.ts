@@ -29,7 +29,12 @@ export const PodSettings = z.object({
 });
 export type PodSettings = z.infer<typeof PodSettings>;
 
-const Owed = z.object({ pod: z.string(), interface: z.string(), network: z.string(), cause: z.string() });
+const PendingCleanup = z.object({
+  pod: z.string(),
+  interface: z.string(),
+  network: z.string(),
+  cause: z.string(),
+});
 
 export const AgentStatus = z.object({
   version: z.string(),
@@ -42,5 +47,5 @@ export type AgentStatus = Readonly<z.infer<typeof AgentStatus>>;
 
 export const PodsStatus = z.object({
   agent: AgentStatus.optional(),
-  owedTeardowns: z.array(Owed).optional().describe('Teardowns that failed and are being retried.'),
+  owedTeardowns: z.array(PendingCleanup).optional().describe('Teardowns that failed and are being retried.'),
 });

@@ -8,7 +8,8 @@ import type { Host } from '../linux/host.ts';
 import { namespaceId, watchLinks } from '../linux/link-events.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
-import { sandboxesOf } from './reporter.ts';
+import { sandboxesOf } from './pod.ts';
+import type { Resolver } from './resolver.ts';
 import { sweep } from './sweep.ts';
 import type { Log } from '../runtime/log.ts';
 
@@ -18,31 +19,50 @@ function differs(before: Metadata | undefined, after: Metadata | undefined, anno
 
 export function followAnnotations(
   engine: Engine,
-  watched: { pods: Informer<Pod>; nads: Informer<Nad>; settings: Settings },
+  watched: { pods: Informer<Pod>; nads: Informer<Nad>; settings: Settings; resolver: Resolver },
 ): void {
-  const { pods, nads, settings } = watched;
+  const { pods, nads, settings, resolver } = watched;
   const wakeAll = (): void => {
-    for (const { key } of engine.records()) engine.wake(key, { hasten: true });
+    for (const { key } of engine.records()) engine.wake(key, { resetBackoff: true });
   };
   pods.onChange((before, after) => {
     if (!after) return;
     const edited = !before || differs(before.metadata, after.metadata, NETWORKS_ANNOTATION);
     const paused = differs(before?.metadata, after.metadata, PAUSE_REPAIR_ANNOTATION);
-    // A new address means a new sandbox, and perhaps an old one whose DEL went past Patchbay.
+    // A new address means a new sandbox, and perhaps an old one whose DEL bypassed Patchbay.
     const moved = before?.status?.podIP !== undefined && before.status.podIP !== after.status?.podIP;
     if (!edited && !paused && !moved) return;
-    for (const { key } of sandboxesOf(engine, after)) engine[paused ? 'checkLinks' : 'wake'](key);
+    for (const { key } of sandboxesOf(engine, after)) {
+      if (paused) engine.checkLinks(key);
+      else engine.wake(key);
+    }
   });
   nads.onChange((before, after) => {
     const nad = after ?? before;
     if (!nad) return;
     const name = keyOf(nad.metadata);
-    for (const { key } of engine.records())
-      if (engine.outcome(key)?.networks.includes(name)) engine.wake(key);
+    for (const { key, sandbox } of engine.records()) if (resolver.asksFor(sandbox, name)) engine.wake(key);
   });
   nads.onListed(wakeAll);
   settings.onChange(wakeAll);
   void settings.whenLoaded().then(wakeAll);
+}
+
+/** A Pod's link events reach the host's socket with the ID of its namespace. */
+function indexByNamespaceId(engine: Engine, host: Host): (id: number) => SandboxRecord[] {
+  const ids = new Map<string, number | undefined>();
+  const keysById = new Map<number | undefined, Set<string>>();
+  engine.onReconciled(({ record: { key, sandbox, attachments, deleted }, ended }) => {
+    if (deleted || ended) {
+      keysById.get(ids.get(key))?.delete(key);
+      ids.delete(key);
+    } else if (!ids.has(key) && attachments.some(({ spec }) => !spec.primary)) {
+      const id = namespaceId(host, sandbox.netns);
+      ids.set(key, id);
+      keysById.set(id, (keysById.get(id) ?? new Set<string>()).add(key));
+    }
+  });
+  return (id) => [...(keysById.get(id) ?? [])].flatMap((key) => engine.record(key) ?? []);
 }
 
 /** Netlink events drive repair. The sweep behind them finds what no event tells, such as a namespace that went. */
@@ -54,20 +74,7 @@ export function followKernel(
   const checkAll = (): void => {
     for (const { key } of engine.records()) engine.checkLinks(key);
   };
-  const ids = new WeakMap<Readonly<SandboxRecord>, number | undefined>();
-  /** By namespace ID. The keys of ended sandboxes are dropped when the kernel reuses their ID. */
-  const keysById = new Map<number, readonly string[]>();
-  const recordsIn = (id: number): Readonly<SandboxRecord>[] =>
-    (keysById.get(id) ?? [])
-      .flatMap((key) => engine.record(key) ?? [])
-      .filter((record) => ids.get(record) === id && !record.deleted);
-  engine.onReconciled(({ record }) => {
-    const { key } = record;
-    if (ids.has(record) || record.deleted || record.attachments.every(({ primary }) => primary)) return;
-    const id = namespaceId(host, record.sandbox.netns);
-    if (id !== undefined) keysById.set(id, [...recordsIn(id).map((other) => other.key), key]);
-    ids.set(record, id);
-  });
+  const recordsIn = indexByNamespaceId(engine, host);
   const seen = new Map<string, { readonly index: number; readonly state: string }>();
   watchLinks(host, { signal, log }, (event) => {
     if (event.kind === 'overflow') {
@@ -89,7 +96,7 @@ export function followKernel(
     if (differs(before?.metadata, after?.metadata, PAUSE_REPAIR_ANNOTATION)) checkAll();
   });
   sweep(
-    () => Array.from(engine.records(), ({ key }) => key),
+    () => engine.records().map(({ key }) => key),
     (key) => engine.checkLinks(key),
     signal,
   );

@@ -13,14 +13,14 @@ export function exists(path: string): boolean {
 }
 
 /**
- * Writes a file of mode 0600 by rename, so that it always holds the old text or the new. The temporary name is
+ * Writes a file by rename, so that it always holds the old content or the new. The temporary name is
  * fixed, so kills leave at most one stale file. write-file-atomic would rename a file that a full disk cut short.
  */
 export function replaceFile(
   path: string,
-  text: string,
-  { temporary = `${path}.new`, flush = true } = {},
+  content: string | Buffer,
+  { temporary = `${path}.new`, flush = true, mode = 0o600 } = {},
 ): void {
-  writeFileSync(temporary, text, { mode: 0o600, flush });
+  writeFileSync(temporary, content, { mode, flush });
   renameSync(temporary, path);
 }

@@ -10,3 +10,12 @@ export interface Log {
 
 const ignore = (): void => {};
 export const silentLog: Log = { debug: ignore, info: ignore, warn: ignore, error: ignore };
+
+/** Adds these fields to every line. */
+export function withFields(log: Log, common: object): Log {
+  const at =
+    (level: keyof Log): Write =>
+    (fields, message) =>
+      log[level]({ ...common, ...fields }, message);
+  return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
+}

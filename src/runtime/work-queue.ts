@@ -12,7 +12,7 @@ export interface WorkQueueOptions {
   readonly longestRetryMs?: number;
   readonly clock?: Clock;
   /** Given where the queue shares its turns of the event loop with other work. */
-  readonly scheduler?: Scheduler;
+  readonly scheduler?: Pick<Scheduler, 'run'>;
 }
 
 /** Holds keys, not events: a key waits at most once, and is never worked on twice at a time. */
@@ -23,7 +23,7 @@ export class WorkQueue {
   readonly #failures = new Map<string, number>();
   readonly #cancelTimer = new Map<string, () => void>();
   readonly #clock: Clock;
-  readonly #scheduler: Scheduler;
+  readonly #scheduler: Pick<Scheduler, 'run'>;
 
   constructor(options: WorkQueueOptions) {
     this.#options = options;

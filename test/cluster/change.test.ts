@@ -7,6 +7,7 @@ import {
   expectNoLoss,
   leasesOf,
   macvlan,
+  makeParent,
   pool,
   probe,
   readiness,
@@ -63,6 +64,19 @@ describe.concurrent('an edit', () => {
       [`${address}/24`],
       true,
     ]);
+  });
+
+  test('that adds a chain tells the neighbours the MAC that its last member sets', async ({ expect }) => {
+    const mac = '02:00:00:00:56:01';
+    await ns.nad('plain', macvlan(STATIC));
+    await ns.nad('tuned', { plugins: [macvlan(STATIC), { type: 'tuning', mac }] });
+    const [pod, peer] = await Promise.all([
+      ns.startPod('tuned'),
+      ns.startPod('tuned-peer', { node: 'w3', networks: [{ name: 'plain', ips: ['198.18.56.9/24'] }] }),
+    ]);
+    await peer.sh('ip neigh replace 198.18.56.1 lladdr 02:00:00:00:56:ff dev net1 nud stale');
+    await pod.setNetworks([{ name: 'tuned', ips: ['198.18.56.1/24'] }]);
+    await expect.poll(() => peer.ip('neigh', 'show', '198.18.56.1')).toMatchObject([{ lladdr: mac }]);
   });
 
   test('of default-route moves the route, and its removal gives it back to the primary network', async ({
@@ -214,12 +228,19 @@ describe.concurrent('an edit', () => {
     ]);
     await expect.poll(() => statusNames(pod)).toEqual(['eth0', 'net2', 'net1']);
     expect(await state()).toEqual(before);
+    // Events leave the agent in order, so once a later one is there, any that the edit had caused would be too.
+    await pod.setNetworks('two@net2,one@net1,one@later');
+    await expect.poll(() => eventLines(pod)).toContain('Add later');
     expect(await eventLines(pod)).not.toMatch(/(Changed|Replugged|Removed)Interface/);
   });
 });
 
 describe.concurrent('an edited NAD', () => {
   const LIVE = { 'patchbay.dev/live-update': 'true' };
+  const leasesFor = async (network) =>
+    (await cluster.api.list('Lease', { namespace: 'patchbay-system' })).filter((lease) =>
+      JSON.stringify(lease).includes(`/${network}`),
+    );
   const startPods = (network, count) =>
     Promise.all(
       Array.from({ length: count }, (_, n) =>
@@ -263,9 +284,26 @@ describe.concurrent('an edited NAD', () => {
 
     await ns.nad('halting', macvlan(pool('198.18.55.0/24'), { mtu: 1400 }), LIVE);
     for (const pod of pods) await expect.poll(async () => (await pod.link('net1')).mtu).toBe(1400);
-    const leases = () => cluster.api.list('Lease', { namespace: 'patchbay-system' });
-    await expect
-      .poll(async () => (await leases()).filter((lease) => JSON.stringify(lease).includes('/halting')))
-      .toEqual([]);
+    await expect.poll(() => leasesFor('halting')).toEqual([]);
+  });
+
+  test('that halted is tried again when it is taken back and made again', async ({ expect }) => {
+    const on = (master) => ns.nad('again', macvlan(pool('198.18.57.0/24'), { master }), LIVE);
+    await on('sec0');
+    const [pod] = await startPods('again', 1);
+    await on('late0');
+    await expect.poll(() => readiness(pod)).toMatch(/^True LiveUpdateHalted: .*"late0"/);
+    expect(await leasesFor('again')).toHaveLength(1);
+    await on('sec0');
+    await expect.poll(() => leasesFor('again')).toEqual([]);
+    await expect.poll(() => readiness(pod)).toMatch(/^True Attached/);
+
+    await makeParent(pod.worker, 'late0');
+    await on('late0');
+    const { ifindex } = await pod.worker.link('late0');
+    await expect.poll(async () => (await pod.link('net1'))?.link_index).toBe(ifindex);
+    await expect.poll(() => leasesFor('again')).toEqual([]);
+    await pod.delete();
+    await pod.worker.sh('ip link del late0');
   });
 });

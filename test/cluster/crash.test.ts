@@ -1,30 +1,35 @@
-// Kills the agent after each step of an operation in turn, until the operation finishes with no step left to kill at.
+// Real drivers, sources and plugins under a real SIGKILL, after each call of an operation in turn.
+// src/engine/crash.test.ts has the engine's side of every operation, in memory.
 import { describe, test } from 'vitest';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
-import { until } from '../../lab/process.ts';
 import { createNetworks, inconsistencies } from './consistency.ts';
-import { journalOf, macvlan, pool } from './steps.ts';
+import { journalOf } from './steps.ts';
 
 const cluster = useCluster();
 const ns = useNamespace(cluster);
 const unscheduled = useNamespace(cluster);
 
-// The agent logs each step's end at once. This counts those lines down from the number in a file.
+// The agent logs each call's end at once. This counts those lines down from the number in a file.
 const COUNTDOWN = '/tmp/countdown';
+const LAST_CALL = '/tmp/last-call';
 const KILLER = `
 const fs = require('node:fs');
 const write = fs.writeSync;
 fs.writeSync = (fd, line, ...rest) => {
   const written = write(fd, line, ...rest);
-  if (fd === 2 && String(line).includes('"step done"') && !String(line).includes('"step":"check"') && fs.existsSync('${COUNTDOWN}')) {
+  if (fd === 2 && String(line).includes('"call done"') && !String(line).includes('"call":"check"') && fs.existsSync('${COUNTDOWN}')) {
     const left = Number(fs.readFileSync('${COUNTDOWN}', 'utf8')) - 1;
     if (left > 0) fs.writeFileSync('${COUNTDOWN}', String(left));
-    else fs.unlinkSync('${COUNTDOWN}'), process.kill(process.pid, 'SIGKILL');
+    else {
+      fs.writeFileSync('${LAST_CALL}', JSON.parse(line).call);
+      fs.unlinkSync('${COUNTDOWN}');
+      process.kill(process.pid, 'SIGKILL');
+    }
   }
   return written;
 };`;
 
-async function crashAtEveryStep(expect, worker, { name, prepare, act, leftovers = () => [] }) {
+async function killAfterEachCall(expect, worker, { name, prepare, act, leftovers = () => [] }) {
   const start = () =>
     worker.agent.runAsProcess({
       args: ['--log-level=debug'],
@@ -36,52 +41,33 @@ async function crashAtEveryStep(expect, worker, { name, prepare, act, leftovers 
       .catch((error) => [error.message]);
   worker.writeFile('/tmp/killer.cjs', KILLER);
   await start();
-  for (let step = 1; ; step++) {
+  const calls = [];
+  for (let count = 1; ; count++) {
     await prepare();
     await expect.poll(problems).toEqual([]);
-    worker.writeFile(COUNTDOWN, String(step));
+    worker.writeFile(COUNTDOWN, String(count));
     const killed = () => !worker.exists(COUNTDOWN);
     await act(killed);
     await expect.poll(async () => (killed() ? [] : problems())).toEqual([]);
     if (!killed()) {
       worker.remove(COUNTDOWN);
-      console.info(`${name}: killed at each of ${step - 1} steps`);
-      return step - 1;
+      return calls;
     }
+    calls.push(worker.readFile(LAST_CALL));
     await start();
-    await expect.poll(problems, { message: `${name}, killed after step ${step}` }).toEqual([]);
+    await expect.poll(problems, { message: `${name}, killed after ${calls.join(', ')}` }).toEqual([]);
   }
 }
 
 const entry = (name, link, rest = {}) => ({ name, interface: link, ...rest });
 const at = (last) => ({ ips: [`198.19.0.${last}`] });
 const ALL = [entry('pooled', 'a'), entry('faults-local', 'b'), entry('executed', 'c')];
-const STEERED = { mac: '02:00:00:00:00:0a', 'default-route': ['198.19.0.1'] };
+const ROUTED = { mac: '02:00:00:00:00:0a', 'default-route': ['198.19.0.1'] };
 
 const edit = (name, before, after) => (pod) => ({
   name,
   prepare: () => pod.setNetworks(before),
   act: () => pod.setNetworks(after),
-});
-
-/** A replug whose second plugin is not installed, so that the old interface has to come back. */
-const rollback = (pod) => {
-  const working = () => pod.setNetworks([entry('pooled', 'a')]);
-  const act = async (killed) => {
-    await pod.setNetworks([entry('doomed', 'a')]);
-    await until(
-      'the change to fail',
-      async () => killed() || (await pod.condition()).reason === 'PluginFailed',
-    );
-    await working();
-  };
-  return { name: 'rollback', prepare: working, act };
-};
-
-const repair = (pod) => ({
-  name: 'repair',
-  prepare: () => pod.setNetworks([entry('pooled', 'a')]),
-  act: () => pod.sh('ip link del dev a'),
 });
 
 /** A runtime's ADD and DEL, of which each is answered even though the agent dies under it. */
@@ -104,30 +90,31 @@ const startAndStop = async ({ worker }) => {
   return { name: 'ADD and DEL', prepare: () => {}, act, leftovers };
 };
 
-const OPERATIONS = {
-  w1: [edit('add', [], ALL), edit('remove', ALL, []), repair],
-  w2: [
+/** Each with the calls that the agent must have been killed after, so that a run that ends early fails. */
+const OPERATIONS = [
+  ['w1', edit('add', [], ALL), ['journal intent', 'claim', 'create', 'configure', 'journal progress']],
+  [
+    'w2',
     edit(
       'swap in place',
       [entry('pooled', 'a', at(10)), entry('pooled', 'b', at(11))],
-      [entry('pooled', 'a', { ...at(11), ...STEERED }), entry('pooled', 'b', at(10))],
+      [entry('pooled', 'a', { ...at(11), ...ROUTED }), entry('pooled', 'b', at(10))],
     ),
-    startAndStop,
+    ['claim', 'update', 'configure', 'apply default-route', 'release'],
   ],
-  w3: [edit('replug', [entry('faults-local', 'a')], [entry('executed', 'a')]), rollback],
-};
+  ['w3', startAndStop, ['create', 'configure', 'remove', 'release']],
+];
 
 describe.concurrent(
-  'an agent that is killed at any step leaves nothing inconsistent',
+  'an agent that is killed after any call leaves nothing inconsistent',
   { timeout: 600_000 },
   () => {
-    test.for(Object.keys(OPERATIONS))('of the operations on %s', async (node, { expect }) => {
+    test.for(OPERATIONS)('on %s', async ([node, operation, calls], { expect }) => {
       await createNetworks(ns);
-      await ns.nad('doomed', { plugins: [macvlan(pool('198.19.3.0/24')), { type: 'absent' }] });
       const pod = await ns.startPod(node, { node });
-      for (const operation of OPERATIONS[node]) {
-        expect(await crashAtEveryStep(expect, pod.worker, await operation(pod))).toBeGreaterThan(5);
-      }
+      expect(await killAfterEachCall(expect, pod.worker, await operation(pod))).toEqual(
+        expect.arrayContaining(calls),
+      );
     });
   },
 );

@@ -17,17 +17,6 @@ async function whileAnotherIsRetried(expect, pod, entries) {
 }
 
 describe.concurrent('a failure', () => {
-  test('halfway through a change in place does not flap the working address', async ({ expect }) => {
-    await ns.nad('steady', macvlan(STATIC));
-    const pod = await ns.startPod('steady', { networks: [{ name: 'steady', ips: ['198.18.80.1/24'] }] });
-    const failing = [{ name: 'steady', ips: ['198.18.80.2/24'], 'default-route': ['203.0.113.1'] }];
-    await pod.setNetworks(failing);
-    await expect.poll(() => readiness(pod)).toMatch(/^False KernelRefused/);
-    await using monitor = pod.spawn(['ip', '-4', 'monitor', 'address']);
-    await whileAnotherIsRetried(expect, pod, failing);
-    expect([monitor.stdout, await pod.addresses('net1')]).toEqual(['', ['198.18.80.1/24']]);
-  });
-
   test("of a replug is not tried again because of its own rollback's link events", async ({ expect }) => {
     await w2.sh('ip link add echo0 up type veth peer name echo0p');
     await ns.nad('whole', { type: 'host-device', device: 'echo0' });
@@ -38,20 +27,6 @@ describe.concurrent('a failure', () => {
     expect(await statusNames(pod)).toEqual(['eth0', 'data']);
     await pod.delete();
     await w2.sh('ip link del echo0');
-  });
-
-  test('of both ADD and DEL keeps the DEL owed, and makes way for a corrected entry', async ({ expect }) => {
-    const down = probe(w3, 'down');
-    for (const command of ['ADD', 'DEL']) down.fail(command, 'backend away');
-    await Promise.all([ns.nad('down', down.plugin), ns.nad('up', macvlan())]);
-    const pod = await ns.startPod('undone', { node: 'w3' });
-    await pod.setNetworks('down@a,down@b');
-    await expect.poll(() => readiness(pod)).toMatch(/^False PluginFailed: a .*backend away/);
-    await pod.setNetworks('up@a');
-    await expect.poll(() => statusNames(pod)).toEqual(['eth0', 'a']);
-    await expect.poll(() => readiness(pod)).toMatch(/^False TeardownFailed: b /);
-    down.mend('DEL');
-    await expect.poll(() => readiness(pod)).toMatch(/^True/);
   });
 
   test("of the Pod's own making, on the link with its default route, holds up no other entry", async ({

@@ -6,7 +6,7 @@ import { stackedDriver } from '../../src/features/links/stacked/driver.ts';
 import { vlan } from '../../src/features/links/vlan.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
-import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+import { EMPTY_LEASE } from '../../src/model/lease.ts';
 
 export const macvlanDriver = (host) => stackedDriver(host, macvlan.kind);
 export const ipvlanDriver = (host) => stackedDriver(host, ipvlan.kind);

@@ -48,6 +48,15 @@ describe.each([
     expect(await driver.check(job, link)).toMatchObject({ kind: 'gone' });
   });
 
+  test('waits for the steps that come before it is up', async () => {
+    const { host, podNetns } = testNode();
+    const pod = namespace();
+    const seen = [];
+    const beforeUp = async (index) => void seen.push([index, pod.link('net1').flags.includes('UP')]);
+    const { link } = await attach(makeDriver(host), podNetns, jobFor(pod, plugin, { beforeUp }));
+    expect([seen, pod.link('net1').flags.includes('UP')]).toEqual([[[link.index, false]], true]);
+  });
+
   test('is removed with no record of the link', async () => {
     const { pod, driver, job } = await attached(makeDriver, plugin);
     await driver.remove(job, undefined, pod.path);

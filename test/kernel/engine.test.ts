@@ -33,6 +33,23 @@ test('an address is known to be in use from before its link exists, across a res
   expect(inUse()).toEqual([]);
 });
 
+test('a step is applied to a port of Open vSwitch before its link is up', async () => {
+  const flags = [];
+  const step = {
+    name: 'witness',
+    at: 'before-up',
+    applies: () => true,
+    async apply({ attachment }) {
+      flags.push(await run(['ip', '-n', attachment.sandbox.id, '-br', 'link', 'show', 'net1']));
+      return {};
+    },
+    remove: async () => {},
+  };
+  const pod = await (await ovsNode({ steps: [step] })).pod(leasing(1));
+  expect(flags).toEqual([expect.stringMatching(/<BROADCAST,MULTICAST>/)]);
+  expect(await pod.exec(['ip', '-br', 'link', 'show', 'net1'])).toContain('LOWER_UP');
+});
+
 test.each([
   { how: 'by its cookie', seen: {}, isFirstGone: false },
   { how: 'without cookies, once the path was empty', seen: { cookie: undefined }, isFirstGone: true },

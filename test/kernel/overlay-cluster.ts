@@ -9,7 +9,7 @@ import { run } from '../../lab/process.ts';
 import { ensurePrograms } from '../../lab/setup/debian.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
-import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+import { EMPTY_LEASE } from '../../src/model/lease.ts';
 import { silentLog } from '../../src/runtime/log.ts';
 import { overlayDriver } from '../../src/features/overlay/node/driver.ts';
 import { presharedKey } from '../../src/features/overlay/node/wireguard/keys.ts';

@@ -14,6 +14,9 @@ import { switchDrivers } from '../../src/features/ovs/drivers.ts';
 import { TIMING } from '../../src/features/ovs/ovsdb/database.ts';
 import { knownSockets } from '../../src/features/ovs/node-config.ts';
 import { Supervisor } from '../../src/features/ovs/supervisor.ts';
+import { executedWorkers } from '../../src/cni/executed/workers.ts';
+import { Workers } from '../../src/engine/workers.ts';
+import { systemClock } from '../../src/runtime/clock.ts';
 import { Engine } from '../../src/engine/engine.ts';
 import { Scheduler } from '../../src/runtime/scheduler.ts';
 import { IdleGate } from '../../src/runtime/idle-gate.ts';
@@ -24,7 +27,7 @@ import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { watchLinks } from '../../src/linux/link-events.ts';
 import { PciBus } from '../../src/linux/pci.ts';
 import { Switchdev } from '../../src/linux/switchdev.ts';
-import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+import { EMPTY_LEASE } from '../../src/model/lease.ts';
 import { silentLog } from '../../src/runtime/log.ts';
 import { readNetworkConfig } from '../../src/model/network.ts';
 
@@ -76,7 +79,12 @@ function entryOf({ config, device, resourceName, ...selection }) {
   };
 }
 
-export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns = linuxPodNetns } = {}) {
+export async function ovsNode({
+  timing = {},
+  drivers = switchDrivers,
+  podNetns = linuxPodNetns,
+  steps = [],
+} = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'pb-ovs-'));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   const shell = await Netns.create();
@@ -89,11 +97,15 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
   const host = openHost(shell.path);
   const settings = { ovs: { socket: ovs.socket } };
   const nodeConfig = { folders: [join(folder, 'ovs.d')], settings: () => settings };
-  const [wanted, notices] = [new Map(), []];
+  const wanted = new Map();
+  const outcomes = new Map();
+  const notices = [];
   let [engine, running] = [undefined, new AbortController()];
   onTestFinished(async () => {
     running.abort();
-    await engine?.exclusively(async () => host.close());
+    // CHECK waits for the work that is under way on a sandbox.
+    await Promise.allSettled(engine?.records().map(({ key }) => engine.verify(key)) ?? []);
+    host.close();
   });
 
   async function startAgent({ journalFolder = 'journal' } = {}) {
@@ -103,25 +115,31 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
     const supervisor = new Supervisor({ ...shared, host, timing: { ...TIMING, ...timing } });
     const cards = { host, pci: new PciBus(folder), pools: () => [], log: silentLog };
     const journal = new Journal(join(folder, journalFolder));
-    const parts = {
-      ...shared,
-      drivers: drivers({ cards, switchdev: new Switchdev(folder), nodeConfig, supervisor }),
+    const native = {
+      drivers: drivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
       sources: [staticSource, dictatingSource, antreaSource(staticSource)],
-      deviceFiles: { write: async () => {}, remove: async () => {} },
+      steps,
+    };
+    const deps = {
+      ...shared,
+      workers: new Workers(native, executedWorkers()),
+      desiredState: [async ({ id }) => wanted.get(id)],
+      repairPausedBy: () => undefined,
+      hasEnded: async () => true,
+      observer: {
+        measure: () => {},
+        notify: (_, { reason, message }) => notices.push(`${reason}: ${message}`),
+      },
+      deviceFiles: { write: async () => {}, read: async () => {}, remove: async () => {} },
       podNetns: podNetns(host),
       journal,
       bootId: 'one',
       scheduler: new Scheduler(),
       idleGate: new IdleGate(),
-      surroundings: {
-        wanted: async ({ key }) => wanted.get(key),
-        pausedBy: () => undefined,
-        hasEnded: async () => true,
-        measure: () => {},
-        notify: (_, { reason, message }) => notices.push(`${reason}: ${message}`),
-      },
+      clock: systemClock,
     };
-    engine = new Engine(parts, (await journal.load()).records);
+    engine = new Engine(deps, (await journal.load()).records);
+    engine.onReconciled((outcome) => outcomes.set(outcome.record.key, outcome));
     supervisor.start(engine);
     supervisor.visit(knownSockets(nodeConfig));
     watchLinks(
@@ -143,11 +161,11 @@ export async function ovsNode({ timing = {}, drivers = switchDrivers, podNetns =
     };
     return Object.assign(netns, {
       add: (request) =>
-        engine.add({ key, origin: 'delegate', sandbox }, [{ interface: 'net1', ...entryOf(request) }]),
+        engine.add({ key, origin: 'added', sandbox }, { spec: { interface: 'net1', ...entryOf(request) } }),
       del: () => engine.delete(key),
       check: () => engine.verify(key),
-      problems: () => engine.outcome(key)?.problems.map(({ message }) => message) ?? [],
-      /** Edits the running Pod's one entry, and waits for the pass that follows. */
+      problems: () => outcomes.get(key)?.problems.map(({ message }) => message) ?? [],
+      /** Edits the running Pod's one entry, and waits for the reconcile that follows. */
       async change(request) {
         wanted.set(key, { entries: [entryOf({ ...request, interface: 'net1' })], warnings: [] });
         await engine.refresh(key, '');

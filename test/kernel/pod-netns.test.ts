@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { EMPTY_LEASE } from '../../src/model/address-source.ts';
+import { EMPTY_LEASE } from '../../src/model/lease.ts';
 import { leaseOf, namespace, testNode } from './drivers-fixture.ts';
 
 /** A Pod with a primary interface, and a `net1` that has a router behind it. */

@@ -4,7 +4,8 @@ import { truncate } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 
-const [syncData, syncAll] = [promisify(fdatasync), promisify(fsync)];
+const syncData = promisify(fdatasync);
+const syncAll = promisify(fsync);
 
 async function withFile(
   path: string,

@@ -1,33 +1,41 @@
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
-import { networkStatus } from '../../model/status.ts';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Journal } from './journal.ts';
 
-/** Written by the engine in format 1: one settled sandbox, and one killed halfway through a change. Never edit it. */
 const FORMAT_1 = join(import.meta.dirname, '../../../test/fixtures/journal-1');
+
+vi.mock('node:fs', { spy: true });
 
 function copyOfFormat1() {
   const folder = mkdtempSync(join(tmpdir(), 'journal-'));
   onTestFinished(() => rmSync(folder, { recursive: true }));
-  cpSync(FORMAT_1, folder, { recursive: true });
+  for (const name of ['3f9c1a7e52b4.json', '8d20e6b4c1f7.json'])
+    cpSync(join(FORMAT_1, name), join(folder, name));
   return folder;
 }
 
-test('a journal in format 1 opens whole, and is written back as it was', async () => {
-  const stored = readdirSync(FORMAT_1).map((name) => JSON.parse(readFileSync(join(FORMAT_1, name), 'utf8')));
-  const journal = new Journal(copyOfFormat1());
-  const { records, damaged } = await journal.load();
-  expect([records, damaged]).toEqual([stored, []]);
-  expect(JSON.parse(networkStatus(records[0].attachments))).toMatchObject([
-    { name: 'podnet', ips: ['10.244.1.2'], default: true },
-    { name: 'shop/blue', ips: ['192.0.2.2'], gateway: ['192.0.2.1'] },
-    { name: 'shop/red', mac: '02:00:00:00:00:07', mtu: 1400 },
-    { name: 'shop/card', interface: 'net3' },
-  ]);
-  for (const record of records) await journal.write(record, 'intent');
-  expect((await journal.load()).records).toEqual(stored);
+function failReads(times) {
+  for (let left = times; left > 0; left--) {
+    vi.mocked(readFileSync).mockImplementationOnce(() => {
+      throw Object.assign(new Error('EMFILE: too many open files'), { code: 'EMFILE' });
+    });
+  }
+}
+
+test('a read error that passes costs no record', async () => {
+  const folder = copyOfFormat1();
+  failReads(2);
+  const { records, damaged } = await new Journal(folder).load();
+  expect([records.length, damaged]).toEqual([2, []]);
+});
+
+test('a read error that lasts stops the agent, and leaves the file for the next start', async () => {
+  const folder = copyOfFormat1();
+  failReads(5);
+  await expect(new Journal(folder).load()).rejects.toThrow(/3f9c1a7e52b4.json cannot be read \(EMFILE/);
+  expect((await new Journal(folder).load()).records).toHaveLength(2);
 });
 
 test.each([
@@ -50,8 +58,8 @@ test.each(['', '\0\0\0'])('a first write that a power cut left as %j is no damag
 
 test("a later release's record stops the agent, rather than pass for damage", async () => {
   const folder = copyOfFormat1();
-  writeFileSync(join(folder, 'later.json'), '{"version":2}');
-  await expect(new Journal(folder).load()).rejects.toThrow('is in format 2; run the release that wrote it');
+  writeFileSync(join(folder, 'later.json'), '{"version":3}');
+  await expect(new Journal(folder).load()).rejects.toThrow('is in format 3; run the release that wrote it');
   expect(readdirSync(folder)).toContain('later.json');
 });
 

@@ -1,11 +1,13 @@
 import { readFileSync } from 'node:fs';
 import { mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import pRetry from 'p-retry';
 import { Fault, messageOf } from '../../model/fault.ts';
 import { Scheduler } from '../../runtime/scheduler.ts';
 import { SandboxRecord } from '../../model/record.ts';
 import { isObject, parseOrFault } from '../../model/schema.ts';
 import { append, lastLine, replace, syncFolder } from './file.ts';
+import { fromFormat1 } from './format-1.ts';
 
 export interface DamagedRecord {
   /** Where it is now. */
@@ -15,6 +17,26 @@ export interface DamagedRecord {
 
 /** A file that has grown past this, and past four records, is written afresh. */
 const ROOM_BYTES = 32 * 1024;
+
+/**
+ * An `intent` has reached the disk on return, so an effect that outlives a reboot may follow.
+ * After `progress`, a power cut may bring back an earlier record, back to the last intent, but never half of one.
+ */
+export type Durability = 'intent' | 'progress';
+
+export type JournalWriter = Pick<Journal, 'write' | 'remove'>;
+
+/** An error such as EIO or EMFILE says nothing about the file, and to go on without it would lose its teardown. */
+async function readRecordFile(path: string): Promise<string> {
+  try {
+    return await pRetry(() => readFileSync(path, 'utf8'), { retries: 4, minTimeout: 50 });
+  } catch (error) {
+    const why = `${path} cannot be read (${messageOf(error)})`;
+    throw new Fault('JournalFailed', `${why}; repair the disk, or move the file away and recreate its Pod`, {
+      cause: error,
+    });
+  }
+}
 
 /** One file for each sandbox, with a line for each write. Calls for one key must not overlap. */
 export class Journal {
@@ -36,8 +58,8 @@ export class Journal {
       const path = join(this.#folder, name);
       if (name.endsWith('.new')) await rm(path, { force: true });
       if (!name.endsWith('.json')) continue;
+      const text = await scheduler.run(() => readRecordFile(path));
       try {
-        const text = await scheduler.run(() => readFileSync(path, 'utf8'));
         // What a power cut leaves of a first write, which nothing has acted on.
         if (text.replaceAll('\0', '') === '') await rm(path);
         else records.push(this.#parse(text, path));
@@ -54,30 +76,31 @@ export class Journal {
     return { records, damaged };
   }
 
-  /**
-   * An `intent` has reached the disk on return, so an effect that outlives a reboot may follow.
-   * After `progress`, a power cut may bring back an earlier record, back to the last intent, but never half of one.
-   */
-  async write(record: SandboxRecord, kind: 'intent' | 'progress'): Promise<void> {
+  async write(record: SandboxRecord, durability: Durability): Promise<void> {
     const { key } = record;
-    const [path, line, size] = [this.#pathOf(key), `${JSON.stringify(record)}\n`, this.#sizes.get(key)];
+    const path = this.#pathOf(key);
+    const line = `${JSON.stringify(record)}\n`;
+    const size = this.#sizes.get(key);
     const bytes = Buffer.byteLength(line);
     const fits = size !== undefined && size <= Math.max(ROOM_BYTES, 4 * bytes);
     this.#sizes.set(key, Infinity);
     try {
-      await (fits ? append(path, size, line, kind === 'intent') : replace(path, line, size !== undefined));
+      await (fits
+        ? append(path, size, line, durability === 'intent')
+        : replace(path, line, size !== undefined));
       this.#sizes.set(key, fits ? size + bytes : bytes);
     } catch (error) {
       const why = `the journal in ${this.#folder} cannot be written (${messageOf(error)})`;
-      throw new Fault('JournalFailed', `${why}; make room on that disk, or mend it`, { cause: error });
+      throw new Fault('JournalFailed', `${why}; make room on that disk, or repair it`, { cause: error });
     }
   }
 
   /** Synced, since a record that came back would be torn down again, perhaps on a device with a new owner. */
   async remove(key: string): Promise<void> {
+    if (!this.#sizes.has(key)) return;
     await rm(this.#pathOf(key), { force: true });
-    this.#sizes.delete(key);
     await syncFolder(this.#folder);
+    this.#sizes.delete(key);
   }
 
   #pathOf(key: string): string {
@@ -86,13 +109,17 @@ export class Journal {
 
   #parse(text: string, path: string): SandboxRecord {
     const value = lastLine(text);
-    if (isObject(value) && typeof value['version'] === 'number' && value['version'] > 1) {
+    if (isObject(value) && typeof value['version'] === 'number' && value['version'] > 2) {
       throw new Fault(
         'JournalTooNew',
         `${path} is in format ${value['version']}; run the release that wrote it`,
       );
     }
-    const record = parseOrFault(SandboxRecord, value, 'JournalFailed');
+    const record = parseOrFault(
+      SandboxRecord,
+      isObject(value) && value['version'] === 1 ? fromFormat1(value) : value,
+      'JournalFailed',
+    );
     if (this.#pathOf(record.key) !== path)
       throw new Fault('JournalFailed', "it holds another sandbox's record");
     return record;

@@ -1,6 +1,6 @@
 // Reads a reference plugin's config the way that plugin does.
 import * as z from 'zod';
-import { Dns, type Lease } from '../../model/address-source.ts';
+import { Dns, type Lease } from '../../model/lease.ts';
 import type { PluginConfig } from '../../model/attachment.ts';
 import { parseMac } from '../../model/mac.ts';
 import { memoized } from '../../model/memo.ts';

@@ -1,7 +1,7 @@
 // The MAC and MTU of a link in a sandbox, and how they change in place.
 import { hasCode } from '../../model/fault.ts';
 import { type Attachment, ownerHash } from '../../model/attachment.ts';
-import type { Link } from '../../model/driver.ts';
+import type { Link } from '../../model/link.ts';
 import { macFromBytes } from '../../linux/codec.ts';
 import { getLink, type KernelLink, setLinkOffLoop } from '../../linux/links.ts';
 import type { Namespace } from '../../linux/namespace.ts';

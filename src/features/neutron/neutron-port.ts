@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
 import { API_VERSION, Condition, Metadata, type Resource } from '../../kube/resource.ts';
-import { Lease } from '../../model/address-source.ts';
+import { Lease } from '../../model/lease.ts';
 
 export const PortRequest = z.object({
   network: z.string().min(1).max(255),

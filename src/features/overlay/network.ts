@@ -1,6 +1,6 @@
 // Parsing and validation of an overlay's NAD.
 import * as z from 'zod';
-import type { Lease } from '../../model/address-source.ts';
+import type { Lease } from '../../model/lease.ts';
 import { type Attachment, type PluginConfig, qualifiedName } from '../../model/attachment.ts';
 import type { LinkRequest } from '../../model/driver.ts';
 import { Fault } from '../../model/fault.ts';

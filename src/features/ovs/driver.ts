@@ -1,4 +1,5 @@
-import type { Driver, Health, Link, LinkRequest } from '../../model/driver.ts';
+import type { Driver, Health, LinkRequest } from '../../model/driver.ts';
+import type { Link } from '../../model/link.ts';
 import { Fault } from '../../model/fault.ts';
 import { parseConfig, podArguments, statedKeys } from './config.ts';
 import type { Backend } from './backends/backend.ts';

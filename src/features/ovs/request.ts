@@ -1,6 +1,7 @@
 // Reads a request, with no effect: whether it is allowed, which bridge it means, and what its port looks like.
 import { parsePciAddress } from '../../linux/pci.ts';
-import type { Link, LinkJob, LinkRequest } from '../../model/driver.ts';
+import type { LinkJob, LinkRequest } from '../../model/driver.ts';
+import type { Link } from '../../model/link.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { type OvsConfig, parseConfig, podArguments, statedKeys } from './config.ts';

@@ -10,7 +10,7 @@ import type { Plugged, Replica } from './ovsdb/replica.ts';
 import { driftOf, errorOf, isHeldBy, isPatchbays, unplugOperations } from './port.ts';
 import { Details, placeOf } from './state.ts';
 
-const NEEDING_PORT: ReadonlySet<Phase> = new Set(['adding', 'attached', 'changing']);
+const NEEDING_PORT: ReadonlySet<Phase> = new Set(['adding', 'replugging', 'attached', 'changing']);
 
 export interface SupervisorOptions {
   readonly host: Host;

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { EMPTY_LEASE } from '../../model/address-source.ts';
+import { EMPTY_LEASE } from '../../model/lease.ts';
 import { wantedBy } from './config.ts';
 import { changesTo, missedSettings, targetOf, unreportedPrivileges } from './vf-changes.ts';
 

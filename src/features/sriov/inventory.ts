@@ -18,7 +18,7 @@ const DEBOUNCE_MS = 1000;
 const RESCAN_MS = 60_000;
 
 /** Who has each PCI device, as `namespace/pod/interface`. An executed plugin's device counts too. */
-function ownersOf(records: Iterable<Readonly<SandboxRecord>>): Map<string, string> {
+function ownersOf(records: Iterable<SandboxRecord>): Map<string, string> {
   const owners = new Map<string, string>();
   for (const { sandbox, attachments } of records) {
     for (const { devices = [], spec } of attachments) {

@@ -1,6 +1,6 @@
 // An `ipam` block of type `whereabouts` or `patchbay`.
 import * as z from 'zod';
-import type { Dns, LeasedAddress, Route } from '../../model/address-source.ts';
+import type { Dns, LeasedAddress, Route } from '../../model/lease.ts';
 import { Fault } from '../../model/fault.ts';
 import {
   type Cidr,

@@ -34,11 +34,11 @@ const ORPHAN_RECHECK_MS = 5000;
 const INITIAL_LIST = ' initial list';
 const AUDIT = ' audit';
 
-function clusterAttachments({ attachments }: Readonly<SandboxRecord>): AttachmentRecord[] {
+function clusterAttachments({ attachments }: SandboxRecord): AttachmentRecord[] {
   return attachments.filter(({ source }) => source?.name === CLUSTER_SOURCE);
 }
 
-function activeAttachments(record: Readonly<SandboxRecord>): AttachmentRecord[] {
+function activeAttachments(record: SandboxRecord): AttachmentRecord[] {
   return clusterAttachments(record).filter(({ phase }) => phase !== 'releasing');
 }
 

@@ -1,5 +1,6 @@
 import type { KubeClient } from '../../kube/client.ts';
-import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../../model/address-source.ts';
+import type { AddressJob, AddressSource } from '../../model/address-source.ts';
+import type { Lease, LeasedAddress } from '../../model/lease.ts';
 import { qualifiedName } from '../../model/attachment.ts';
 import { asFault, Fault, faultAbout } from '../../model/fault.ts';
 import { type Cidr, contains, formatCidr, type Ip, parseCidr, parseIp } from '../../model/ip.ts';

@@ -1,6 +1,6 @@
 // A host-local block, read by the reference plugin's rules.
 import * as z from 'zod';
-import type { Route } from '../../model/address-source.ts';
+import type { Route } from '../../model/lease.ts';
 import { Fault } from '../../model/fault.ts';
 import {
   bitsOf,

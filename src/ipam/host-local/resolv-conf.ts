@@ -1,5 +1,5 @@
 import { readFileSync, statSync } from 'node:fs';
-import type { Dns } from '../../model/address-source.ts';
+import type { Dns } from '../../model/lease.ts';
 import { messageOf } from '../../model/fault.ts';
 import { MAX_MESSAGE_BYTES } from '../../model/limits.ts';
 import { printable } from '../../model/text.ts';

@@ -1,6 +1,7 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import type { AddressJob, AddressSource, Lease, LeasedAddress } from '../../model/address-source.ts';
+import type { AddressJob, AddressSource } from '../../model/address-source.ts';
+import type { Lease, LeasedAddress } from '../../model/lease.ts';
 import { Fault } from '../../model/fault.ts';
 import { formatIp, type Ip } from '../../model/ip.ts';
 import type { JsonObject } from '../../model/schema.ts';

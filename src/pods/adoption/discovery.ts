@@ -13,13 +13,17 @@ import type { Log } from '../../runtime/log.ts';
 import { reportedIn } from '../../model/network-status.ts';
 import { printable } from '../../model/text.ts';
 import { WorkQueue } from '../../runtime/work-queue.ts';
-import { adoptFromMultus, type AdoptionParts } from './multus.ts';
-import { noPrimaryNetwork, primarySpec } from '../cni-verbs.ts';
+import type { Engine } from '../../engine/engine.ts';
+import type { MultusAdoption } from './multus.ts';
+import { primarySpec } from '../request.ts';
+import { clusterDefaults } from '../resolver.ts';
 import { PodSettings } from '../settings.ts';
-import { type Reporter, sandboxesOf } from '../reporter.ts';
-import { asksForNetworks, clusterDefaults, podRefOf, waitsForCondition } from '../wishes.ts';
+import type { Reporter } from '../reporter.ts';
+import { asksForNetworks, podRefOf, sandboxesOf, waitsForCondition } from '../pod.ts';
 
-export interface DiscoveryParts extends AdoptionParts {
+export interface DiscoveryDeps {
+  readonly engine: Engine;
+  readonly multus: MultusAdoption;
   readonly pods: Informer<Pod>;
   readonly settings: Settings;
   readonly runtime: ContainerRuntime;
@@ -34,7 +38,7 @@ export interface DiscoveryParts extends AdoptionParts {
 const PRIMARY_INTERFACE = 'eth0';
 const RESTART_MS = 10_000;
 
-function wasMissed({ engine }: DiscoveryParts, pod: Pod): boolean {
+function wasMissed({ engine }: DiscoveryDeps, pod: Pod): boolean {
   const { phase, podIP } = pod.status ?? {};
   const running = podIP && (phase === 'Running' || phase === 'Pending') && !pod.metadata.deletionTimestamp;
   if (!running || pod.spec.hostNetwork || sandboxesOf(engine, pod).length > 0) return false;
@@ -55,8 +59,8 @@ async function findSandbox(runtime: ContainerRuntime, pod: Pod): Promise<Sandbox
   return { id, netns, pod: ref, args: Object.entries(args) };
 }
 
-async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
-  const { engine, runtime, podNetns, folder, reporter, events } = parts;
+async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
+  const { engine, runtime, podNetns, folder, reporter, events } = deps;
   const sandbox = await findSandbox(runtime, pod);
   if (!sandbox || engine.record(sandbox.id)) return;
   const subject = podSubject(pod.metadata, pod.metadata.uid);
@@ -65,7 +69,7 @@ async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
     reporter.explain(sandbox.pod, { status: 'Unknown', reason: 'NotManaged', message: printable(message) });
   };
   try {
-    if (await adoptFromMultus(parts, sandbox, PRIMARY_INTERFACE, pod)) {
+    if (await deps.multus.adopt(sandbox, PRIMARY_INTERFACE, pod)) {
       const message = 'Patchbay has taken over the interfaces that Multus made';
       return events.record(subject, { type: 'Normal', reason: 'Adopted', message });
     }
@@ -79,9 +83,8 @@ async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
     .map(({ name }) => name)
     .filter((name) => name !== PRIMARY_INTERFACE && reported.includes(name));
   if (foreign.length > 0) return leave(`neither Patchbay nor Multus has a record of ${foreign.join(', ')}`);
-  if (!folder.lastPrimary) throw noPrimaryNetwork();
-  const defaultNetworks = clusterDefaults(sandbox.pod.namespace, parts.settings.read(PodSettings));
-  const primary = { spec: primarySpec(folder.lastPrimary, PRIMARY_INTERFACE), primary: true };
+  const defaultNetworks = clusterDefaults(sandbox.pod.namespace, deps.settings.read(PodSettings));
+  const primary = { spec: primarySpec(folder.lastPrimary, PRIMARY_INTERFACE) };
   await engine.adopt({ key: sandbox.id, origin: 'found', sandbox: { ...sandbox, defaultNetworks } }, [
     primary,
   ]);
@@ -91,8 +94,8 @@ async function takeOn(parts: DiscoveryParts, pod: Pod): Promise<void> {
 }
 
 /** Finds, through the CRI, running Pods that ask for networks and whose ADD never came to Patchbay. */
-export function discoverMissedPods(parts: DiscoveryParts): void {
-  const { pods, settings, log, signal } = parts;
+export function discoverMissedPods(deps: DiscoveryDeps): void {
+  const { pods, settings, log, signal } = deps;
   const queue = new WorkQueue({
     signal,
     concurrency: 2,
@@ -100,7 +103,7 @@ export function discoverMissedPods(parts: DiscoveryParts): void {
       await settings.whenLoaded();
       const [namespace, name = ''] = key.split('/');
       const pod = pods.get({ namespace, name });
-      if (pod && wasMissed(parts, pod)) await takeOn(parts, pod);
+      if (pod && wasMissed(deps, pod)) await adopt(deps, pod);
     },
     onError: (pod, error, failures) => {
       if (failures === 1)
@@ -109,8 +112,8 @@ export function discoverMissedPods(parts: DiscoveryParts): void {
   });
   pods.onChange((_, pod) => pod && queue.add(keyOf(pod.metadata)));
 
-  // Its next sandbox may start past Patchbay. By then a Pod that has merely finished says so.
-  parts.engine.onReconciled(
+  // The Pod's next sandbox may bypass Patchbay. The delay lets a Pod that has finished say so in its status first.
+  deps.engine.onReconciled(
     ({ record: { deleted, sandbox } }) => deleted && queue.addAfter(keyOf(sandbox.pod), RESTART_MS),
   );
   for (const { metadata } of pods.list()) queue.add(keyOf(metadata));

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { Fault } from '../../model/fault.ts';
 import { plan } from '../../model/plan.ts';
 import { EMPTY_RESULT } from '../../model/result.ts';
-import { inherit } from './match-entries.ts';
+import { matchEntries } from './match-entries.ts';
 
 const configOf = (name, fields) => ({ cniVersion: '1.0.0', name, plugins: [{ type: 'macvlan', ...fields }] });
 const cached = (link, name, { args = [], ...fields } = {}) => ({
@@ -20,13 +20,15 @@ const entry = (name, asked, network) => ({
 /** What the first pass after the adoption would do. */
 function firstPlan(found, entries) {
   const nameOf = ({ config }) => ({ namespace: 'ns', name: config.name });
-  const { attachments, unasked } = inherit({
+  const { attachments, unasked } = matchEntries({
     cached: [cached('eth0', 'podnet'), ...found],
     primaryInterface: 'eth0',
     entries,
     nameOf,
   });
-  const present = attachments.filter(({ primary }) => !primary).map(({ spec }) => ({ spec, addresses: [] }));
+  const present = attachments
+    .filter(({ spec }) => !spec.primary)
+    .map(({ spec }) => ({ spec, addresses: [] }));
   const kept = unasked.map((selection) => ({ selection, network: new Fault('NetworkNotFound', '') }));
   return plan([...kept, ...entries], present);
 }

@@ -1,6 +1,6 @@
 // Works out what each attachment that Multus made was asked for as. Pure.
 import type { CachedAttachment } from '../../cni/multus-cache.ts';
-import type { Inherited } from '../../engine/adopt.ts';
+import type { Adopted } from '../../engine/adopt.ts';
 import type { AttachmentSpec, Network, NetworkConfig, Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { nameInterfaces, sameNetwork } from '../../model/interface-names.ts';
@@ -8,9 +8,9 @@ import { writtenPart } from '../../model/network.ts';
 import type { Entry } from '../../model/plan.ts';
 import { same } from '../../model/equality.ts';
 import { readSelection } from '../../model/selection.ts';
-import { primarySpec } from '../cni-verbs.ts';
+import { primarySpec } from '../request.ts';
 
-export interface Estate {
+export interface MultusState {
   readonly cached: readonly CachedAttachment[];
   readonly primaryInterface: string;
   /** The annotation's entries, with their NADs as they are now. */
@@ -19,9 +19,9 @@ export interface Estate {
   readonly nameOf: (cached: CachedAttachment) => Pick<Selection, 'namespace' | 'name'>;
 }
 
-export interface Inheritance {
+export interface Matched {
   /** The primary first. */
-  readonly attachments: readonly Inherited[];
+  readonly attachments: readonly Adopted[];
   /** What the annotation does not ask for, such as Multus's default networks. The Pod keeps them. */
   readonly unasked: readonly Selection[];
 }
@@ -65,7 +65,7 @@ function specOf(cached: CachedAttachment, selection: Selection, current?: Networ
 function isOfNetwork(
   { selection, network }: Entry,
   one: CachedAttachment,
-  nameOf: Estate['nameOf'],
+  nameOf: MultusState['nameOf'],
 ): boolean {
   const sameConfig = !(network instanceof Fault) && network.config.name === one.config.name;
   return sameConfig || sameNetwork(selection, nameOf(one));
@@ -74,7 +74,7 @@ function isOfNetwork(
 /** An interface goes to its network's entry of that name or position, else to any unnamed one, else to its name's. */
 function pairUp(
   cached: readonly CachedAttachment[],
-  { entries, nameOf }: Estate,
+  { entries, nameOf }: MultusState,
 ): Map<CachedAttachment, Entry> {
   const pairs = new Map<CachedAttachment, Entry>();
   const names = nameInterfaces(
@@ -98,17 +98,16 @@ function pairUp(
   return pairs;
 }
 
-export function inherit(estate: Estate): Inheritance {
-  const { cached, primaryInterface, entries, nameOf } = estate;
+export function matchEntries(state: MultusState): Matched {
+  const { cached, primaryInterface, entries, nameOf } = state;
   const secondary = cached
     .filter((one) => one.interface !== primaryInterface)
     .toSorted((a, b) => a.interface.localeCompare(b.interface, 'en', { numeric: true }));
-  const pairs = pairUp(secondary, estate);
+  const pairs = pairUp(secondary, state);
   const primary = cached
     .filter((one) => one.interface === primaryInterface)
     .map(({ config, capabilities, result }) => ({
       spec: { ...primarySpec(config, primaryInterface), runtimeConfig: capabilities },
-      primary: true,
       result,
     }));
   const asFound = (one: CachedAttachment): AttachmentSpec =>

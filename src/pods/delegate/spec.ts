@@ -4,19 +4,18 @@ import type { CniRequest } from '../../cni/protocol.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { PODS } from '../../kube/core.ts';
 import type { PodDevices } from '../../kubelet/pod-resources.ts';
-import { parseNetworksAnnotation } from '../../model/annotation.ts';
 import type { AttachmentSpec, Network, NetworkConfig, PodRef, Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
-import { NETWORKS_ANNOTATION } from '../../model/names.ts';
 import { nameInterfaces } from '../../model/interface-names.ts';
 import { readNetworkConfig, writtenPart } from '../../model/network.ts';
 import { same } from '../../model/equality.ts';
 import { readSelection } from '../../model/selection.ts';
 import { quote } from '../../model/text.ts';
-import { runtimeConfigOf, sandboxOf } from '../cni-verbs.ts';
+import { selectionsOf } from '../pod.ts';
+import { runtimeConfigOf, sandboxOf } from '../request.ts';
 import type { Networks } from '../networks.ts';
 
-export interface SpecParts {
+export interface SpecDeps {
   readonly kube: KubeClient;
   readonly networks: Networks;
   readonly podDevices: PodDevices;
@@ -27,24 +26,22 @@ export function configOf({ config }: CniRequest): NetworkConfig {
 }
 
 /** The Pod's entries, with the one for this interface first. */
-async function selectionsOf(kube: KubeClient, ref: PodRef, ifName: string): Promise<Selection[]> {
+async function candidatesFor(kube: KubeClient, ref: PodRef, ifName: string): Promise<Selection[]> {
   const pod = ref.name ? await kube.get(PODS, ref) : undefined;
-  const { selections } = parseNetworksAnnotation(
-    pod?.metadata.annotations?.[NETWORKS_ANNOTATION],
-    ref.namespace,
-  );
+  const selections = pod ? selectionsOf(pod).selections : [];
   const own = selections[nameInterfaces(selections, []).indexOf(ifName)];
   return own ? [own, ...selections] : [...selections];
 }
 
 /** The NAD that the Pod selects or, for a caller with no such Pod, the only one that has this config. */
-async function networkOf({ kube, networks }: SpecParts, request: CniRequest): Promise<Network> {
-  const [config, { pod }] = [configOf(request), sandboxOf(request)];
+async function networkOf({ kube, networks }: SpecDeps, request: CniRequest): Promise<Network> {
+  const config = configOf(request);
+  const { pod } = sandboxOf(request);
   const fits = (network: Network | Fault): network is Network =>
     !(network instanceof Fault) &&
     network.config.name === config.name &&
     network.config.plugins.some((plugin) => same(writtenPart(plugin), writtenPart(config.plugins[0] ?? {})));
-  for (const selection of await selectionsOf(kube, pod, request.ifName)) {
+  for (const selection of await candidatesFor(kube, pod, request.ifName)) {
     const network = await networks.fetch(selection);
     if (fits(network)) return { ...network, config };
   }
@@ -63,13 +60,13 @@ async function networkOf({ kube, networks }: SpecParts, request: CniRequest): Pr
 
 /** Multus writes the kubelet's device into the config, and a tenant can write one there too. */
 async function deviceOf(
-  parts: SpecParts,
+  deps: SpecDeps,
   request: CniRequest,
   { resourceName }: Network,
 ): Promise<AttachmentSpec['device']> {
   const id = z.string().safeParse(request.config['deviceID']).data;
   if (!id || !resourceName) return undefined;
-  const granted = await parts.podDevices(sandboxOf(request).pod);
+  const granted = await deps.podDevices(sandboxOf(request).pod);
   if (granted.get(resourceName)?.includes(id)) return { id };
   throw new Fault(
     'NotAllowed',
@@ -77,9 +74,10 @@ async function deviceOf(
   );
 }
 
-export async function delegatedSpec(parts: SpecParts, request: CniRequest): Promise<AttachmentSpec> {
-  const network = await networkOf(parts, request);
-  const [args, runtimeConfig] = [new Map(request.args), runtimeConfigOf(request)];
+export async function delegatedSpec(deps: SpecDeps, request: CniRequest): Promise<AttachmentSpec> {
+  const network = await networkOf(deps, request);
+  const args = new Map(request.args);
+  const runtimeConfig = runtimeConfigOf(request);
   const asked = {
     name: network.name,
     ips: runtimeConfig['ips'] ?? args.get('IP') ?? null,
@@ -90,7 +88,7 @@ export async function delegatedSpec(parts: SpecParts, request: CniRequest): Prom
     interface: request.ifName,
     selection,
     network,
-    device: await deviceOf(parts, request, network),
+    device: await deviceOf(deps, request, network),
     runtimeConfig,
   };
 }

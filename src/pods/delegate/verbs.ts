@@ -1,23 +1,25 @@
 // Calls for one `type: patchbay` network, from Multus or any other CNI runtime.
-import type { NetworkCall, PluginRunner } from '../../cni/plugin-runner.ts';
+import type { NetworkCall } from '../../cni/plugin-call.ts';
+import type { CniHandler } from '../../cni/server.ts';
 import type { CniRequest } from '../../cni/protocol.ts';
 import { readResult, writeResult } from '../../cni/result-versions.ts';
 import type { Engine } from '../../engine/engine.ts';
-import { describeProblem } from '../../engine/site.ts';
-import type { AddressSource } from '../../model/address-source.ts';
+import { describeProblem } from '../../engine/problem.ts';
+import type { Workers } from '../../engine/workers.ts';
+import type { AttachmentSpec } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
-import { PLUGIN_TYPE } from '../../model/names.ts';
 import { ipamOf } from '../../model/network.ts';
 import type { Result } from '../../model/result.ts';
 import { same } from '../../model/equality.ts';
-import { sandboxOf } from '../cni-verbs.ts';
-import { configOf, delegatedSpec, type SpecParts } from './spec.ts';
-import { collect, requireAvailable, validAttachments } from '../network-verbs.ts';
+import { sandboxOf } from '../request.ts';
+import { configOf } from './spec.ts';
+import { type NetworkVerbs, validAttachments } from '../gc-status.ts';
 
-export interface DelegateParts extends SpecParts {
+export interface DelegateDeps {
   readonly engine: Engine;
-  readonly plugins: PluginRunner;
-  readonly sources: readonly AddressSource[];
+  readonly workers: Workers;
+  readonly networkVerbs: NetworkVerbs;
+  readonly specOf: (request: CniRequest) => Promise<AttachmentSpec>;
 }
 
 function keyOf(containerId: string, ifName: string): string {
@@ -34,66 +36,62 @@ function appended(earlier: Result, own: Result): Result {
   };
 }
 
-async function add(parts: DelegateParts, request: CniRequest): Promise<object> {
+async function add(deps: DelegateDeps, request: CniRequest): Promise<object> {
   const key = keyOf(request.containerId, request.ifName);
-  const spec = await delegatedSpec(parts, request);
-  const present = parts.engine.record(key);
+  const spec = await deps.specOf(request);
+  const present = deps.engine.record(key);
   const had = present?.deleted ? undefined : present?.attachments[0]?.spec;
   if (had && !same([had.selection, had.network.config], [spec.selection, spec.network.config])) {
     throw new Fault('InterfaceInUse', `${request.ifName} is attached with other settings; DEL it first`);
   }
-  const result = await parts.engine.add({ key, origin: 'delegate', sandbox: sandboxOf(request) }, [spec]);
+  const result = await deps.engine.add({ key, origin: 'delegate', sandbox: sandboxOf(request) }, { spec });
   const { prevResult } = request.config;
   return writeResult(prevResult ? appended(readResult(prevResult), result) : result, request.cniVersion);
 }
 
-/** An address that waits for the API server is the agent's to release; a link that stays is the runtime's to know of. */
-async function del({ engine }: DelegateParts, request: CniRequest): Promise<undefined> {
+/** Fails only while the link is still there. A release that waits for the API server is the agent's to retry. */
+async function del({ engine }: DelegateDeps, request: CniRequest): Promise<undefined> {
   const key = keyOf(request.containerId, request.ifName);
-  const [owed] = await engine.delete(key);
+  const [pending] = await engine.delete(key);
   const linkStays = engine.record(key)?.attachments.some(({ phase }) => phase === 'removing');
-  if (owed && linkStays) throw new Fault(owed.fault.reason, describeProblem(owed));
+  if (pending && linkStays) throw new Fault(pending.fault.reason, describeProblem(pending));
 }
 
 /** The network's IPAM plugin, where that is executed. */
-function ipamCalls({ sources }: DelegateParts, request: CniRequest): NetworkCall[] {
+function ipamCalls({ workers }: DelegateDeps, request: CniRequest): NetworkCall[] {
   const config = configOf(request);
   return config.plugins.flatMap((plugin): NetworkCall[] => {
     const ipam = ipamOf(plugin);
-    const executed = ipam && !sources.some((source) => source.accepts(ipam));
+    const executed = ipam && !workers.nativeSourceFor(ipam);
     return executed ? [{ config, plugin, ipam: 'only', folders: request.pluginFolders }] : [];
   });
 }
 
-function gc(parts: DelegateParts, request: CniRequest): Promise<undefined> {
-  const [{ name }, valid] = [configOf(request), validAttachments(request)];
-  const garbage = [...parts.engine.records()]
+function gc(deps: DelegateDeps, request: CniRequest): Promise<undefined> {
+  const { name } = configOf(request);
+  const valid = validAttachments(request);
+  const garbage = deps.engine
+    .records()
     .filter(
       ({ origin, attachments }) => origin === 'delegate' && attachments[0]?.spec.network.config.name === name,
     )
     .filter(({ key }) => !valid.some(({ containerID, ifname }) => keyOf(containerID, ifname) === key));
-  return collect(parts.engine, parts.plugins, {
-    garbage,
-    calls: ipamCalls(parts, request),
-    alsoValid: () => valid,
-  });
+  return deps.networkVerbs.gc(garbage, ipamCalls(deps, request), () => valid);
 }
 
-export function isDelegateCall({ config }: CniRequest): boolean {
-  return config['type'] === PLUGIN_TYPE && config['driver'] !== undefined;
-}
-
-export async function serveDelegate(parts: DelegateParts, request: CniRequest): Promise<object | undefined> {
-  switch (request.command) {
-    case 'ADD':
-      return add(parts, request);
-    case 'DEL':
-      return del(parts, request);
-    case 'CHECK':
-      return parts.engine.verify(keyOf(request.containerId, request.ifName)).then(() => undefined);
-    case 'GC':
-      return gc(parts, request);
-    case 'STATUS':
-      return requireAvailable(parts.plugins, ipamCalls(parts, request));
-  }
+export function delegateVerbs(deps: DelegateDeps): CniHandler {
+  return async (request) => {
+    switch (request.command) {
+      case 'ADD':
+        return add(deps, request);
+      case 'DEL':
+        return del(deps, request);
+      case 'CHECK':
+        return deps.engine.verify(keyOf(request.containerId, request.ifName)).then(() => undefined);
+      case 'GC':
+        return gc(deps, request);
+      case 'STATUS':
+        return deps.networkVerbs.status(ipamCalls(deps, request));
+    }
+  };
 }

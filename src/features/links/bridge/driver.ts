@@ -18,13 +18,14 @@ import {
 } from '../../../linux/links.ts';
 import { setSysctl } from '../../../linux/sysctl.ts';
 import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
-import type { Driver, Health, Link, LinkJob } from '../../../model/driver.ts';
+import type { Driver, Health, LinkJob } from '../../../model/driver.ts';
+import type { Link } from '../../../model/link.ts';
 import { quote } from '../../../model/text.ts';
 import { acceptsBridge, type BridgeConfig, validateBridge } from './config.ts';
 import { bridgeLease, bridgeSettings, usesVlans, wantedVlans } from './settings.ts';
 import { ensureBridge, ensureGateways, isOwnBridge } from './host.ts';
 import { applySettings, changedSettings, recordOf, unrequestedMac } from '../link-settings.ts';
-import { EMPTY_LEASE } from '../../../model/address-source.ts';
+import { EMPTY_LEASE } from '../../../model/lease.ts';
 
 const VETH_MTU = 1500;
 

@@ -12,7 +12,7 @@ import {
   setLink,
 } from '../../../linux/links.ts';
 import { setSysctl } from '../../../linux/sysctl.ts';
-import type { Lease } from '../../../model/address-source.ts';
+import type { Lease } from '../../../model/lease.ts';
 import { Fault, hasCode } from '../../../model/fault.ts';
 import { contains, familyOf, formatCidr, parseIp } from '../../../model/ip.ts';
 import { quote } from '../../../model/text.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { EMPTY_LEASE } from '../../../model/address-source.ts';
+import { EMPTY_LEASE } from '../../../model/lease.ts';
 import { bridgeLease, bridgeSettings, wantedVlans } from './settings.ts';
 
 const settings = (keys, lease = EMPTY_LEASE) =>

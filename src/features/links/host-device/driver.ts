@@ -11,7 +11,8 @@ import {
   setLinkOffLoop,
 } from '../../../linux/links.ts';
 import type { Namespace } from '../../../linux/namespace.ts';
-import type { Driver, Link, LinkJob, LinkRequest, Preparation } from '../../../model/driver.ts';
+import type { Driver, LinkJob, LinkRequest, Preparation } from '../../../model/driver.ts';
+import type { Link } from '../../../model/link.ts';
 import { Fault } from '../../../model/fault.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 import { quote } from '../../../model/text.ts';

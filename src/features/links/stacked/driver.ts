@@ -1,7 +1,7 @@
 // The driver for links that sit on a parent link: macvlan, ipvlan and vlan.
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
-import type { Lease } from '../../../model/address-source.ts';
+import type { Lease } from '../../../model/lease.ts';
 import { ownerHash } from '../../../model/attachment.ts';
 import type { Driver, LinkJob } from '../../../model/driver.ts';
 import { Fault, hasCode, messageOf } from '../../../model/fault.ts';

@@ -1,6 +1,6 @@
 // A kind of link that sits on a parent link, such as macvlan. One driver serves all of them.
 import type { AttributeList } from '../../../linux/codec.ts';
-import type { Lease } from '../../../model/address-source.ts';
+import type { Lease } from '../../../model/lease.ts';
 import type { ConfigReader } from '../config-reader.ts';
 
 export interface StackedConfig {

@@ -1,6 +1,6 @@
 // Pure decisions about a port that exists.
 import { isDeepStrictEqual } from 'node:util';
-import type { Lease, Route } from '../../../model/address-source.ts';
+import type { Lease, Route } from '../../../model/lease.ts';
 import { Fault } from '../../../model/fault.ts';
 import { formatCidr, parseCidr, parseIp } from '../../../model/ip.ts';
 import type { JsonObject } from '../../../model/schema.ts';

@@ -3,7 +3,7 @@ import type { KubeClient } from '../../../kube/client.ts';
 import { type Node, NODES, PODS } from '../../../kube/core.ts';
 import type { EventRecorder } from '../../../kube/events.ts';
 import { hasStatus } from '../../../kube/transport.ts';
-import type { Lease } from '../../../model/address-source.ts';
+import type { Lease } from '../../../model/lease.ts';
 import { asFault, Fault } from '../../../model/fault.ts';
 import { withoutPrefix } from '../../../model/ip.ts';
 import { printable } from '../../../model/text.ts';

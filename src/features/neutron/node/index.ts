@@ -51,7 +51,7 @@ export function open({ kube, log, signal, settings, options }: NodeContext): Neu
 
   return {
     source: neutronSource({ settings, ports, candidates }),
-    remarks: (record) => watching?.remarks(record) ?? [],
+    conditionDetails: (record) => watching?.conditionDetails(record) ?? [],
     start(loaded) {
       sandboxes = loaded;
       // Where Neutron is set up, an earlier run may have left objects that no record names.

@@ -9,7 +9,7 @@ import type { AddressJob } from '../../../model/address-source.ts';
 import { messageOf } from '../../../model/fault.ts';
 import type { Log } from '../../../runtime/log.ts';
 import type { Sandboxes, SandboxRecord } from '../../../model/record.ts';
-import type { Remark } from '../../../model/status.ts';
+import type { ConditionDetail } from '../../../model/status.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { type Device, NEUTRON_PORTS, type NeutronPort, NODE_LABEL, nodeLabel } from '../neutron-port.ts';
 import { type PortUser, portUsersIn, isOutdated, objectKey, remarkOn } from './port-users.ts';
@@ -109,7 +109,7 @@ export class NodePorts {
     this.#queue.add(key);
   }
 
-  remarks(record: Readonly<SandboxRecord>): Remark[] {
+  conditionDetails(record: SandboxRecord): ConditionDetail[] {
     const attached = this.loaded
       ? portUsersIn(record).filter((user) => user.record.phase === 'attached')
       : [];
@@ -123,7 +123,7 @@ export class NodePorts {
   #changed(key: string): void {
     this.#changes.emit(key);
     this.#queue.add(key);
-    for (const { sandboxKey } of this.usersOf(key)) this.#deps.sandboxes.report(sandboxKey);
+    for (const { sandboxKey } of this.usersOf(key)) this.#deps.sandboxes.wake(sandboxKey);
   }
 
   async #reconcile(key: string): Promise<void> {

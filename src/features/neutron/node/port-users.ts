@@ -1,11 +1,12 @@
 // Pure: what the journal's records say about NeutronPorts.
 import { isDeepStrictEqual } from 'node:util';
 import { keyOf } from '../../../kube/resource.ts';
-import type { AddressJob, Lease } from '../../../model/address-source.ts';
+import type { AddressJob } from '../../../model/address-source.ts';
+import type { Lease } from '../../../model/lease.ts';
 import { qualifiedName } from '../../../model/attachment.ts';
 import type { AttachmentRecord, SandboxRecord } from '../../../model/record.ts';
 import { isObject } from '../../../model/schema.ts';
-import type { Remark } from '../../../model/status.ts';
+import type { ConditionDetail } from '../../../model/status.ts';
 import { isTerminating, type NeutronPort, readinessIn } from '../neutron-port.ts';
 import { memberOf, objectName } from '../request.ts';
 
@@ -17,14 +18,14 @@ export interface PortUser {
   readonly key: string;
   readonly sandboxKey: string;
   readonly job: AddressJob;
-  readonly record: Readonly<AttachmentRecord>;
+  readonly record: AttachmentRecord;
 }
 
 export function objectKey(job: AddressJob): string {
   return keyOf({ namespace: job.attachment.sandbox.pod.namespace, name: objectName(job) });
 }
 
-export function portUsersIn({ key, sandbox, attachments }: Readonly<SandboxRecord>): PortUser[] {
+export function portUsersIn({ key, sandbox, attachments }: SandboxRecord): PortUser[] {
   return attachments.flatMap((record) => {
     if (record.source?.name !== SOURCE || record.phase === 'releasing') return [];
     const ipam = memberOf(record.spec)?.['ipam'];
@@ -56,7 +57,10 @@ export function isOutdated(lease: Lease, object: NeutronPort | undefined): boole
   return offered === undefined || !isDeepStrictEqual(linkSettings(offered), linkSettings(lease));
 }
 
-export function remarkOn({ record: { spec, lease } }: PortUser, object: NeutronPort | undefined): Remark {
+export function remarkOn(
+  { record: { spec, lease } }: PortUser,
+  object: NeutronPort | undefined,
+): ConditionDetail {
   const subject = { interface: spec.interface, network: qualifiedName(spec.network) };
   const readiness = readinessIn(object?.status);
   if (!readiness || !lease || isOutdated(lease, object)) {

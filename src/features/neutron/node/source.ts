@@ -1,6 +1,7 @@
 import type { Settings } from '../../../kinds/patchbay-config.ts';
 import type { VirtualFunction } from '../../../linux/pci.ts';
-import type { AddressJob, AddressSource, Lease } from '../../../model/address-source.ts';
+import type { AddressJob, AddressSource } from '../../../model/address-source.ts';
+import type { Lease } from '../../../model/lease.ts';
 import type { Attachment } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
 import { readinessIn } from '../neutron-port.ts';

@@ -1,4 +1,5 @@
-import type { Health, Link, LinkJob, LinkRequest, Preparation } from '../../../model/driver.ts';
+import type { Health, LinkJob, LinkRequest, Preparation } from '../../../model/driver.ts';
+import type { Link } from '../../../model/link.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 
 /** A job with the MAC and MTU settled from all that may ask for them. */

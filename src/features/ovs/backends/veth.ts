@@ -5,7 +5,7 @@ import { type Host, openSandbox } from '../../../linux/host.ts';
 import { deleteLink, findLink, getLink, type KernelLink, setLink } from '../../../linux/links.ts';
 import { setSysctl } from '../../../linux/sysctl.ts';
 import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
-import type { Link } from '../../../model/driver.ts';
+import type { Link } from '../../../model/link.ts';
 import { ipToBytes, parseCidr, withoutPrefix } from '../../../model/ip.ts';
 import { unrequestedMac } from '../../links/link-settings.ts';
 import type { Backend, BackendJob } from './backend.ts';

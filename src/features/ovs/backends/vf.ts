@@ -1,7 +1,8 @@
 import * as z from 'zod';
 import { findLink, getLink, type LinkSettings, setLinkOffLoop } from '../../../linux/links.ts';
 import type { Switchdev } from '../../../linux/switchdev.ts';
-import type { Link, LinkJob } from '../../../model/driver.ts';
+import type { LinkJob } from '../../../model/driver.ts';
+import type { Link } from '../../../model/link.ts';
 import { Fault, messageOf } from '../../../model/fault.ts';
 import { isObject } from '../../../model/schema.ts';
 import { type Cards, presentVf } from '../../sriov/cards.ts';

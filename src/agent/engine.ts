@@ -1,0 +1,62 @@
+// Starts the engine on this node's journal.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { deviceFiles } from '../cni/device-files.ts';
+import { Engine } from '../engine/engine.ts';
+import { Journal } from '../engine/journal/journal.ts';
+import type { Workers } from '../engine/workers.ts';
+import { nodeSubject } from '../kube/events.ts';
+import type { DesiredStateSource } from '../model/desired-state.ts';
+import { clusterObserver, hasEnded, repairPausedBy } from '../pods/engine-hooks.ts';
+import type { Meters } from '../pods/metrics.ts';
+import { systemClock } from '../runtime/clock.ts';
+import type { Scheduler } from '../runtime/scheduler.ts';
+import type { AgentContext } from './context.ts';
+import type { Watches } from './pods.ts';
+
+/** How long repair waits for the first lists, when the API server is unreachable at the start. */
+const FIRST_LISTS_MS = 3000;
+
+interface EngineOptions {
+  readonly workers: Workers;
+  readonly desiredState: readonly DesiredStateSource[];
+  readonly meters: Meters;
+  readonly scheduler: Scheduler;
+}
+
+export async function openEngine(
+  context: AgentContext,
+  { runtime, annotated }: Watches,
+  { workers, desiredState, meters, scheduler }: EngineOptions,
+): Promise<Engine> {
+  const { options, nodes, events, podNetns, idleGate, log, signal } = context;
+  const firstLists = Promise.all([nodes.whenLoaded(), annotated?.pods.whenLoaded()]);
+  const journal = new Journal(join(options.stateDir, 'journal'));
+  const { records, damaged } = await journal.load();
+  for (const { file, cause } of damaged) {
+    const message = `a journal record is damaged (${cause}) and was set aside as ${file}; recreate its Pod`;
+    log.error({ file }, message);
+    events.record(nodeSubject(options.nodeName), { type: 'Warning', reason: 'JournalDamaged', message });
+  }
+  return new Engine(
+    {
+      workers,
+      desiredState,
+      informed: Promise.race([firstLists, sleep(FIRST_LISTS_MS, undefined, { ref: false })]),
+      repairPausedBy: (record) => repairPausedBy(record, nodes, annotated?.lookup),
+      hasEnded: (sandbox) => hasEnded(sandbox, runtime),
+      observer: clusterObserver(events, meters, annotated?.lookup),
+      podNetns,
+      deviceFiles,
+      journal,
+      bootId: readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim(),
+      idleGate,
+      scheduler,
+      clock: systemClock,
+      log,
+      signal,
+    },
+    records,
+  );
+}

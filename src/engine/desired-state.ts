@@ -1,0 +1,62 @@
+// Asks the sources of desired state, and plans.
+import { type AttachmentSpec, deviceKey } from '../model/attachment.ts';
+import type { DesiredState, DesiredStateSource } from '../model/desired-state.ts';
+import { asFault, Fault } from '../model/fault.ts';
+import { MAX_ATTACHMENTS } from '../model/limits.ts';
+import { type Plan, plan } from '../model/plan.ts';
+import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
+import { addressesOf } from '../model/status.ts';
+import { AttachmentFault } from './problem.ts';
+
+/** All sources' entries, in the sources' order. Undefined while any source's part is unknown. */
+export async function readDesiredState(
+  sources: readonly DesiredStateSource[],
+  { origin, sandbox }: SandboxRecord,
+  starting: boolean,
+): Promise<DesiredState | Fault | undefined> {
+  if (origin === 'delegate' || sources.length === 0) return undefined;
+  let parts;
+  try {
+    parts = await Promise.all(sources.map((source) => source(sandbox, starting)));
+  } catch (error) {
+    return asFault(error);
+  }
+  if (!parts.every((part) => part !== undefined)) return undefined;
+  const entries = parts.flatMap((part) => part.entries);
+  if (entries.length > MAX_ATTACHMENTS)
+    return new Fault(
+      'LimitExceeded',
+      `${entries.length} networks are over the limit of ${MAX_ATTACHMENTS} a Pod`,
+    );
+  return { entries, warnings: parts.flatMap((part) => part.warnings) };
+}
+
+/** `primary` keeps its device. `refresh` names a network whose edit is to be applied. */
+export function planFor(
+  { entries }: DesiredState,
+  present: readonly AttachmentRecord[],
+  options: { readonly primary?: AttachmentSpec; readonly refresh?: string },
+): Plan {
+  const { primary, refresh } = options;
+  const reserved = primary?.device && deviceKey(primary.network, primary.device);
+  const offered = entries.map((entry) => {
+    const { network, devices } = entry;
+    if (!reserved || network instanceof Fault) return entry;
+    return { ...entry, devices: devices?.filter((device) => deviceKey(network, device) !== reserved) };
+  });
+  const existing = present.map((record) => ({
+    spec: record.spec,
+    addresses: addressesOf(record),
+    stale: record.shortOfAddresses,
+  }));
+  return plan(offered, existing, refresh);
+}
+
+/** All that a starting sandbox gets: what its CNI call names, then the plan. Any problem is fatal. */
+export function startingSpecs(own: AttachmentSpec, planned: Plan | undefined): AttachmentSpec[] {
+  if (planned?.problems[0]) throw new AttachmentFault(planned.problems[0]);
+  const others = planned?.changes.flatMap(({ arriving }) => arriving) ?? [];
+  if (others.some((spec) => spec.interface === own.interface))
+    throw new Fault('NotAllowed', `the interface ${own.interface} is the Pod's own; choose another name`);
+  return [own, ...others];
+}

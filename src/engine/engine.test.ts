@@ -1,0 +1,306 @@
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { expectConsistent } from '../../test/memory/consistency.ts';
+import { entry, MemoryNode, pool, TUNED_MAC } from '../../test/memory/node.ts';
+import { PluginFault } from '../cni/plugin-call.ts';
+import { Fault } from '../model/fault.ts';
+
+async function nodeWith(selections, options) {
+  const node = await MemoryNode.start(options);
+  await node.add('web', selections);
+  return node;
+}
+
+const count = (node, effect) => node.world.trace.filter((name) => name === effect).length;
+const eventsOf = (node, reason) => node.events.filter((line) => line.startsWith(reason));
+
+async function isDone(node, work) {
+  let done = false;
+  void work.then(() => (done = true));
+  await node.idle();
+  return done;
+}
+
+describe('an ADD', () => {
+  test('attaches all or nothing', async () => {
+    const node = await MemoryNode.start();
+    await expect(node.add('web', [entry('blue@a'), entry('doomed@b'), entry('red@c')])).rejects.toThrow(
+      'b (ns/doomed): plugin "absent"',
+    );
+    expect(node.links('web')).toEqual([]);
+    expectConsistent(node, []);
+  });
+
+  test('that may start without the API server gets the rest once that is back', async () => {
+    const node = await MemoryNode.start();
+    const recover = node.fail('claim');
+    await node.add('web', [entry('blue@a')], {
+      mayStartDespite: ({ reason }) => reason === 'ApiUnavailable',
+    });
+    await node.idle();
+    expect([node.links('web').length, node.problems('web')]).toEqual([1, ['a ApiUnavailable']]);
+    recover();
+    await node.clock.advance(10_000);
+    expectConsistent(node, ['web']);
+  });
+
+  test('has no effect when the journal cannot be written', async () => {
+    const node = await MemoryNode.start();
+    node.fail('journal intent', new Fault('JournalFailed', 'full'));
+    await expect(node.add('web', [entry('blue@a')])).rejects.toMatchObject({ reason: 'JournalFailed' });
+    expect(node.world.trace.filter((name) => /ADD|DEL|claim|link/.test(name))).toEqual([]);
+  });
+
+  test("answers without the primary's default route where another link has taken that", async () => {
+    const node = await MemoryNode.start();
+    expect((await node.add('plain', [entry('blue@a')])).routes).toEqual([{ dst: '0.0.0.0/0' }]);
+    expect((await node.add('routed', [entry('blue@a', { defaultRoute: [] })])).routes).toEqual([]);
+  });
+
+  test('gets the entries of every source, and an unknown source changes nothing', async () => {
+    let extra = { entries: [], warnings: [] };
+    const node = await MemoryNode.start({ sources: [async () => extra] });
+    extra = { entries: [{ selection: entry('red@claimed'), network: node.network('red') }], warnings: [] };
+    await node.add('web', [entry('blue@a')]);
+    extra = undefined;
+    await node.edit('web', []);
+    expect([node.links('web').map(({ name }) => name), node.outcomes.get('web').complete]).toEqual([
+      ['eth0', 'a', 'claimed'],
+      false,
+    ]);
+  });
+});
+
+describe('a failure', () => {
+  test('halfway through a change in place is undone, and not tried again for a long time', async () => {
+    const node = await nodeWith([entry('blue@a', { ips: ['10.1.0.5/24'] })]);
+    await node.edit('web', [entry('blue@a', { ips: ['10.1.0.6/24'], defaultRoute: ['203.0.113.1'] })]);
+    await node.clock.advance(14_000);
+    expect([
+      node.problems('web'),
+      node.link('web', 'a').addresses,
+      [...node.world.claims.keys()],
+      count(node, 'claim'),
+    ]).toEqual([['a KernelRefused'], ['10.1.0.5/24'], ['10.1.0.5/24'], 2]);
+    expect(node.defaultRoutes('web')).toEqual(['eth0 10.244.0.1']);
+    await node.clock.advance(16_000);
+    expect(count(node, 'claim')).toBe(3);
+  });
+
+  test("of a replug is not tried again because of its own rollback's link events, but for a later one", async () => {
+    const node = await nodeWith([entry('blue@a')]);
+    node.configs.set('jumbo', { plugins: [{ type: 'bridge' }, { type: 'absent', master: 'eth7' }] });
+    await node.edit('web', [entry('jumbo@a')]);
+    const tries = async () => {
+      node.engine.hostLinkChanged('eth7', { isNew: true, differs: true });
+      await node.idle();
+      return count(node, 'absent begins');
+    };
+    expect([await tries(), node.link('web', 'a').kind]).toEqual([1, 'macvlan']);
+    await node.clock.advance(2500);
+    expect(await tries()).toBe(2);
+  });
+
+  test('of both ADD and DEL keeps the DEL pending, and makes way for a corrected entry', async () => {
+    const node = await nodeWith([]);
+    const recover = node.fail('absent DEL');
+    await node.edit('web', [entry('doomed@a'), entry('doomed@b')]);
+    await node.edit('web', [entry('blue@a')]);
+    expect([node.link('web', 'a').addresses, node.problems('web')]).toEqual([
+      ['10.1.0.20/24'],
+      ['b TeardownFailed'],
+    ]);
+    recover();
+    await node.clock.advance(10_000);
+    expect([node.problems('web'), [...node.world.claims.keys()]]).toEqual([[], ['10.1.0.20/24']]);
+  });
+
+  test('of the DEL of a plugin whose ADD failed is given up after 12 tries, with one Event', async () => {
+    const node = await MemoryNode.start();
+    let tries = 0;
+    node.world.hooks.set('absent DEL', () => Promise.reject(new Error(`try ${++tries}`)));
+    await node.add('web', [entry('doomed@a')]).catch(() => {});
+    await node.clock.advance(600_000);
+    expect([
+      tries,
+      eventsOf(node, 'TeardownAbandoned').length,
+      node.world.records(),
+      node.world.claims.size,
+    ]).toEqual([12, 1, [], 0]);
+  });
+
+  test('of the DEL of a plugin that refuses its config is given up at once', async () => {
+    const node = await MemoryNode.start();
+    node.fail('absent DEL', new PluginFault('absent', 'is not there', 7));
+    await node.add('web', [entry('doomed@a')]).catch(() => {});
+    expect([node.world.records(), eventsOf(node, 'Teardown')]).toEqual([[], []]);
+  });
+
+  test('of the DEL of a plugin whose ADD succeeded is never given up, and holds the address', async () => {
+    const node = await nodeWith([entry('chained@a')]);
+    const recover = node.fail('tuning DEL', new PluginFault('tuning', 'cannot unmarshal', 7));
+    expect(await node.engine.delete('web')).toMatchObject([{ interface: 'a' }]);
+    await node.clock.advance(600_000);
+    expect([node.world.claims.size, eventsOf(node, 'Teardown').length]).toEqual([1, 1]);
+    recover();
+    await node.clock.advance(10_000);
+    expectConsistent(node, []);
+  });
+
+  test('is retried on time after the wall clock steps back', async () => {
+    const node = await nodeWith([]);
+    const recover = node.fail('claim');
+    await node.edit('web', [entry('blue@a')]);
+    vi.setSystemTime(Date.now() - 3_600_000);
+    onTestFinished(() => vi.useRealTimers());
+    recover();
+    await node.clock.advance(250);
+    expectConsistent(node, ['web']);
+  });
+
+  test('of one listener is logged, and the others still hear', async () => {
+    const node = await MemoryNode.start();
+    const heard = [];
+    node.engine.onReconciled(() => {
+      throw new Error('broken');
+    });
+    node.engine.onReconciled(({ record }) => heard.push(record.key));
+    await node.add('web');
+    expect([heard, node.errors]).toEqual([['web'], ['a listener failed: Error: broken']]);
+  });
+});
+
+describe('a lost claim', () => {
+  test('that cannot be made again shows in the condition and as one Event, until it can', async () => {
+    const node = await nodeWith([entry('blue@a')]);
+    const recover = node.fail('restore');
+    node.world.claims.clear();
+    node.engine.checkAddresses('web');
+    await node.clock.advance(60_000);
+    expect([node.problems('web'), eventsOf(node, 'ApiUnavailable')]).toEqual([
+      ['a ApiUnavailable'],
+      [expect.stringMatching(/a \(ns\/blue\): its addresses cannot be claimed again.*no reply/)],
+    ]);
+    recover();
+    await node.clock.advance(10_000);
+    expectConsistent(node, ['web']);
+  });
+
+  test("that another Pod has by now takes only its own family's routes with it", async () => {
+    const node = await MemoryNode.start();
+    const routes = [{ dst: '192.0.2.0/24' }, { dst: '2001:db8:5::/48' }];
+    node.configs.set('dual', { type: 'macvlan', ipam: { ...pool('10.7.0.', 'fd00::'), routes } });
+    await node.add('web', [entry('dual@a')]);
+    node.fail('claim', new Fault('AddressUnavailable', 'the pool is full'));
+    node.world.claims.set('10.7.0.20/24', 'other/a');
+    node.engine.checkAddresses('web');
+    await node.idle();
+    expect(node.link('web', 'a')).toMatchObject({ addresses: ['fd00::20/64'], routes: ['2001:db8:5::/48'] });
+    expect([node.problems('web'), eventsOf(node, 'AddressLost').length]).toEqual([
+      ['a AddressUnavailable'],
+      1,
+    ]);
+  });
+});
+
+describe('GC', () => {
+  test("does not wait for a Pod that is busy, and holds up no other Pod's DEL or ADD", async () => {
+    const node = await nodeWith([entry('chained@a')]);
+    await node.add('busy');
+    await node.add('leaving');
+    node.hold('veth ADD');
+    await node.edit('busy', [entry('executed@a')]);
+    const finish = node.hold('chained GC');
+    const collected = node.gc(['web', 'busy', 'leaving']);
+    await node.idle();
+    await node.edit('web', [entry('chained@a'), entry('blue@b')]);
+    expect([await isDone(node, node.engine.delete('leaving')), node.link('web', 'b')?.up]).toEqual([
+      true,
+      true,
+    ]);
+    finish();
+    expect(await isDone(node, collected)).toBe(true);
+  });
+
+  test('never takes an attachment for garbage that is added while the plugin sweeps', async () => {
+    const node = await nodeWith([entry('chained@a')]);
+    const finish = node.hold('chained GC');
+    const collected = node.gc(['web']);
+    await node.idle();
+    await node.edit('web', [entry('chained@a'), entry('chained@b')]);
+    finish();
+    await collected;
+    await node.idle();
+    expectConsistent(node, ['web']);
+  });
+
+  test("finishes beside the adoption of a delegate's sandbox", async () => {
+    const node = await nodeWith([entry('chained@a')]);
+    const sandbox = node.sandbox('old');
+    const spec = { interface: 'a', selection: entry('red@a'), network: node.network('red') };
+    node.world.addNamespace(sandbox.netns);
+    await node.engine.add({ key: 'old:a', origin: 'delegate', sandbox }, { spec });
+    const resume = node.hold('journal progress');
+    const adopted = node.engine.adopt({ key: 'old', origin: 'found', sandbox }, [{ spec }]);
+    await node.idle();
+    const collected = node.gc(['web', 'old']);
+    await node.idle();
+    resume();
+    expect(await isDone(node, Promise.all([adopted, collected, node.engine.delete('web')]))).toBe(true);
+    expect(node.world.records().map(({ key }) => key)).toEqual(['old']);
+    expect(node.outcomes.get('old:a').ended).toBe(true);
+  });
+});
+
+test('neighbours are told the MAC that the link has after the whole chain', async () => {
+  const node = await nodeWith([entry('chained@a')]);
+  expect(node.world.trace.filter((name) => name.startsWith('announce'))).toEqual([`announce ${TUNED_MAC}`]);
+});
+
+test('the default route moves between links with no gap, and never by way of the primary', async () => {
+  const node = await nodeWith([entry('blue@a', { defaultRoute: [] }), entry('executed@b')]);
+  const seen = new Set();
+  for (const name of ['add default route', 'remove default route', 'journal intent', 'release'])
+    node.world.hooks.set(name, () => seen.add(node.defaultRoutes('web').join(' and ')));
+  await node.edit('web', [entry('blue@a'), entry('executed@b', { defaultRoute: [] })]);
+  expect([...seen]).toEqual(['a 10.1.0.1', 'a 10.1.0.1 and b 10.3.0.1', 'b 10.3.0.1']);
+  expect([count(node, 'veth DEL'), count(node, 'set mtu')]).toEqual([0, 0]);
+});
+
+test("a NAD's edit reaches a Pod only when asked, and one that fails leaves it ready and outdated", async () => {
+  const node = await nodeWith([entry('blue@a')]);
+  const outdated = () => node.outcomes.get('web').outdated.map((one) => one.interface);
+  node.configs.set('blue', { type: 'macvlan', mtu: 1400, ipam: pool('10.1.0.') });
+  await node.edit('web', [entry('blue@a')]);
+  expect([outdated(), node.link('web', 'a').mtu]).toEqual([['a'], 1500]);
+  const recover = node.fail('claim');
+  expect(await node.engine.refresh('web', 'ns/blue')).toMatchObject({ interface: 'a' });
+  recover();
+  await node.clock.advance(600_000);
+  expect([outdated(), node.problems('web'), node.link('web', 'a').mtu]).toEqual([['a'], [], 1500]);
+  expect([await node.engine.refresh('web', 'ns/blue'), outdated()]).toEqual([undefined, []]);
+  expectConsistent(node, ['web']);
+});
+
+test('a device serves one attachment, and goes to the next once it is back', async () => {
+  const node = await nodeWith([entry('card@a')]);
+  await node.add('next');
+  await node.edit('next', [entry('card@a')]);
+  expect(node.outcomes.get('next').problems[0].message).toBe('vf0 is in use by ns/web a');
+  await node.engine.delete('web');
+  await node.clock.advance(10_000);
+  expectConsistent(node, ['next']);
+});
+
+test('a sandbox is found by its Pod and its claims for as long as it has them', async () => {
+  const node = await nodeWith([entry('blue@a')]);
+  const { engine } = node;
+  const found = () =>
+    [engine.recordsOf('web'), engine.recordsOfPod('uid-web'), engine.recordsClaiming('10.1.0.20/24')].map(
+      ({ length }) => length,
+    );
+  expect(found()).toEqual([1, 1, 1]);
+  await node.edit('web', []);
+  expect(found()).toEqual([1, 1, 0]);
+  await engine.delete('web');
+  expect(found()).toEqual([0, 0, 0]);
+});

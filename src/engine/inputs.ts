@@ -1,0 +1,47 @@
+// What the engine is given.
+import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
+import type { DesiredStateSource } from '../model/desired-state.ts';
+import type { DeviceFiles } from '../model/device-files.ts';
+import type { Fault } from '../model/fault.ts';
+import type { PodNetns } from '../model/pod-netns.ts';
+import type { SandboxRecord } from '../model/record.ts';
+import type { Clock } from '../runtime/clock.ts';
+import type { IdleGate } from '../runtime/idle-gate.ts';
+import type { Log } from '../runtime/log.ts';
+import type { Scheduler } from '../runtime/scheduler.ts';
+import type { JournalWriter } from './journal/journal.ts';
+import type { Observer } from './outcome.ts';
+import type { Workers } from './workers.ts';
+
+export interface EngineDeps {
+  readonly workers: Workers;
+  readonly desiredState: readonly DesiredStateSource[];
+  /** Awaited before a running sandbox is reconciled, so that a pause that was set while no agent ran is known. */
+  readonly informed: Promise<unknown>;
+  /** What pauses repair for this sandbox, if anything does. */
+  readonly repairPausedBy: (record: SandboxRecord) => string | undefined;
+  /** Asked when a namespace cannot be found, since an agent with a wrong mount finds none at all. */
+  readonly hasEnded: (sandbox: Sandbox) => Promise<boolean>;
+  readonly observer: Observer;
+  readonly podNetns: PodNetns;
+  readonly deviceFiles: DeviceFiles;
+  readonly journal: JournalWriter;
+  readonly bootId: string;
+  readonly idleGate: Pick<IdleGate, 'during'>;
+  readonly scheduler: Pick<Scheduler, 'run'>;
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+export type NewSandbox = Pick<SandboxRecord, 'key' | 'origin' | 'sandbox'>;
+
+/** A CNI ADD. */
+export interface Start {
+  /** What the call itself names: the primary network, or a delegate's. */
+  readonly spec: AttachmentSpec;
+  /** True to attach only that for now. Later reconciles add the rest. */
+  readonly alone?: boolean;
+  /** Whether to try again `alone` after this fault. */
+  readonly mayStartDespite?: (fault: Fault) => boolean;
+}

@@ -1,0 +1,307 @@
+// Makes, changes and removes one attachment's link, through its driver, its address source and its steps.
+import { deviceKey, qualifiedName } from '../model/attachment.ts';
+import type { CallContext } from '../model/call-context.ts';
+import { type DeviceFiles, mergeDeviceInfo } from '../model/device-files.ts';
+import { Fault, messageOf } from '../model/fault.ts';
+import { Dns, EMPTY_LEASE, type Lease } from '../model/lease.ts';
+import type { Link } from '../model/link.ts';
+import type { PodNetns } from '../model/pod-netns.ts';
+import type { AttachmentRecord } from '../model/record.ts';
+import { linkResult, type Result } from '../model/result.ts';
+import { addressesOf } from '../model/status.ts';
+import { subjectOf } from './problem.ts';
+import type { SandboxIndex } from './sandbox-index.ts';
+import type { SandboxState } from './sandbox-state.ts';
+import { applyStep, removeStep, type StepContext } from './steps.ts';
+import type { AssignedStep, Chain, Workers } from './workers.ts';
+
+/** About a minute of retries. */
+export const MAX_UNDO_FAILURES = 12;
+
+export interface PlugOptions {
+  readonly live: boolean;
+  /** Resolves once the intent is synced, where that is still under way. */
+  readonly journaled?: Promise<void>;
+}
+
+export function addressingOf({ driver, linkJob }: Chain, lease = linkJob.lease): Lease {
+  return driver.addressing?.({ ...linkJob, lease }) ?? lease;
+}
+
+/** It has the `dns` of the config, as the reference plugins' results do. */
+function resultOf(chain: Chain, link: Link): Result {
+  const result = linkResult(chain.attachment, link, addressingOf(chain));
+  const dns = Dns.safeParse(chain.linkJob.plugin['dns']).data;
+  return dns && Object.keys(dns).length > 0 ? { ...result, dns } : result;
+}
+
+function placed({ steps }: Chain, ...placements: AssignedStep['at'][]): AssignedStep[] {
+  return placements.flatMap((placement) => steps.filter(({ at }) => at === placement));
+}
+
+const AFTER_LINK = ['before-up', 'before-addresses', 'after-addresses', 'last'] as const;
+
+export class Links {
+  readonly #workers: Workers;
+  readonly #podNetns: PodNetns;
+  readonly #deviceFiles: DeviceFiles;
+  readonly #index: SandboxIndex;
+
+  constructor(workers: Workers, podNetns: PodNetns, deviceFiles: DeviceFiles, index: SandboxIndex) {
+    this.#workers = workers;
+    this.#podNetns = podNetns;
+    this.#deviceFiles = deviceFiles;
+    this.#index = index;
+  }
+
+  chainOf(sandbox: SandboxState, id: number): Chain {
+    const record = sandbox.writer.get(id);
+    return this.#workers.chainOf(sandbox.attachmentOf(record.spec), record);
+  }
+
+  /** Makes the link with its addresses, and applies all steps but the `last`. After a failure, call `unplug`. */
+  async plug(sandbox: SandboxState, id: number, options: PlugOptions): Promise<void> {
+    const { live } = options;
+    const chain = this.chainOf(sandbox, id);
+    const begun: string[] = [];
+    const applySteps = async (at: AssignedStep['at'], link?: Link): Promise<void> => {
+      for (const step of placed(chain, at).filter(({ stage }) => !begun.includes(stage))) {
+        begun.push(step.stage);
+        await applyStep(sandbox, id, step, link ? { live, link } : { live });
+      }
+    };
+    const beforeUp = (index: number) => applySteps('before-up', { index, hostInterfaces: [], dependsOn: [] });
+    try {
+      await this.#prepare(sandbox, id, chain);
+      await applySteps('before-link');
+      begun.push('link');
+      const { driver, linkJob } = this.chainOf(sandbox, id);
+      const former = linkJob.former?.link;
+      const job = { ...linkJob, ...options, mac: linkJob.mac ?? former?.mac, beforeUp };
+      const { result, ...link } = await sandbox.call('create', chain.attachment, () =>
+        driver.create(job, former),
+      );
+      sandbox.writer.update(id, { link, result });
+      // A driver that has no moment with a link that is down has not called the hook.
+      await applySteps('before-up');
+      await applySteps('before-addresses');
+      begun.push('addresses');
+      if (!result) await this.#address(sandbox, id, link, live);
+      await applySteps('after-addresses');
+      begun.push('device-info');
+      await this.#describeDevice(sandbox, id);
+      // Only now is the MAC final, since a step may have changed it.
+      if (!result) this.#announce(sandbox, id);
+    } catch (error) {
+      sandbox.writer.update(id, { begun });
+      throw error;
+    }
+  }
+
+  async applyLastSteps(sandbox: SandboxState, id: number, context: StepContext): Promise<void> {
+    for (const step of placed(this.chainOf(sandbox, id), 'last')) await applyStep(sandbox, id, step, context);
+  }
+
+  /**
+   * Has the driver turn the link and addresses of `from` into those of `to`, which share that link. With the two
+   * swapped it undoes that from any point, and with the two the same it repairs the link's host side.
+   */
+  async update(sandbox: SandboxState, fromId: number, toId: number): Promise<void> {
+    const before = this.chainOf(sandbox, fromId);
+    const after = this.chainOf(sandbox, toId);
+    const { spec, link: shared } = sandbox.writer.get(toId);
+    if (!shared) return;
+    const link = await sandbox.call('update', spec, () =>
+      after.driver.update(before.linkJob, after.linkJob, shared),
+    );
+    sandbox.writer.update(toId, {
+      link: { ...link, deviceInfo: mergeDeviceInfo(spec.device?.info, link.deviceInfo) },
+    });
+    if (fromId !== toId)
+      await this.configure(sandbox, toId, {
+        before: addressingOf(before),
+        after: addressingOf(after),
+        live: true,
+      });
+    // The rest of a chain may have added to the result, and is not applied again.
+    if (!after.steps.some(({ step }) => step.replugCause))
+      sandbox.writer.update(toId, { result: resultOf(after, link) });
+    this.#announce(sandbox, toId);
+  }
+
+  /** Applies the steps of `to` on the link that it shares with `from`, each from the state that it has there. */
+  async updateSteps(
+    sandbox: SandboxState,
+    fromId: number,
+    toId: number,
+    staying?: readonly number[],
+  ): Promise<void> {
+    const { writer } = sandbox;
+    const steps = placed(this.chainOf(sandbox, toId), ...AFTER_LINK).filter(({ step }) => !step.replugCause);
+    for (const step of steps) {
+      const state = writer.get(fromId).stepStates?.[step.stage];
+      if (state) writer.update(toId, { stepStates: { ...writer.get(toId).stepStates, [step.stage]: state } });
+      await applyStep(sandbox, toId, step, { live: true, staying });
+    }
+  }
+
+  /** Removes the steps of `from` that `to`, on the same link, does not have. */
+  async dropSteps(
+    sandbox: SandboxState,
+    fromId: number,
+    toId: number,
+    staying?: readonly number[],
+  ): Promise<void> {
+    const kept = this.chainOf(sandbox, toId).steps.map(({ stage }) => stage);
+    for (const step of placed(this.chainOf(sandbox, fromId), ...AFTER_LINK).toReversed())
+      if (!kept.includes(step.stage)) await removeStep(sandbox, fromId, step, { live: true, staying });
+  }
+
+  async configure(
+    sandbox: SandboxState,
+    id: number,
+    change: Parameters<PodNetns['configure']>[2],
+  ): Promise<void> {
+    const { spec, link } = sandbox.writer.get(id);
+    const index = link?.index;
+    if (index !== undefined)
+      await sandbox.call('configure', spec, () => this.#podNetns.configure(sandbox.netns, index, change));
+  }
+
+  /**
+   * Undoes `plug` in reverse, and goes on past failures. Once the link is gone, a record that was `removing` is
+   * `releasing`, and one that was `unplugging` is `unplugged`.
+   */
+  async unplug(sandbox: SandboxState, id: number): Promise<void> {
+    const record = sandbox.writer.get(id);
+    const { spec, begun, link, former } = record;
+    const chain = this.chainOf(sandbox, id);
+    const failures: unknown[] = [];
+    const undo = async (stage: string, work: (context: CallContext) => Promise<void>): Promise<void> => {
+      if (begun?.includes(stage) !== false) await work(this.#removalContext(sandbox, record, stage));
+    };
+    const undoSteps = async (steps: readonly AssignedStep[]): Promise<void> => {
+      for (const step of steps.toReversed())
+        await undo(step.stage, (context) => removeStep(sandbox, id, step, context)).catch((error: unknown) =>
+          failures.push(error),
+        );
+    };
+    await undoSteps(placed(chain, ...AFTER_LINK));
+    try {
+      await undo('link', (context) => this.#remove(sandbox, record, chain, context));
+      await undo('addresses', (context) => this.#releaseLinked(sandbox, chain, context));
+    } catch (error) {
+      failures.push(error);
+    }
+    await undoSteps(placed(chain, 'before-link'));
+    if (failures.length > 0) throw failures[0];
+    if (!spec.primary) await this.#deviceFiles.remove(chain.attachment);
+    // A link that never became whole says nothing of what the Pod had.
+    const last = former?.link || begun ? former : { link, addresses: addressesOf(record) };
+    const fields = { former: { addresses: [], ...last, state: record.state ?? former?.state } };
+    sandbox.writer.move({ id, to: record.phase === 'removing' ? 'releasing' : 'unplugged', fields });
+  }
+
+  async #prepare(sandbox: SandboxState, id: number, { attachment, driver, linkJob }: Chain): Promise<void> {
+    const { device, network } = attachment;
+    if (!device && !driver.prepare) return;
+    const reserve = (name: string): string | undefined => this.#reserve(sandbox, id, name);
+    await sandbox.call('prepare', attachment, async () => {
+      const holder = device && reserve(deviceKey(network, device));
+      if (holder)
+        throw new Fault('DeviceUnavailable', `device ${device.id} is still being taken back from ${holder}`);
+      const state = await driver.prepare?.(linkJob, { reserve, previous: linkJob.former?.state });
+      sandbox.writer.update(id, { state });
+      if (device?.info) await this.#deviceFiles.write(attachment, device.info);
+    });
+    await sandbox.writer.save('intent');
+  }
+
+  /** Returns the holder, or undefined once the device is this attachment's. */
+  #reserve(sandbox: SandboxState, id: number, device: string): string | undefined {
+    for (const other of this.#index.find(`device ${device}`)) {
+      const yields = (one: AttachmentRecord): boolean =>
+        other === sandbox && (one.id === id || one.phase === 'unplugged' || one.phase === 'releasing');
+      const holder = other.record.attachments.find((one) => one.devices?.includes(device) && !yields(one));
+      if (holder) return `${qualifiedName(other.record.sandbox.pod)} ${holder.spec.interface}`;
+    }
+    sandbox.writer.update(id, { devices: [...new Set(sandbox.writer.get(id).devices).add(device)] });
+    return undefined;
+  }
+
+  async #address(sandbox: SandboxState, id: number, link: Link, live: boolean): Promise<void> {
+    const { addresses, attachment } = this.chainOf(sandbox, id);
+    if (addresses?.source.needsLink) {
+      const lease = await sandbox.call('claim', attachment, () => addresses.source.claim(addresses.job, []));
+      sandbox.writer.update(id, { lease });
+    }
+    const chain = this.chainOf(sandbox, id);
+    await this.configure(sandbox, id, { before: EMPTY_LEASE, after: addressingOf(chain), live });
+    sandbox.writer.update(id, { result: resultOf(chain, link) });
+  }
+
+  /** A plugin of the chain may have written the device's file, and the driver may know more than it says. */
+  async #describeDevice(sandbox: SandboxState, id: number): Promise<void> {
+    const { spec, link } = sandbox.writer.get(id);
+    const attachment = sandbox.attachmentOf(spec);
+    const written = spec.primary ? undefined : await this.#deviceFiles.read(attachment);
+    const deviceInfo = mergeDeviceInfo(written ?? spec.device?.info, link?.deviceInfo);
+    if (!link || !deviceInfo) return;
+    sandbox.writer.update(id, { link: { ...link, deviceInfo } });
+    if (link.deviceInfo) await this.#deviceFiles.write(attachment, deviceInfo);
+  }
+
+  /** Tells the neighbours, without holding up the caller. */
+  #announce(sandbox: SandboxState, id: number): void {
+    const { link, lease } = sandbox.writer.get(id);
+    if (link?.index === undefined || !lease || lease.quiet || lease.ips.length === 0) return;
+    const addresses = lease.ips.map(({ address }) => address);
+    this.#podNetns.announce(sandbox.netns, link.index, addresses).catch((error: unknown) => {
+      sandbox.log.debug({ cause: messageOf(error) }, 'could not announce an address');
+    });
+  }
+
+  async #remove(
+    sandbox: SandboxState,
+    { state, link }: AttachmentRecord,
+    chain: Chain,
+    context: CallContext,
+  ): Promise<void> {
+    const { attachment, driver, linkJob } = chain;
+    // A driver that prepares has changed nothing until its state is in the journal.
+    if (driver.prepare && !state) return;
+    const netns = context.netnsGone ? undefined : sandbox.netns;
+    await sandbox.call('remove', attachment, () => driver.remove({ ...linkJob, ...context }, link, netns));
+  }
+
+  async #releaseLinked(
+    sandbox: SandboxState,
+    { attachment, addresses, linkJob }: Chain,
+    context: CallContext,
+  ): Promise<void> {
+    if (!addresses?.source.needsLink) return;
+    const { source, job } = addresses;
+    await sandbox.call('release', attachment, () =>
+      source.release({ ...job, ...context }, linkJob.lease, new Set()),
+    );
+  }
+
+  /** A stage that succeeded is undone for as long as that takes. One that failed, or was cut off, may be given up. */
+  #removalContext(
+    sandbox: SandboxState,
+    { id, spec, begun, link }: AttachmentRecord,
+    stage: string,
+  ): CallContext {
+    const giveUp = (error: unknown): boolean => {
+      const undoFailures = (sandbox.writer.get(id).undoFailures ?? 0) + 1;
+      sandbox.writer.update(id, { undoFailures });
+      if (undoFailures === MAX_UNDO_FAILURES) {
+        const message = `${spec.interface}: gave up undoing a failed ADD, so the plugin may keep something: ${messageOf(error)}`;
+        sandbox.notify({ type: 'Warning', reason: 'TeardownAbandoned', message, about: subjectOf(spec) });
+      }
+      return undoFailures >= MAX_UNDO_FAILURES;
+    };
+    const succeeded = begun ? stage !== begun.at(-1) : link !== undefined;
+    return { netnsGone: !sandbox.hasNetns(), giveUp: succeeded ? undefined : giveUp };
+  }
+}

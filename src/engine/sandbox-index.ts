@@ -1,0 +1,76 @@
+import type { AttachmentRecord } from '../model/record.ts';
+import type { SandboxState } from './sandbox-state.ts';
+
+/** What sandboxes are looked up by. `link` is a host link that one depends on; `any-event` one whose every event matters. */
+export type Term = `${'sandbox' | 'pod' | 'claim' | 'device' | 'link' | 'any-event'} ${string}` | 'retrying';
+
+/** The node's sandboxes. A scan of them for each reconcile, claim or link event would make a burst quadratic. */
+export class SandboxIndex {
+  readonly #byKey = new Map<string, { readonly sandbox: SandboxState; terms: ReadonlySet<Term> }>();
+  readonly #byTerm = new Map<Term, Set<SandboxState>>();
+  /** The keys of those that changed since the last look-up. */
+  readonly #changed = new Set<string>();
+  readonly #needsAnyEvent: (attachment: AttachmentRecord) => boolean;
+
+  constructor(needsAnyEvent: (attachment: AttachmentRecord) => boolean) {
+    this.#needsAnyEvent = needsAnyEvent;
+  }
+
+  all(): SandboxState[] {
+    return [...this.#byKey.values()].map(({ sandbox }) => sandbox);
+  }
+
+  get(key: string): SandboxState | undefined {
+    return this.#byKey.get(key)?.sandbox;
+  }
+
+  find(term: Term): SandboxState[] {
+    for (const key of this.#changed) this.#setTerms(key, this.#termsOf(key));
+    return [...(this.#byTerm.get(term) ?? [])];
+  }
+
+  add(sandbox: SandboxState): void {
+    this.#byKey.set(sandbox.record.key, { sandbox, terms: new Set() });
+    this.changed(sandbox.record.key);
+  }
+
+  changed(key: string): void {
+    this.#changed.add(key);
+  }
+
+  delete(key: string): void {
+    this.#setTerms(key, new Set());
+    this.#byKey.delete(key);
+  }
+
+  #setTerms(key: string, terms: ReadonlySet<Term>): void {
+    this.#changed.delete(key);
+    const entry = this.#byKey.get(key);
+    if (!entry) return;
+    for (const term of entry.terms) {
+      const group = this.#byTerm.get(term);
+      if (!terms.has(term)) group?.delete(entry.sandbox);
+      if (group?.size === 0) this.#byTerm.delete(term);
+    }
+    for (const term of terms)
+      this.#byTerm.set(term, (this.#byTerm.get(term) ?? new Set<SandboxState>()).add(entry.sandbox));
+    entry.terms = terms;
+  }
+
+  #termsOf(key: string): Set<Term> {
+    const { record, retries } = this.get(key) ?? {};
+    if (!record) return new Set();
+    const terms = new Set<Term>([`sandbox ${record.sandbox.id}`, `pod ${record.sandbox.pod.uid}`]);
+    if (retries?.pending) terms.add('retrying');
+    for (const attachment of record.attachments) {
+      const { link, lease, devices = [] } = attachment;
+      for (const device of devices) terms.add(`device ${device}`);
+      for (const { claim } of lease?.ips ?? []) if (claim) terms.add(`claim ${claim}`);
+      for (const name of link?.dependsOn ?? []) {
+        terms.add(`link ${name}`);
+        if (this.#needsAnyEvent(attachment)) terms.add(`any-event ${name}`);
+      }
+    }
+    return terms;
+  }
+}

@@ -1,0 +1,84 @@
+// Calls an attachment's steps, and keeps what they return in its record.
+import type { CallContext } from '../model/call-context.ts';
+import type { Link } from '../model/link.ts';
+import type { Applied, StepJob } from '../model/step.ts';
+import type { SandboxState } from './sandbox-state.ts';
+import type { AssignedStep } from './workers.ts';
+
+export interface StepContext extends CallContext {
+  /** The attachments that remain after the change under way. By default, those that are `attached`. */
+  readonly staying?: readonly number[];
+  /** Where the link is not in the record yet. */
+  readonly link?: Link;
+}
+
+function keep({ writer }: SandboxState, id: number, stage: string, { state, link, result }: Applied): void {
+  const record = writer.get(id);
+  writer.update(id, {
+    link: link ?? record.link,
+    result: result ?? record.result,
+    stepStates: state ? { ...record.stepStates, [stage]: state } : record.stepStates,
+  });
+}
+
+export function stepJob(
+  sandbox: SandboxState,
+  id: number,
+  { stage, plugin, ipamServed }: AssignedStep,
+  { staying, ...context }: StepContext = {},
+): StepJob {
+  const { spec, link, result, former, stepStates } = sandbox.writer.get(id);
+  const others = sandbox.record.attachments.filter((record) => record.id !== id);
+  return {
+    attachment: sandbox.attachmentOf(spec),
+    plugin,
+    ipamServed,
+    link,
+    result,
+    former,
+    ...context,
+    state: stepStates?.[stage],
+    siblings: others.map((record) => ({
+      record,
+      state: record.stepStates?.[stage],
+      stays: staying?.includes(record.id) ?? record.phase === 'attached',
+    })),
+    save(state) {
+      keep(sandbox, id, stage, { state });
+      return sandbox.writer.save('progress');
+    },
+  };
+}
+
+export async function applyStep(
+  sandbox: SandboxState,
+  id: number,
+  assigned: AssignedStep,
+  context: StepContext,
+): Promise<void> {
+  const job = stepJob(sandbox, id, assigned, context);
+  const applied = await sandbox.call(`apply ${assigned.stage}`, job.attachment, () =>
+    assigned.step.apply(job),
+  );
+  keep(sandbox, id, assigned.stage, applied);
+}
+
+export async function adoptStep(sandbox: SandboxState, id: number, assigned: AssignedStep): Promise<void> {
+  const job = stepJob(sandbox, id, assigned, { live: true });
+  const applied = await sandbox.call(`adopt ${assigned.stage}`, job.attachment, async () =>
+    assigned.step.adopt?.(job),
+  );
+  keep(sandbox, id, assigned.stage, applied ?? {});
+}
+
+export async function removeStep(
+  sandbox: SandboxState,
+  id: number,
+  assigned: AssignedStep,
+  context: StepContext,
+): Promise<void> {
+  const job = stepJob(sandbox, id, assigned, context);
+  await sandbox.call(`remove ${assigned.stage}`, job.attachment, () => assigned.step.remove(job));
+  const { [assigned.stage]: _removed, ...stepStates } = sandbox.writer.get(id).stepStates ?? {};
+  sandbox.writer.update(id, { stepStates });
+}

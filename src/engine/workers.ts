@@ -1,0 +1,236 @@
+// Who does an attachment's work: its driver, its address source and its steps.
+import type { AddressJob, AddressSource } from '../model/address-source.ts';
+import type { Attachment, PluginConfig } from '../model/attachment.ts';
+import type { Driver, LinkJob } from '../model/driver.ts';
+import { Fault } from '../model/fault.ts';
+import { EMPTY_LEASE } from '../model/lease.ts';
+import { PLUGIN_TYPE } from '../model/names.ts';
+import { declares, ipamOf, isMultus, membersOf } from '../model/network.ts';
+import { type AttachmentFields, stageOf } from '../model/record.ts';
+import type { JsonObject } from '../model/schema.ts';
+import type { Placement, Step } from '../model/step.ts';
+import { quote } from '../model/text.ts';
+
+export interface NativeWorkers {
+  readonly drivers: readonly Driver[];
+  readonly sources: readonly AddressSource[];
+  readonly steps: readonly Step[];
+}
+
+/** What serves all that no native worker does, by executing CNI plugins. */
+export interface ExecutedWorkers {
+  readonly driver: Driver;
+  readonly source: AddressSource;
+  readonly step: Step;
+}
+
+export type Assignment = Pick<AttachmentFields, 'driver' | 'source' | 'steps'>;
+
+export interface AssignedStep {
+  readonly step: Step;
+  readonly stage: string;
+  /** A chain member that comes before the driver's is applied before there is a link. */
+  readonly at: Placement | 'before-link';
+  readonly plugin?: PluginConfig;
+  readonly ipamServed: boolean;
+}
+
+/** An attachment's workers, with their jobs as its record has them now. */
+export interface Chain {
+  readonly attachment: Attachment;
+  readonly driver: Driver;
+  readonly linkJob: LinkJob;
+  readonly addresses?: { readonly source: AddressSource; readonly job: AddressJob };
+  readonly steps: readonly AssignedStep[];
+}
+
+function named<T extends { readonly name: string }>(all: readonly T[], name: string): T {
+  const found = all.find((one) => one.name === name);
+  if (found) return found;
+  throw new Fault('InternalError', `the journal names ${quote(name)}, which this release of Patchbay lacks`);
+}
+
+function unheededRequests({ selection, network }: Attachment, isNative: boolean): string[] {
+  const { plugins } = network.config;
+  const asked = {
+    portMappings: selection.portMappings,
+    bandwidth: selection.bandwidth,
+    infinibandGUID: selection.infinibandGuid,
+  };
+  const warnings = Object.entries(asked)
+    .filter(([name, value]) => value && !plugins.some((plugin) => declares(plugin, name)))
+    .map(([name]) => `${name} has no effect, since no plugin of the network declares that capability`);
+  if (selection.ips && isNative && plugins.length === 1 && !plugins.some(ipamOf))
+    warnings.push('ips has no effect, since the network has no ipam block; add {"ipam": {"type": "static"}}');
+  return warnings;
+}
+
+/** The one place that decides whether a chain member is served natively or by its plugin. */
+export class Workers {
+  readonly #native: NativeWorkers;
+  readonly #executed: ExecutedWorkers;
+  readonly #all: NativeWorkers;
+
+  constructor(native: NativeWorkers, executed: ExecutedWorkers) {
+    this.#native = native;
+    this.#executed = executed;
+    this.#all = {
+      drivers: [...native.drivers, executed.driver],
+      sources: [...native.sources, executed.source],
+      steps: [...native.steps, executed.step],
+    };
+  }
+
+  /** Undefined where the block's plugin is executed. */
+  nativeSourceFor(ipam: JsonObject | undefined): AddressSource | undefined {
+    return ipam && this.#native.sources.find((source) => source.accepts(ipam));
+  }
+
+  /** Chooses the workers, and checks the request as far as that can be done with no effect. */
+  assign(attachment: Attachment): { assignment: Assignment; warnings: string[] } {
+    // A primary network from a file is its own CNI's business, addresses included.
+    const isNodesOwn = attachment.primary && !attachment.network.namespace;
+    const assignment = isNodesOwn ? this.#allExecuted(attachment) : this.#choose(attachment);
+    this.#refuseLoops(attachment, assignment);
+    const { driver, linkJob, addresses, steps } = this.chainOf(attachment, assignment);
+    const warnings = [
+      ...driver.validate(linkJob),
+      ...(addresses?.source.validate(addresses.job) ?? []),
+      ...steps.flatMap(({ step, plugin }) => step.validate?.({ attachment, plugin }) ?? []),
+      ...unheededRequests(attachment, driver !== this.#executed.driver),
+    ];
+    return { assignment, warnings };
+  }
+
+  /**
+   * For an attachment that other programs' plugins made: they also take it down. A native source that serves
+   * one of its `ipam` blocks takes over the addresses that the plugins gave.
+   */
+  assignAdopted(
+    attachment: Attachment,
+    result: AttachmentFields['result'],
+  ): Assignment & Pick<AttachmentFields, 'lease'> {
+    const executed = this.#allExecuted(attachment);
+    if (!result || attachment.primary) return executed;
+    for (const [member, ipam] of attachment.network.config.plugins.map(ipamOf).entries()) {
+      const source = this.nativeSourceFor(ipam);
+      const lease = ipam && source?.inherit?.({ attachment, ipam }, result);
+      if (source && lease) return { ...executed, source: { name: source.name, member }, lease };
+    }
+    return executed;
+  }
+
+  chainOf(attachment: Attachment, record: Assignment & Partial<AttachmentFields>): Chain {
+    const { lease = EMPTY_LEASE, state, former, result } = record;
+    const members = membersOf(attachment);
+    const memberAt = (member: number): PluginConfig => {
+      const plugin = members[member];
+      if (!plugin)
+        throw new Fault('InternalError', `the journal names a plugin ${member} that the network lacks`);
+      return plugin;
+    };
+    const source = record.source && named(this.#all.sources, record.source.name);
+    const ipam = record.source && ipamOf(memberAt(record.source.member));
+    const isServed = (member?: number): boolean => source !== undefined && member === record.source?.member;
+    const { name, member: own } = record.driver;
+    const mac = lease.mac ?? attachment.selection.mac;
+    return {
+      attachment,
+      driver: named(this.#all.drivers, name),
+      linkJob: {
+        attachment,
+        plugin: memberAt(own),
+        lease,
+        state,
+        mac,
+        former,
+        result,
+        ipamServed: isServed(own),
+      },
+      addresses: source && ipam && { source, job: { attachment, ipam, former, result } },
+      steps: record.steps.map((ref) => {
+        const step = named(this.#all.steps, ref.name);
+        return {
+          step,
+          stage: stageOf(ref),
+          at: (ref.member ?? own) < own ? 'before-link' : step.at,
+          plugin: ref.member === undefined ? undefined : memberAt(ref.member),
+          ipamServed: isServed(ref.member),
+        };
+      }),
+    };
+  }
+
+  /** Whether the link must be checked at each event of a host link that it depends on. */
+  needsAnyEvent({ driver }: Assignment): boolean {
+    return this.#all.drivers.some(
+      ({ name, needsOnlyParentState }) => name === driver.name && !needsOnlyParentState,
+    );
+  }
+
+  #choose(attachment: Attachment): Assignment {
+    const members = membersOf(attachment);
+    const sources = members.map((plugin) => this.nativeSourceFor(ipamOf(plugin)));
+    const drivers = members.map((plugin, at) => {
+      const driver = this.#native.drivers.find((one) => one.accepts(plugin));
+      const hasNoBinary = plugin.type === PLUGIN_TYPE || driver?.standalone === true;
+      const hasNativeAddresses = !ipamOf(plugin) || sources[at] !== undefined;
+      return hasNoBinary || (hasNativeAddresses && !attachment.primary) ? driver : undefined;
+    });
+    const own = Math.max(0, drivers.findIndex(Boolean));
+    const driver = drivers[own];
+    // A native driver's addresses come from its own `ipam` block, whoever serves that.
+    const hasOwnIpam = driver && members.map(ipamOf)[own];
+    const member = hasOwnIpam ? own : sources.findIndex((source) => source?.servesPlugins);
+    const source = hasOwnIpam ? (sources[own] ?? this.#executed.source) : sources[member];
+    return {
+      driver: { name: (driver ?? this.#executed.driver).name, member: own },
+      source: source && { name: source.name, member },
+      steps: this.stepsBeside(own, attachment, attachment.primary ? [] : this.#native.steps),
+    };
+  }
+
+  #allExecuted(attachment: Attachment): Assignment {
+    return {
+      driver: { name: this.#executed.driver.name, member: 0 },
+      steps: this.stepsBeside(0, attachment),
+    };
+  }
+
+  /** A step for each member but the driver's, then those that it needs besides. Members that no candidate accepts are executed. */
+  stepsBeside(
+    driverMember: number,
+    attachment: Attachment,
+    candidates: readonly Step[] = [],
+  ): Assignment['steps'] {
+    const forMembers = membersOf(attachment).map((plugin, member) => ({
+      name: (candidates.find((step) => step.accepts?.(plugin)) ?? this.#executed.step).name,
+      member,
+    }));
+    const others = this.#native.steps.filter((step) => step.applies?.(attachment));
+    return [
+      ...forMembers.filter(({ member }) => member !== driverMember),
+      ...others.map(({ name }) => ({ name })),
+    ];
+  }
+
+  /** Executing any of these would call the agent again. */
+  #refuseLoops({ network }: Attachment, { driver, source }: Assignment): void {
+    const refuse = (why: string): never => {
+      throw new Fault('InvalidNetwork', why);
+    };
+    for (const [at, plugin] of network.config.plugins.entries()) {
+      if (
+        plugin.type === PLUGIN_TYPE &&
+        (driver.member !== at || driver.name === this.#executed.driver.name)
+      ) {
+        const known = this.#native.drivers.map(({ name }) => name).join(', ');
+        refuse(`a config of type "patchbay" needs one "driver" out of ${known}`);
+      }
+      if (ipamOf(plugin)?.type === PLUGIN_TYPE && source?.member !== at)
+        refuse('only one ipam block of a list can have the type "patchbay"');
+      if (isMultus(plugin))
+        refuse("Multus cannot be a network under Patchbay; name its delegate's config instead");
+    }
+  }
+}

@@ -1,0 +1,156 @@
+// Brings a NAD's edit to running Pods, where the NAD asks for that.
+import type { Engine } from '../../engine/engine.ts';
+import type { Outcome } from '../../engine/outcome.ts';
+import { describeProblem } from '../../engine/problem.ts';
+import type { Nad } from '../../kube/core.ts';
+import type { Informer } from '../../kube/informer.ts';
+import { type Network, type PodRef, qualifiedName } from '../../model/attachment.ts';
+import { canonical, same } from '../../model/equality.ts';
+import { Fault, messageOf } from '../../model/fault.ts';
+import { isOn, LIVE_UPDATE_ANNOTATION } from '../../model/names.ts';
+import type { ConditionDetail } from '../../model/status.ts';
+import { printable } from '../../model/text.ts';
+import { backoff } from '../../runtime/backoff.ts';
+import type { Log } from '../../runtime/log.ts';
+import { WorkQueue } from '../../runtime/work-queue.ts';
+import type { Networks } from '../networks.ts';
+import { digest, type Edit, RolloutLease, type RolloutLeaseDeps } from './lease.ts';
+
+export interface RolloutDeps extends RolloutLeaseDeps {
+  readonly engine: Pick<Engine, 'onReconciled' | 'refresh' | 'wake'>;
+  readonly nads: Pick<Informer<Nad>, 'get'>;
+  readonly networks: Pick<Networks, 'cached'>;
+  readonly onFailure: (pod: PodRef, message: string) => void;
+  readonly log: Log;
+  readonly signal: AbortSignal;
+}
+
+/** This node's part in one network's update. */
+interface Update {
+  readonly network: Network;
+  readonly lease: RolloutLease;
+  /** The sandboxes that the edit has not reached, by key. */
+  readonly due: Map<string, PodRef>;
+  halt?: { readonly edit: Edit; readonly cause: string };
+  /** How often in a row this node has found no free turn. */
+  waits: number;
+}
+
+/** A halt can be lifted by deleting the Lease, which nothing watches. */
+const HALTED_RECHECK_MS = 60_000;
+
+const updatesLive = ({ annotations }: Network): boolean => isOn(annotations[LIVE_UPDATE_ANNOTATION]);
+
+export class Rollout {
+  readonly #deps: RolloutDeps;
+  readonly #queue: WorkQueue;
+  readonly #updates = new Map<string, Update>();
+
+  constructor(deps: RolloutDeps) {
+    const { engine, clock, log, signal } = deps;
+    this.#deps = deps;
+    this.#queue = new WorkQueue({
+      signal,
+      clock,
+      work: (network) => this.#advance(network),
+      onError: (network, error) =>
+        log.warn({ network, cause: messageOf(error) }, 'a live update will be tried again'),
+    });
+    engine.onReconciled((outcome) => this.#note(outcome));
+  }
+
+  conditionDetails({ outdated }: Outcome): ConditionDetail[] {
+    return [...new Set(outdated.map(({ network }) => qualifiedName(network)))].flatMap((name) => {
+      const cause = this.#haltOf(this.#updates.get(name));
+      return cause
+        ? [
+            {
+              reason: 'LiveUpdateHalted',
+              message: `the live update of ${name} stopped at ${cause}`,
+              ready: true,
+            },
+          ]
+        : [];
+    });
+  }
+
+  #note({ record: { key, sandbox }, outdated }: Outcome): void {
+    const due = new Map(
+      outdated
+        .filter(({ network }) => updatesLive(network))
+        .map(({ network }) => [qualifiedName(network), network]),
+    );
+    for (const [name, network] of due) {
+      const update = this.#updates.get(name) ?? {
+        network,
+        lease: new RolloutLease(name, this.#deps),
+        due: new Map(),
+        waits: 0,
+      };
+      this.#updates.set(name, update);
+      update.due.set(key, sandbox.pod);
+      if (!this.#haltOf(update)) this.#queue.add(name);
+    }
+    // The edit may have been reverted, and then its halt has to go.
+    for (const [name, update] of this.#updates)
+      if (!due.has(name) && update.due.delete(key) && update.due.size === 0) this.#queue.add(name);
+  }
+
+  /** The NAD's latest edit. One that is gone, broken or not to be updated live matches no halt. */
+  #editOf({ network: ref }: Update): Edit {
+    const network = this.#deps.networks.cached(ref);
+    const metadata = this.#deps.nads.get(ref)?.metadata;
+    if (network instanceof Fault || !updatesLive(network)) return { revision: '' };
+    return {
+      revision: digest(canonical([network.config, network.resourceName])),
+      generation: `${metadata?.uid}/${metadata?.generation}`,
+    };
+  }
+
+  #haltOf(update: Update | undefined): string | undefined {
+    return update?.halt && same(update.halt.edit, this.#editOf(update)) ? update.halt.cause : undefined;
+  }
+
+  async #advance(name: string): Promise<void> {
+    const update = this.#updates.get(name);
+    if (!update) return;
+    const edit = this.#editOf(update);
+    const { failure, gotTurn } = await this.#updatePods(name, update, edit);
+    const cause = await update.lease.endTurn(edit, failure);
+    update.halt = cause === undefined ? undefined : { edit, cause };
+    update.waits = gotTurn ? 0 : update.waits + 1;
+    if (update.halt) {
+      for (const key of update.due.keys()) this.#deps.engine.wake(key);
+      this.#queue.addAfter(name, HALTED_RECHECK_MS);
+    } else if (update.due.size > 0) {
+      this.#queue.addAfter(name, backoff(update.waits, 200, 10_000));
+    } else {
+      this.#updates.delete(name);
+    }
+  }
+
+  /** Updates one Pod after another, for as long as this node has a turn and the edit is the latest. */
+  async #updatePods(
+    name: string,
+    update: Update,
+    edit: Edit,
+  ): Promise<{ failure?: string; gotTurn: boolean }> {
+    const { engine, onFailure } = this.#deps;
+    let gotTurn = false;
+    for (const [key, pod] of Array.from(update.due)) {
+      const { halted, hasTurn } = await update.lease.takeTurn(edit);
+      if (halted || !hasTurn || edit.revision === '' || !same(edit, this.#editOf(update))) break;
+      gotTurn = true;
+      const problem = await engine.refresh(key, name);
+      if (!problem) continue;
+      const failure = printable(`${qualifiedName(pod)} ${describeProblem(problem)}`);
+      update.halt = { edit, cause: failure };
+      onFailure(
+        pod,
+        `${describeProblem(problem)}; the live update stops here, until the network is edited again`,
+      );
+      return { failure, gotTurn };
+    }
+    return { gotTurn };
+  }
+}
