@@ -35,6 +35,26 @@ const layering = rows.flatMap((row, depth) =>
 module.exports = {
   forbidden: [
     ...layering,
+    {
+      name: 'halves-stay-apart',
+      comment: "A node half imports no feature's cluster half, and the other way round.",
+      severity: 'error',
+      from: { path: '^src/features/[^/]+/(node|cluster)[/.]' },
+      to: { path: '^src/features/[^/]+/(node|cluster)[/.]', pathNot: '^src/features/[^/]+/$1[/.]' },
+    },
+    {
+      name: 'features-come-from-the-list',
+      comment: 'Outside src/features, definitions and halves are reached through src/features/index.ts.',
+      severity: 'error',
+      from: { path: '^src/(?!features/)' },
+      to: { path: '^src/features/[^/]+/(feature|doctor|node|cluster)[/.]' },
+    },
+    {
+      name: 'roles-name-no-feature',
+      severity: 'error',
+      from: { path: '^src/(agent|controller|validation|install)/' },
+      to: { path: '^src/features/[^/]+/' },
+    },
     { name: 'no-cycles', severity: 'error', from: {}, to: { circular: true } },
     { name: 'resolvable', severity: 'error', from: {}, to: { couldNotResolve: true } },
     { name: 'ships-alone', severity: 'error', from: { path: '^src/' }, to: { path: '^(lab|test|bench)/' } },

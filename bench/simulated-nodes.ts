@@ -22,7 +22,7 @@ export interface SimulatedNodes extends Disposable {
 
 export async function simulateNodes(cluster: Cluster, count: number, range: string): Promise<SimulatedNodes> {
   const kube = new KubeClient(await loadCredentials(cluster.kubeconfig));
-  const [pool] = parseClusterBlock({ type: 'whereabouts', range }, '').pools;
+  const [pool] = parseClusterBlock({ type: 'whereabouts', range }).pools;
   const allocators = upTo(count).map(
     (at) =>
       new Allocator(new ClaimStore(kube), { name: `sim-${at - 1}`, offset: () => offsetOfSlot(at - 1) }),

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import type { NodeContext } from '../features/context.ts';
+import { DRIVERS } from '../features/index.ts';
 import { KubeClient } from '../kube/client.ts';
 import { NODES } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
@@ -37,6 +38,7 @@ export async function openContext(
     signal,
     metrics,
     idleGate,
+    drivers: DRIVERS,
     namespace: credentials.namespace,
     host,
     podNetns: linuxPodNetns(host),

@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Validator } from '../admission/review.ts';
 import type { AdmissionContext, ClusterContext } from '../features/context.ts';
-import { FEATURES } from '../features/index.ts';
+import { DRIVERS, FEATURES } from '../features/index.ts';
 import { Settings } from '../kinds/patchbay-config.ts';
 import { NODES } from '../kube/core.ts';
 import { EventRecorder } from '../kube/events.ts';
@@ -15,7 +15,7 @@ export async function loadValidators(context: AdmissionContext): Promise<Validat
 
 /** Each term as leader opens its own watches, so a standby costs the API server only its Lease and the NAD watch. */
 export async function startClusterHalves(
-  term: Omit<ClusterContext, 'settings' | 'nodes' | 'events'>,
+  term: Omit<ClusterContext, 'settings' | 'nodes' | 'events' | 'drivers'>,
 ): Promise<void> {
   const { namespace, kube, log, signal, metrics, nads } = term;
   setMaxListeners(0, signal);
@@ -27,7 +27,7 @@ export async function startClusterHalves(
     try {
       const half = await feature.cluster?.();
       if (signal.aborted) return;
-      half?.start({ namespace, kube, log, signal, metrics, nads, settings, nodes, events });
+      half?.start({ namespace, kube, log, signal, metrics, nads, settings, nodes, events, drivers: DRIVERS });
     } catch (error) {
       log.error({ feature: feature.name, cause: messageOf(error) }, 'a feature did not start');
     }

@@ -1,4 +1,5 @@
 // What the agent and the controller give to each feature.
+import type { DriverTraits } from '../ipam/driver-traits.ts';
 import type { Settings } from '../kinds/patchbay-config.ts';
 import type { NodePublisher } from '../kinds/patchbay-node.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -30,6 +31,8 @@ interface CommonContext {
   readonly settings: Settings;
   readonly events: EventRecorder;
   readonly metrics: Metrics;
+  /** Of every feature. */
+  readonly drivers: readonly DriverTraits[];
 }
 
 /** The API server may be unreachable at any time, so `settings` and `nodes` may or may not be loaded yet. */

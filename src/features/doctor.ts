@@ -1,4 +1,5 @@
 // What a feature adds to `patchbay doctor`.
+import type { DriverTraits } from '../ipam/driver-traits.ts';
 import type { Nad, Pod } from '../kube/core.ts';
 import type { KubeObject, Resource } from '../kube/resource.ts';
 import type { JsonObject } from '../model/schema.ts';
@@ -25,6 +26,7 @@ export interface DoctorContext {
   /** Those that have not completed. */
   readonly activePods: readonly Pod[];
   readonly nads: readonly Nad[];
+  readonly drivers: readonly DriverTraits[];
   /** Empty where the kind's CRD is not installed. */
   readonly list: <T extends KubeObject>(resource: Resource<T>) => Promise<T[]>;
   readonly isServed: (resource: Resource<KubeObject>) => Promise<boolean>;

@@ -2,9 +2,11 @@
 // only schemas and pure checks, and reaches the rest of its folder through `import()`.
 import type * as z from 'zod';
 import type { Validator } from '../admission/review.ts';
+import type { DriverTraits } from '../ipam/driver-traits.ts';
 import type { CustomResource } from '../kinds/custom-resource.ts';
 import type { AddressJob, AddressSource } from '../model/address-source.ts';
 import type { Driver, LinkRequest } from '../model/driver.ts';
+import type { Warning } from '../model/fault.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { ConditionDetail } from '../model/status.ts';
 import type { Step } from '../model/step.ts';
@@ -20,14 +22,13 @@ export interface NodeHalf {
 }
 
 /** A type of network. `Node` is the node half of its feature. */
-export interface DriverDefinition<Node = NodeHalf> {
-  readonly name: string;
+export interface DriverDefinition<Node = NodeHalf> extends DriverTraits {
   /** Set where only one of `"type": NAME` and `"type": "patchbay", "driver": NAME` selects the driver. */
   readonly selectedOnlyBy?: 'type' | 'driver';
   /** The config keys that it reads. A near miss of one gets a warning, and a support bundle keeps their values. */
   readonly keys: readonly string[];
   /** The part of `Driver.validate` that needs no node, for admission and the CLI. */
-  check(request: LinkRequest): readonly string[];
+  check(request: LinkRequest): readonly Warning[];
   create(context: NodeContext, node: Node): Driver | Promise<Driver>;
 }
 
@@ -42,7 +43,7 @@ export interface SourceDefinition<Node = NodeHalf> {
   /** True where the PatchbayConfig's `spec` leaves this type to the real plugin. */
   isDisabled?(type: string, settings: unknown): boolean;
   /** The part of `AddressSource.validate` that needs no node, for admission and the CLI. */
-  check(job: AddressJob): readonly string[];
+  check(job: AddressJob, drivers: readonly DriverTraits[]): readonly Warning[];
   create(context: NodeContext, node: Node): AddressSource;
 }
 

@@ -1,7 +1,7 @@
 // The fields that all kinds of `ipam` block share.
 import * as z from 'zod';
+import { type Fault, fieldFault, type FieldPath } from '../model/fault.ts';
 import { Dns, type LeasedAddress, Route } from '../model/lease.ts';
-import { Fault } from '../model/fault.ts';
 import { type Cidr, formatCidr, formatIp, type Ip, parseCidr, parseIp } from '../model/ip.ts';
 import { type JsonObject, parseOrFault } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
@@ -34,8 +34,8 @@ export function parseBlock<T>(schema: z.ZodType<T>, ipam: JsonObject): T {
   return parseOrFault(schema, ipam, 'InvalidNetwork', 'ipam');
 }
 
-export function badField(field: string, problem: string): Fault {
-  return new Fault('InvalidNetwork', `${field}: ${problem}`);
+export function badField(path: FieldPath, problem: string): Fault {
+  return fieldFault('InvalidNetwork', path, problem);
 }
 
 export function sameIp(a: Ip, b: Ip | undefined): boolean {

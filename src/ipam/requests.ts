@@ -23,10 +23,10 @@ export function pluginOf({ attachment, ipam }: AddressJob): PluginConfig | undef
 /** The addresses in the selection's `cni-args` or, failing that, in the config's own `args.cni`. */
 export function requestsInArgs(job: AddressJob): readonly RequestedIp[] {
   const selected = job.attachment.selection.cniArgs?.['ips'];
-  if (selected) return parseOrFault(Requests, selected, 'InvalidAnnotation', 'cni-args.ips') ?? [];
+  if (selected) return parseOrFault(Requests, selected, 'InvalidAnnotation', 'cni-args', 'ips') ?? [];
   const args = pluginOf(job)?.['args'];
   const configured = isObject(args) && isObject(args['cni']) ? args['cni']['ips'] : undefined;
-  return parseOrFault(Requests, configured, 'InvalidNetwork', 'args.cni.ips') ?? [];
+  return parseOrFault(Requests, configured, 'InvalidNetwork', 'args', 'cni', 'ips') ?? [];
 }
 
 /** Every address that the attachment asks for, once each. */

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import type { AddressJob, AddressSource } from '../model/address-source.ts';
+import { fieldFault } from '../model/fault.ts';
 import type { Lease } from '../model/lease.ts';
-import { Fault } from '../model/fault.ts';
 import { contains, formatIp } from '../model/ip.ts';
 import { isObject } from '../model/schema.ts';
 import { AddressesField, DnsField, leased, parseBlock, RoutesField, sameIp } from './fields.ts';
@@ -25,9 +25,10 @@ function leaseOf(job: AddressJob): Lease {
       const prefix = ip.prefix ?? addresses.find(({ address }) => contains(address, ip))?.address.prefix;
       if (prefix !== undefined) return leased({ ...ip, prefix });
       const example = `${formatIp(ip)}/${ip.family === 4 ? 24 : 64}`;
-      throw new Fault(
+      throw fieldFault(
         'InvalidAnnotation',
-        `ips: ${formatIp(ip)} has no prefix length, and the static network has no subnet to take it from; write it as in ${example}`,
+        ['ips'],
+        `${formatIp(ip)} has no prefix length, and the static network has no subnet to take it from; write it as in ${example}`,
       );
     });
   const ips = [...kept.map(({ address, gateway }) => leased(address, gateway)), ...added];

@@ -82,7 +82,7 @@ test('a key that does nothing is accepted with a warning', () => {
   const text = '[{ "name": "net-a", "ips": [ "192.0.2.29/24" ], "gateway": [ "192.0.2.22" ] }]';
   expect(parse(text)).toMatchObject({
     selections: [{ ips: ['192.0.2.29/24'] }],
-    warnings: ['entry 1: the key "gateway" has no effect'],
+    warnings: [{ message: 'entry 1: the key "gateway" has no effect', path: [0, 'gateway'] }],
   });
 });
 
@@ -132,7 +132,7 @@ describe("a tenant's text stays text", () => {
 
   test('no escape code reaches a message', () => {
     expect(() => one({ mac: '\u001b[2J\u009b\u202e' })).toThrow(String.raw`"\u001b[2J\u009b\u202e" is not`);
-    expect(parse('[{"name":"a","\\u001b]0;x":1}]').warnings).toEqual([
+    expect(parse('[{"name":"a","\\u001b]0;x":1}]').warnings.map(({ message }) => message)).toEqual([
       String.raw`entry 1: the key "\u001b]0;x" has no effect`,
     ]);
   });

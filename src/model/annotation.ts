@@ -1,5 +1,5 @@
 import type { Selection } from './attachment.ts';
-import { Fault, faultAbout } from './fault.ts';
+import { Fault, faultAbout, type Warning, warningAbout } from './fault.ts';
 import { familyOf } from './ip.ts';
 import { parseJson } from './json.ts';
 import { MAX_ATTACHMENTS } from './limits.ts';
@@ -10,7 +10,7 @@ import { quote } from './text.ts';
 
 export interface Selections {
   readonly selections: readonly Selection[];
-  readonly warnings: readonly string[];
+  readonly warnings: readonly Warning[];
 }
 
 const MAX_WARNINGS = 10;
@@ -46,15 +46,17 @@ function readAll(text: string, namespace: string): Selections {
       `${entries.length} entries are over the limit of ${MAX_ATTACHMENTS} a Pod`,
     );
   }
-  const warnings: string[] = [];
+  const warnings: Warning[] = [];
   const selections = entries.map((entry, at) => {
     try {
       const fields = typeof entry === 'string' ? { name: entry } : entry;
       if (!isObject(fields))
         throw new Fault('InvalidAnnotation', 'it must be a name or an object with a "name"');
-      return readSelection(fields, namespace, (warning) => warnings.push(`entry ${at + 1}: ${warning}`));
+      return readSelection(fields, namespace, (warning) =>
+        warnings.push(warningAbout(`entry ${at + 1}`, warning, [at])),
+      );
     } catch (error) {
-      throw faultAbout(`entry ${at + 1}`, error);
+      throw faultAbout(`entry ${at + 1}`, error, [at]);
     }
   });
   return { selections, warnings: warnings.slice(0, MAX_WARNINGS) };
@@ -65,7 +67,7 @@ function refuseClashes(selections: readonly Selection[]): void {
   const families = new Set<number>();
   selections.forEach(({ interface: name, defaultRoute }, at) => {
     const refuse = (reason: string, why: string): never => {
-      throw new Fault(reason, `entry ${at + 1}: ${why}`);
+      throw new Fault(reason, `entry ${at + 1}: ${why}`, { path: [at] });
     };
     if (name === 'eth0' || name === 'lo') {
       refuse('NotAllowed', `the interface ${quote(name)} is the Pod's own; choose another name`);

@@ -1,11 +1,16 @@
 import JSON5 from 'json5';
-import { Fault, messageOf, type Reason } from './fault.ts';
+import { Fault, messageOf, type Reason, type TextPosition } from './fault.ts';
 import { MAX_JSON_DEPTH } from './limits.ts';
 import { printable, quote } from './text.ts';
 
 function nestsDeeperThan(value: unknown, levels: number): boolean {
   if (typeof value !== 'object' || value === null) return false;
   return levels === 0 || Object.values(value).some((inner) => nestsDeeperThan(inner, levels - 1));
+}
+
+function positionOf(error: unknown): TextPosition | undefined {
+  if (!(error instanceof SyntaxError && 'lineNumber' in error && 'columnNumber' in error)) return undefined;
+  return { line: Number(error.lineNumber), column: Number(error.columnNumber) };
 }
 
 function parseLeniently(text: string, reason: Reason): unknown {
@@ -17,7 +22,7 @@ function parseLeniently(text: string, reason: Reason): unknown {
     });
   } catch (error) {
     const cause = messageOf(error).replace(/^JSON5: (.*) at (\d+):(\d+)$/s, '$1 at line $2, column $3');
-    throw new Fault(reason, `not valid JSON: ${printable(cause)}`);
+    throw new Fault(reason, `not valid JSON: ${printable(cause)}`, { position: positionOf(error) });
   }
 }
 

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import type { AttachmentSpec, NetworkConfig, PluginConfig } from './attachment.ts';
 import { CNI_VERSIONS } from './cni-version.ts';
-import { Fault } from './fault.ts';
+import { Fault, fieldFault, type FieldPath, formatPath } from './fault.ts';
 import { parseJson } from './json.ts';
 import { isObject, type JsonObject, parseOrFault } from './schema.ts';
 import { quote } from './text.ts';
@@ -23,12 +23,17 @@ function invalid(message: string): Fault {
   return new Fault('InvalidNetwork', message);
 }
 
-function requirePlainName(field: string, value: string): string {
+function requirePlainName(path: FieldPath, value: string): string {
   if (PLAIN_NAME.test(value)) return value;
-  throw invalid(`${field}: ${quote(value)} is not a plain name; use only letters, digits, "_", "." and "-"`);
+  throw fieldFault(
+    'InvalidNetwork',
+    path,
+    `${quote(value)} is not a plain name; use only letters, digits, "_", "." and "-"`,
+  );
 }
 
-function readPlugin(plugin: unknown, subject: string, path: string): PluginConfig {
+function readPlugin(plugin: unknown, path: FieldPath): PluginConfig {
+  const subject = formatPath(path) || 'the config';
   if (!isObject(plugin)) throw invalid(`${subject} must be an object`);
   const { type, ipam } = plugin;
   if (typeof type !== 'string' || type === '') {
@@ -38,9 +43,9 @@ function readPlugin(plugin: unknown, subject: string, path: string): PluginConfi
     );
   }
   if (isObject(ipam) && typeof ipam['type'] === 'string' && ipam['type']) {
-    requirePlainName(`${path}ipam.type`, ipam['type']);
+    requirePlainName([...path, 'ipam', 'type'], ipam['type']);
   }
-  return { ...plugin, type: requirePlainName(`${path}type`, type) };
+  return { ...plugin, type: requirePlainName([...path, 'type'], type) };
 }
 
 /** The newest version that both sides know. Plugins read a config without one as 0.1.0. */
@@ -49,7 +54,11 @@ function versionOf({ cniVersion, cniVersions }: z.infer<typeof Header>): string 
   const known =
     offered.length === 0 ? '0.1.0' : CNI_VERSIONS.findLast((version) => offered.includes(version));
   if (known) return known;
-  throw invalid(`cniVersion: ${quote(offered.join(', '))} is not one of ${CNI_VERSIONS.join(', ')}`);
+  throw fieldFault(
+    'InvalidNetwork',
+    ['cniVersion'],
+    `${quote(offered.join(', '))} is not one of ${CNI_VERSIONS.join(', ')}`,
+  );
 }
 
 /** Reads a single config or a list. Plugins' own fields are kept as they are. */
@@ -58,9 +67,9 @@ export function readNetworkConfig(value: unknown, fallbackName: string): Network
   const header = parseOrFault(Header, value, 'InvalidNetwork');
   return {
     cniVersion: versionOf(header),
-    name: requirePlainName('name', header.name || fallbackName),
-    plugins: header.plugins?.map((plugin, at) => readPlugin(plugin, `plugins[${at}]`, `plugins[${at}].`)) ?? [
-      readPlugin(value, 'the config', ''),
+    name: requirePlainName(['name'], header.name || fallbackName),
+    plugins: header.plugins?.map((plugin, at) => readPlugin(plugin, ['plugins', at])) ?? [
+      readPlugin(value, []),
     ],
     disableCheck: header.disableCheck,
     disableGC: header.disableGC,

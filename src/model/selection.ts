@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Selection } from './attachment.ts';
-import { Fault } from './fault.ts';
+import { Fault, type Warning } from './fault.ts';
 import { formatCidr, formatIp, parseCidr, parseIp } from './ip.ts';
 import { parseHardwareAddress, parseMac } from './mac.ts';
 import { nearMiss } from './near-miss.ts';
@@ -98,13 +98,14 @@ export function standardKey(written: string): string | undefined {
   return KEYS.get(fold(written));
 }
 
-function unknownKey(written: string): string {
+function unknownKey(written: string): Warning {
   const meant = nearMiss(written, Object.keys(Entry.shape));
-  return `the key ${quote(written)} has no effect${meant ? `; did you mean "${meant}"?` : ''}`;
+  const hint = meant ? `; did you mean "${meant}"?` : '';
+  return { message: `the key ${quote(written)} has no effect${hint}`, path: [written] };
 }
 
 /** Gives keys their standard spelling. Templates write null, "" or false for a key that is not set. */
-function standardKeys(entry: JsonObject, warn: (message: string) => void): Record<string, unknown> {
+function standardKeys(entry: JsonObject, warn: (warning: Warning) => void): Record<string, unknown> {
   const fields: Record<string, unknown> = {};
   for (const [written, value] of Object.entries(entry)) {
     const key = standardKey(written);
@@ -125,7 +126,7 @@ function put(fields: Record<string, unknown>, key: string, value: unknown): void
 export function readSelection(
   entry: JsonObject,
   namespace: string,
-  warn: (message: string) => void,
+  warn: (warning: Warning) => void,
 ): Selection {
   const fields = standardKeys(entry, warn);
   const { name } = fields;

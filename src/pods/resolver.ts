@@ -6,7 +6,7 @@ import type { Grants, PodDevices } from '../kubelet/pod-resources.ts';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type PodRef, qualifiedName, type Sandbox, type Selection } from '../model/attachment.ts';
 import type { DesiredStateSource } from '../model/desired-state.ts';
-import { asFault, Fault, faultAbout } from '../model/fault.ts';
+import { asFault, Fault, faultAbout, messagesOf } from '../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION } from '../model/names.ts';
 import type { Entry } from '../model/plan.ts';
 import type { Networks } from './networks.ts';
@@ -70,7 +70,7 @@ export class Resolver {
     this.#asked.set(ref, selections);
     const read = settings.read(PodSettings);
     const entries = selections.map((selection) => this.#allowedEntry(ref, selection, read, starting));
-    return { entries: await Promise.all(entries), warnings };
+    return { entries: await Promise.all(entries), warnings: messagesOf(warnings) };
   };
 
   /** The network that the Pod's annotation puts in place of the node's primary one, if any. */

@@ -1,32 +1,36 @@
-import { asFault } from '../model/fault.ts';
+import { asFault, type FieldPath, type TextPosition, type Warning } from '../model/fault.ts';
 
 export interface Finding {
   readonly severity: 'error' | 'warning';
-  /** The object's field that it is about. The message goes on from there, as in `ipam.range: ...`. */
-  readonly path: readonly string[];
   readonly reason: string;
   readonly message: string;
+  /** The Kubernetes object's field that it is about. */
+  readonly field: readonly string[];
+  /** The path within that field's value, which may be a string of JSON. */
+  readonly path?: FieldPath;
+  /** Where that JSON has a syntax error. */
+  readonly position?: TextPosition;
 }
 
-/** Any other fault depends on grants or on a node, which can change while the object stays. */
-const BROKEN = ['InvalidNetwork', 'InvalidAnnotation', 'InvalidObject', 'LimitExceeded'];
+/** Any other reason depends on grants or on a node, which can change without an edit of the object. */
+const ALWAYS_INVALID = ['InvalidNetwork', 'InvalidAnnotation', 'InvalidObject', 'LimitExceeded'];
 
-export function warning(path: readonly string[], message: string): Finding {
-  return { severity: 'warning', path, reason: 'LikelyMistake', message };
+export function warning(field: readonly string[], { message, path }: Warning): Finding {
+  return { severity: 'warning', reason: 'LikelyMistake', message, field, path };
 }
 
-export function error(path: readonly string[], cause: unknown): Finding {
-  const { reason, message } = asFault(cause);
-  return { severity: 'error', path, reason, message };
+export function error(field: readonly string[], cause: unknown): Finding {
+  const { reason, message, path, position } = asFault(cause);
+  return { severity: 'error', reason, message, field, path: path?.length ? path : undefined, position };
 }
 
 /** Runs a check of the kind that the agent makes, which returns warnings and throws a Fault. */
-export function findingsOf(path: readonly string[], check: () => readonly string[]): Finding[] {
+export function findingsOf(field: readonly string[], check: () => readonly Warning[]): Finding[] {
   try {
-    return check().map((message) => warning(path, message));
+    return check().map((found) => warning(field, found));
   } catch (thrown) {
-    const found = error(path, thrown);
+    const found = error(field, thrown);
     if (found.reason === 'InternalError') throw thrown;
-    return [BROKEN.includes(found.reason) ? found : { ...found, severity: 'warning' }];
+    return [ALWAYS_INVALID.includes(found.reason) ? found : { ...found, severity: 'warning' }];
   }
 }

@@ -1,8 +1,16 @@
-// Checks a network as the agent would for a Pod that asks for it, and looks for slips besides.
+// Checks a network as the agent would for a Pod that asks for it, and also looks for typos.
+import { isDeepStrictEqual } from 'node:util';
 import type { DriverDefinition, SourceDefinition } from '../features/feature.ts';
 import { DRIVERS, SOURCES } from '../features/index.ts';
 import type { Attachment, Network, PluginConfig, Selection } from '../model/attachment.ts';
-import { Fault } from '../model/fault.ts';
+import {
+  fieldFault,
+  type FieldPath,
+  fieldWarning,
+  formatPath,
+  type Warning,
+  warningAbout,
+} from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
 import { nearMiss } from '../model/near-miss.ts';
 import { ipamOf, membersOf } from '../model/network.ts';
@@ -12,9 +20,18 @@ import { error, type Finding, findingsOf, warning } from './finding.ts';
 
 export const CONFIG_PATH = ['spec', 'config'];
 
-const SHARED_KEYS = 'cniVersion cniVersions name type driver ipam dns args capabilities runtimeConfig'.split(
-  ' ',
-);
+const SHARED_KEYS = [
+  'cniVersion',
+  'cniVersions',
+  'name',
+  'type',
+  'driver',
+  'ipam',
+  'dns',
+  'args',
+  'capabilities',
+  'runtimeConfig',
+];
 const DRIVER_NAMES = DRIVERS.map(({ name }) => name);
 const SOURCE_TYPES = SOURCES.flatMap(({ types }) => types);
 /** Those that a config of type `patchbay` can name. */
@@ -22,22 +39,24 @@ const OWN_DRIVERS = DRIVERS.filter(({ selectedOnlyBy }) => selectedOnlyBy !== 't
 /** Real plugins whose names are close to those of the native ones. */
 const OTHER_TYPES = ['macvtap', 'ipoib', 'ib-sriov', 'ovn', 'ovn4nfv', 'vxlan'];
 
-function slipsIn(fields: JsonObject, known: readonly string[], prefix: string): string[] {
+function misspeltKeys(fields: JsonObject, known: readonly string[], at: FieldPath): Warning[] {
   // Go matches keys in any case.
   const unknown = Object.keys(fields).filter(
     (key) => !known.some((one) => one.toLowerCase() === key.toLowerCase()),
   );
   return unknown.flatMap((key) => {
     const meant = nearMiss(key, known);
-    return meant
-      ? `${prefix}${quote(key).slice(1, -1)}: this key has no effect; did you mean "${meant}"?`
-      : [];
+    if (!meant) return [];
+    const escaped = formatPath([...at, quote(key).slice(1, -1)]);
+    return { message: `${escaped}: this key has no effect; did you mean "${meant}"?`, path: [...at, key] };
   });
 }
 
-function typeSlip(field: string, type: string, known: readonly string[]): string[] {
+function misspeltType(type: string, known: readonly string[], path: FieldPath): Warning[] {
   const meant = OTHER_TYPES.includes(type) ? undefined : nearMiss(type, known);
-  return meant ? [`${field}: each node needs a plugin named ${quote(type)}; did you mean "${meant}"?`] : [];
+  return meant
+    ? [fieldWarning(path, `each node needs a plugin named ${quote(type)}; did you mean "${meant}"?`)]
+    : [];
 }
 
 function driverOf(plugin: PluginConfig): DriverDefinition | undefined {
@@ -52,44 +71,52 @@ function sourceOf(type: string, isNative: boolean, settings: unknown): SourceDef
   return isNative || source?.servesPlugins ? source : undefined;
 }
 
+/** What is wrong with the member's type, where that makes further checks pointless. */
+function checkType(plugin: PluginConfig, driver: DriverDefinition | undefined): Finding | undefined {
+  if (plugin.type === PLUGIN_TYPE) {
+    if (driver) return undefined;
+    const problem = `it must be one of ${OWN_DRIVERS.map(({ name }) => name).join(', ')}`;
+    return error(CONFIG_PATH, fieldFault('InvalidNetwork', ['driver'], problem));
+  }
+  if (/^multus(-shim)?$/.test(plugin.type)) {
+    const problem = "Multus cannot be a network; name its delegate's config instead";
+    return error(CONFIG_PATH, fieldFault('InvalidNetwork', ['type'], problem));
+  }
+  if (driver?.selectedOnlyBy !== 'driver') return undefined;
+  const hint = `for Patchbay's, write "type": "patchbay", "driver": "${driver.name}"`;
+  return warning(CONFIG_PATH, fieldWarning(['type'], hint));
+}
+
+function typosIn(plugin: PluginConfig, driver?: DriverDefinition, source?: SourceDefinition): Warning[] {
+  const typos = driver
+    ? misspeltKeys(plugin, [...SHARED_KEYS, ...driver.keys], [])
+    : misspeltType(plugin.type, DRIVER_NAMES, ['type']);
+  const ipam = ipamOf(plugin);
+  if (ipam && source) {
+    typos.push(...misspeltKeys(ipam, ['type', ...source.keys], ['ipam']));
+  } else if (ipam) {
+    typos.push(...misspeltType(ipam.type, SOURCE_TYPES, ['ipam', 'type']));
+  } else if (driver && isObject(plugin['ipam']) && Object.keys(plugin['ipam']).length > 0) {
+    typos.push(fieldWarning(['ipam'], 'it has no "type", so the interface gets no address'));
+  }
+  return typos;
+}
+
 function checkMember(attachment: Attachment, plugin: PluginConfig, settings: unknown): Finding[] {
-  const own = plugin.type === PLUGIN_TYPE;
   const driver = driverOf(plugin);
-  const refuse = (why: string): Finding[] => [error(CONFIG_PATH, new Fault('InvalidNetwork', why))];
-  if (own && !driver)
-    return refuse(`driver: it must be one of ${OWN_DRIVERS.map(({ name }) => name).join(', ')}`);
-  if (/^multus(-shim)?$/.test(plugin.type))
-    return refuse("type: Multus cannot be a network; name its delegate's config instead");
-  if (!own && driver?.selectedOnlyBy === 'driver')
-    return [
-      warning(CONFIG_PATH, `type: for Patchbay's, write "type": "patchbay", "driver": "${plugin.type}"`),
-    ];
+  const wrongType = checkType(plugin, driver);
+  if (wrongType) return [wrongType];
 
   const ipam = ipamOf(plugin);
   const source = ipam && sourceOf(ipam.type, driver !== undefined, settings);
-  const untyped = driver && !ipam && isObject(plugin['ipam']) && Object.keys(plugin['ipam']).length > 0;
-  const slips = [
-    ...(driver
-      ? slipsIn(plugin, [...SHARED_KEYS, ...driver.keys], '')
-      : typeSlip('type', plugin.type, DRIVER_NAMES)),
-    ...(ipam
-      ? source
-        ? slipsIn(ipam, ['type', ...source.keys], 'ipam.')
-        : typeSlip('ipam.type', ipam.type, SOURCE_TYPES)
-      : []),
-    ...(untyped ? ['ipam: it has no "type", so the interface gets no address'] : []),
-  ];
-  const checked = [
-    ...findingsOf(CONFIG_PATH, () => driver?.check({ attachment, plugin }) ?? []),
-    ...findingsOf(CONFIG_PATH, () => (ipam && source?.check({ attachment, ipam })) ?? []),
-  ];
-  const isRepeat = ({ message }: Finding): boolean => {
-    const key = /"([^"]+)" has no effect/.exec(message)?.[1];
-    return slips.some((slip) => slip.replace(/^ipam\./, '').startsWith(`${key}:`));
-  };
+  const typos = typosIn(plugin, driver, source);
+  // Of two warnings about one key, the one that suggests a spelling is kept.
+  const withoutTypos = (warnings: readonly Warning[] = []): Warning[] =>
+    warnings.filter(({ path }) => !typos.some((typo) => isDeepStrictEqual(typo.path, path)));
   return [
-    ...checked.filter((finding) => !isRepeat(finding)),
-    ...slips.map((slip) => warning(CONFIG_PATH, slip)),
+    ...findingsOf(CONFIG_PATH, () => withoutTypos(driver?.check({ attachment, plugin }))),
+    ...findingsOf(CONFIG_PATH, () => withoutTypos(ipam && source?.check({ attachment, ipam }, DRIVERS))),
+    ...typos.map((typo) => warning(CONFIG_PATH, typo)),
   ];
 }
 
@@ -105,7 +132,9 @@ export function checkNetwork(network: Network, settings?: unknown, asked?: Selec
   };
   return membersOf(attachment).flatMap((plugin, at) =>
     checkMember(attachment, plugin, settings).map((finding) =>
-      config.plugins.length > 1 ? { ...finding, message: `plugins[${at}]: ${finding.message}` } : finding,
+      config.plugins.length > 1
+        ? { ...finding, ...warningAbout(`plugins[${at}]`, finding, ['plugins', at]) }
+        : finding,
     ),
   );
 }
@@ -116,7 +145,9 @@ export function checkSelection(network: Network, selection: Selection): Finding[
   const findings = checkNetwork(network, undefined, selection).filter(({ message }) => !known.has(message));
   const { plugins } = network.config;
   const noSource = selection.ips && plugins.every((plugin) => driverOf(plugin) && !ipamOf(plugin));
-  const unheeded =
-    'ips: it has no effect, since the network has no ipam block; add {"ipam": {"type": "static"}}';
-  return noSource ? [...findings, warning([], unheeded)] : findings;
+  const ignored = fieldWarning(
+    ['ips'],
+    'it has no effect, since the network has no ipam block; add {"ipam": {"type": "static"}}',
+  );
+  return noSource ? [...findings, warning([], ignored)] : findings;
 }

@@ -2,7 +2,7 @@
 import { FEATURES } from '../features/index.ts';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type Network, qualifiedName, type Selection } from '../model/attachment.ts';
-import { Fault } from '../model/fault.ts';
+import { Fault, warningAbout } from '../model/fault.ts';
 import * as names from '../model/names.ts';
 import { nearMiss } from '../model/near-miss.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
@@ -30,7 +30,7 @@ export const WORKLOADS = [
 const ANNOTATIONS = ['metadata', 'annotations'];
 const NAD_KEYS = FEATURES.flatMap(({ nadAnnotations = [] }) => nadAnnotations);
 const POD_KEYS = [names.NETWORKS_ANNOTATION, names.DEFAULT_NETWORK_ANNOTATION, names.PAUSE_REPAIR_ANNOTATION];
-/** Output, under its present and its former name. */
+/** The status annotation under its present and its former name. Neither is a typo. */
 const STATUS_KEYS = [names.STATUS_ANNOTATION, 'k8s.v1.cni.cncf.io/networks-status'];
 
 export function valueAt(object: unknown, path: readonly string[]): unknown {
@@ -54,7 +54,9 @@ function checkKeys(object: JsonObject, path: readonly string[], known: readonly 
     if (known.includes(key)) return mustBeText(object, [...path, key]);
     const meant = STATUS_KEYS.includes(key) ? undefined : nearMiss(key, known);
     return meant
-      ? warning([...path, key], `the annotation ${quote(key)} has no effect; did you mean ${meant}?`)
+      ? warning([...path, key], {
+          message: `the annotation ${quote(key)} has no effect; did you mean ${meant}?`,
+        })
       : [];
   });
 }
@@ -69,22 +71,27 @@ export function networkIn(nad: JsonObject, namespace: string): Network | Fault {
 
 /** `settings` is the PatchbayConfig's `spec`, where it is known. */
 export function checkNad(nad: JsonObject, namespace: string, settings?: unknown): Finding[] {
-  const findings = [...mustBeText(nad, CONFIG_PATH), ...checkKeys(nad, ANNOTATIONS, NAD_KEYS)];
+  // An empty path points at the value rather than at its key.
+  const notText = mustBeText(nad, CONFIG_PATH).map((finding) => ({ ...finding, path: [] }));
+  const findings = [...notText, ...checkKeys(nad, ANNOTATIONS, NAD_KEYS)];
   const network = networkIn(nad, namespace);
   if (!(network instanceof Fault)) return [...findings, ...checkNetwork(network, settings)];
   if (network.reason !== 'NetworkNotFound') return [...findings, error(CONFIG_PATH, network.cause)];
   const strays = Object.keys(valueAt(nad, ['spec']) ?? {}).filter((key) => key !== 'config');
   return [
     ...findings,
-    ...strays
-      .slice(0, 1)
-      .map((key) => warning(['spec', key], `${quote(key)} has no effect: a NAD's spec has only "config"`)),
+    ...strays.slice(0, 1).map((key) =>
+      warning(['spec', key], {
+        message: `${quote(key)} has no effect: a NAD's spec has only "config"`,
+        path: [],
+      }),
+    ),
   ];
 }
 
 /** The network may be made or edited later, so what is found against it is a warning. */
 async function checkEntries(
-  path: readonly string[],
+  field: readonly string[],
   selections: readonly Selection[],
   lookup: NetworkLookup,
 ): Promise<Finding[]> {
@@ -93,11 +100,10 @@ async function checkEntries(
     const network = await lookup(selection);
     if (!network) continue;
     const found = network instanceof Fault ? [network] : checkSelection(network, selection);
-    findings.push(
-      ...found.map(({ message }) =>
-        warning(path, `entry ${at + 1}: ${message} (${qualifiedName(selection)})`),
-      ),
-    );
+    for (const problem of found) {
+      const entry = warningAbout(`entry ${at + 1}`, problem, [at]);
+      findings.push(warning(field, { ...entry, message: `${entry.message} (${qualifiedName(selection)})` }));
+    }
   }
   return findings;
 }
@@ -108,12 +114,15 @@ export async function checkWorkload(
   lookup: NetworkLookup,
 ): Promise<Finding[]> {
   const pathOf = (key: string): string[] => [...pod, ...ANNOTATIONS, key];
-  const [path, defaultPath] = [pathOf(names.NETWORKS_ANNOTATION), pathOf(names.DEFAULT_NETWORK_ANNOTATION)];
+  const path = pathOf(names.NETWORKS_ANNOTATION);
+  const defaultPath = pathOf(names.DEFAULT_NETWORK_ANNOTATION);
   const findings = checkKeys(object, [...pod, ...ANNOTATIONS], POD_KEYS);
   const outer = [...ANNOTATIONS, names.NETWORKS_ANNOTATION];
   if (valueAt(object, outer) !== undefined && valueAt(object, path) === undefined)
     findings.push(
-      warning(outer, `Pods do not get this annotation; move it to ${[...pod, ...ANNOTATIONS].join('.')}`),
+      warning(outer, {
+        message: `Pods do not get this annotation; move it to ${[...pod, ...ANNOTATIONS].join('.')}`,
+      }),
     );
   try {
     parseDefaultNetworkAnnotation(textAt(object, defaultPath), namespace);
@@ -127,7 +136,7 @@ export async function checkWorkload(
     return [...findings, error(path, cause)];
   }
   if (read.selections.length > 0 && valueAt(object, [...pod, 'spec', 'hostNetwork']) === true)
-    findings.push(warning(path, 'a hostNetwork Pod cannot get interfaces of its own'));
-  const slips = read.warnings.map((message) => warning(path, message));
-  return [...findings, ...slips, ...(await checkEntries(path, read.selections, lookup))];
+    findings.push(warning(path, { message: 'a hostNetwork Pod cannot get interfaces of its own' }));
+  const typos = read.warnings.map((found) => warning(path, found));
+  return [...findings, ...typos, ...(await checkEntries(path, read.selections, lookup))];
 }

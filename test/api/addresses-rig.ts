@@ -2,6 +2,7 @@
 import { setMaxListeners } from 'node:events';
 import { onTestFinished } from 'vitest';
 import { runController } from '../../src/controller/run.ts';
+import { DRIVERS } from '../../src/features/index.ts';
 import { Allocator } from '../../src/ipam/cluster/allocator.ts';
 import { ClaimStore } from '../../src/ipam/cluster/claim-store.ts';
 import { ClusterSource } from '../../src/ipam/cluster/source.ts';
@@ -30,7 +31,9 @@ export function simulatedNode(kube, node, offset = offsetOfName(node), inUse?) {
     store,
     allocator: new Allocator(store, { name: node, offset: () => offset, inUse }),
   };
-  return Object.assign(new ClusterSource({ ...parts, servesWhereabouts: () => true }), { parts });
+  return Object.assign(new ClusterSource({ ...parts, drivers: DRIVERS, servesWhereabouts: () => true }), {
+    parts,
+  });
 }
 
 /** The same client, with some of its calls replaced. */

@@ -2,6 +2,7 @@
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
 import { installWhereaboutsCrds } from '../../lab/multus.ts';
+import { DRIVERS } from '../../src/features/index.ts';
 import { ClusterSource } from '../../src/ipam/cluster/source.ts';
 import { WhereaboutsRecords } from '../../src/ipam/whereabouts/records.ts';
 import { connect, deleteAllClaims, simulatedNode, startController } from './addresses-rig.ts';
@@ -22,6 +23,7 @@ async function patchbayNode(name) {
   return new ClusterSource({
     ...simulatedNode(kube, name, 0).parts,
     whereabouts,
+    drivers: DRIVERS,
     servesWhereabouts: () => true,
   });
 }

@@ -12,6 +12,7 @@ import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { attempt } from '../../lab/process.ts';
 import { ensureCniPlugins } from '../../lab/setup/programs.ts';
+import { DRIVERS } from '../../src/features/index.ts';
 import { HostLocalSource } from '../../src/ipam/host-local/source.ts';
 import { pathUnder } from '../../src/ipam/host-local/host-path.ts';
 import { staticSource } from '../../src/ipam/static.ts';
@@ -19,7 +20,7 @@ import { withFileLock } from '../../src/linux/file-lock.ts';
 import { addressesIn, addressJob, claimsIn, NOTHING } from './ipam-job.ts';
 
 const plugins = await ensureCniPlugins();
-const hostLocal = new HostLocalSource({ locate: (path) => path, withLock: withFileLock });
+const hostLocal = new HostLocalSource({ locate: (path) => path, withLock: withFileLock }, DRIVERS);
 
 function scratch() {
   const folder = mkdtempSync(join(tmpdir(), 'patchbay-ipam-'));

@@ -1,4 +1,5 @@
 // The claims as Whereabouts' objects, so that it does not allocate their addresses again.
+import { DRIVERS } from '../../features/index.ts';
 import { ADDRESS_CLAIMS, type AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
 import * as whereabouts from '../../ipam/whereabouts/objects.ts';
@@ -61,7 +62,9 @@ function whereaboutsObjects(
     );
     const sliced = network?.config.plugins.some((plugin) => ipamOf(plugin)?.['node_slice_size']);
     const subnet =
-      network && !sliced ? poolsOf(network).find((pool) => contains(pool.subnet, ip))?.subnet : undefined;
+      network && !sliced
+        ? poolsOf(network, DRIVERS).find((pool) => contains(pool.subnet, ip))?.subnet
+        : undefined;
     if (!subnet || ip.value - subnet.value > whereabouts.MAX_OFFSET) {
       leftOut.push(
         `${address} fits in no IPPool of ${spec.network}, so it gets only a reservation; delete that with its Pod`,

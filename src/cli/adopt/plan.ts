@@ -1,5 +1,6 @@
 // What the agents will do with the Pods that Multus set up, as far as the API shows it. Pure.
 import { ipPoolEntries } from '../../features/addresses/usage.ts';
+import { DRIVERS } from '../../features/index.ts';
 import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { describeClaim } from '../../ipam/cluster/ownership.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
@@ -53,7 +54,7 @@ export function rivalsAmong(pods: readonly Pod[]): string[] {
 
 /** Those of the row's addresses that come from a cluster-wide pool, each with its scope. */
 function poolAddresses({ actual }: AttachmentRow, network: Network | Fault | undefined): string[] {
-  const pools = network && !(network instanceof Fault) ? poolsOf(network) : [];
+  const pools = network && !(network instanceof Fault) ? poolsOf(network, DRIVERS) : [];
   return (actual?.ips ?? []).flatMap((address) => {
     const ip = parseIp(address);
     const pool = ip && pools.find(({ subnet }) => contains(subnet, ip));

@@ -3,7 +3,7 @@ import type { Pod } from '../../kube/core.ts';
 import type { Condition } from '../../kube/resource.ts';
 import { parseNetworksAnnotation } from '../../model/annotation.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
-import { asFault, type Fault } from '../../model/fault.ts';
+import { asFault, type Fault, type Warning } from '../../model/fault.ts';
 import { withoutPrefix } from '../../model/ip.ts';
 import { NETWORKS_ANNOTATION, READY_CONDITION } from '../../model/names.ts';
 import { nameInterfaces } from '../../model/interface-names.ts';
@@ -35,7 +35,7 @@ export function isOver({ status }: Pod): boolean {
 
 export function wantedBy({ metadata }: Pod): {
   selections: readonly Selection[];
-  warnings: readonly string[];
+  warnings: readonly Warning[];
   fault?: Fault;
 } {
   try {

@@ -5,6 +5,7 @@ import {
   type UsageLookup,
   useOfAll,
 } from '../../features/addresses/usage.ts';
+import { DRIVERS } from '../../features/index.ts';
 import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
 import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -61,7 +62,7 @@ export function networkRows(
         .join('+'),
       parent: network.resourceName ?? parents.find((value) => typeof value === 'string'),
       ipam: plugins.map(ipamOf).find(Boolean)?.type,
-      pools: summarizePools(network, useOf),
+      pools: summarizePools(network, DRIVERS, useOf),
     };
   });
 }

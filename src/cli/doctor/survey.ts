@@ -1,7 +1,7 @@
 // All that `doctor` reads of the cluster. It reads no Secret.
 import * as z from 'zod';
 import type { Diagnosis, DoctorContext } from '../../features/doctor.ts';
-import { FEATURES } from '../../features/index.ts';
+import { DRIVERS, FEATURES } from '../../features/index.ts';
 import { CUSTOM_RESOURCES, NodeStatus } from '../../install/custom-resources.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { LEASES, NADS, NODES, PODS } from '../../kube/core.ts';
@@ -73,6 +73,7 @@ export async function takeSurvey(kube: KubeClient) {
   const diagnoses = await diagnoseFeatures({
     activePods,
     nads,
+    drivers: DRIVERS,
     list: (resource) => listAll(kube, resource),
     isServed: (resource) => isServed(kube, resource),
   });

@@ -2,6 +2,7 @@ import * as z from 'zod';
 import type { KubeClient } from '../../kube/client.ts';
 import type { Pod } from '../../kube/core.ts';
 import { keyOf, Metadata, type Resource } from '../../kube/resource.ts';
+import { messagesOf } from '../../model/fault.ts';
 import { type AttachmentRow, wantedBy } from '../cluster/attachments.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { describeSelection, diagnose } from './diagnosis.ts';
@@ -59,7 +60,7 @@ export async function explain(name: string, options: ClusterOptions & OutputOpti
   const node = pod.spec.nodeName;
   const ready = causes.length === 0;
   const notes = [
-    ...wantedBy(pod).warnings,
+    ...messagesOf(wantedBy(pod).warnings),
     ...rows.flatMap((row) => (row.ready && row.message ? `${row.interface}: ${row.message}` : [])),
   ];
   if (!ready) process.exitCode = 1;

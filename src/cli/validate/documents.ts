@@ -1,9 +1,10 @@
 // Reads files of Kubernetes objects, and finds the line that a field is on.
 import { readFileSync } from 'node:fs';
 import YAML, { type Document, isMap, isNode, isScalar, isSeq, type Node, type Scalar } from 'yaml';
-import { Fault, hasCode, messageOf } from '../../model/fault.ts';
+import { Fault, type FieldPath, hasCode, messageOf, type TextPosition } from '../../model/fault.ts';
+import type { Finding } from '../../validation/finding.ts';
 
-export type Path = readonly (string | number)[];
+type Target = Pick<Finding, 'path' | 'position'>;
 
 export interface Parsed {
   readonly document: Document.Parsed;
@@ -52,13 +53,13 @@ export function parseDocuments(text: string): Parsed[] {
 }
 
 /** The deepest node on the path, and the offset of its key. */
-function descend(root: unknown, path: Path): { node: Node | undefined; offset: number } {
+function descend(root: unknown, path: FieldPath): { node: Node | undefined; offset: number } {
   let node = isNode(root) ? root : undefined;
   let offset = node?.range?.[0] ?? 0;
   for (const step of path) {
     const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === step) : undefined;
     const next: unknown = isSeq(node) && typeof step === 'number' ? node.items[step] : pair?.value;
-    // A list of one plugin has no `plugins[0]` in its messages, and a lone entry no list around it.
+    // A list of one plugin has no `plugins[0]` in its paths, and a lone entry no list around it.
     const only: unknown = isMap(node) && !pair ? node.getIn(['plugins', 0], true) : undefined;
     if (isMap(only) && only.has(step)) return descend(only, path.slice(path.indexOf(step)));
     if (!isNode(next)) continue;
@@ -68,35 +69,11 @@ function descend(root: unknown, path: Path): { node: Node | undefined; offset: n
   return { node, offset };
 }
 
-/** The fields that a message starts by naming, as in `plugins[1]: ipam.range: ...` or `entry 2: the key "x" ...`. */
-function pathIn(message: string): Path {
-  const [, fields = '', rest = ''] =
-    /^(?:annotation \S+: )?((?:(?:entry \d+|[\w.[\]-]+): )*)(.*)/s.exec(message) ?? [];
-  const steps = [...fields.matchAll(/entry (\d+)|\[(\d+)]|([\w-]+)/g)].map(
-    ([, entry, index, key]) => key ?? (entry ? Number(entry) - 1 : Number(index)),
-  );
-  const [, block, key] = /^(?:(ipam) key |the key )?"([^"]+)" has no effect/.exec(rest) ?? [];
-  return [
-    ...steps,
-    ...[block, key].filter((step) => step !== undefined),
-    ...(rest.startsWith('host-local ') ? ['ipam', 'type'] : []),
-  ];
-}
-
-/** Where in a string of JSON the message points. */
-function offsetWithin(json: string, message: string): number | undefined {
-  const [, line, column] = /at line (\d+), column (\d+)/.exec(message) ?? [];
-  if (line)
-    return (
-      json
-        .split('\n')
-        .slice(0, Number(line) - 1)
-        .join('\n').length +
-      Number(column) -
-      Number(line === '1')
-    );
-  const path = pathIn(message);
-  return path.length > 0 ? descend(YAML.parseDocument(json).contents, path).offset : undefined;
+/** Where in a string of JSON the finding points. */
+function offsetWithin(json: string, { path, position }: Target): number | undefined {
+  if (!position) return path && descend(YAML.parseDocument(json).contents, path).offset;
+  const linesBefore = json.split('\n').slice(0, position.line - 1);
+  return linesBefore.reduce((sum, line) => sum + line.length + 1, 0) + position.column - 1;
 }
 
 /** YAML changes a string's spaces and escapes, but keeps its other characters in order. */
@@ -110,19 +87,21 @@ function offsetInSource(source: string, { range, type, value }: Scalar, within: 
   return from + ((characters[before] ?? characters.at(-1))?.index ?? 0);
 }
 
-/** The offset in the file of the field at `path` or, inside a string of JSON there, of what the message names. */
-export function locate(text: string, { document, base }: Parsed, path: Path, message: string): number {
-  const { node, offset } = descend(document.contents, path);
-  if (isMap(node))
-    return base + (pathIn(message).length > 0 ? descend(node, pathIn(message)).offset : offset);
-  const within =
-    isScalar(node) && typeof node.value === 'string' ? offsetWithin(node.value, message) : undefined;
-  return (
-    base + (isScalar(node) && within !== undefined ? offsetInSource(text.slice(base), node, within) : offset)
-  );
+/** The offset in the file of a field or, given a target, of that part of the field's value. */
+export function locate(
+  text: string,
+  { document, base }: Parsed,
+  field: FieldPath,
+  target: Target = {},
+): number {
+  const { node, offset } = descend(document.contents, field);
+  if (isMap(node) && target.path) return base + descend(node, target.path).offset;
+  if (!isScalar(node) || typeof node.value !== 'string') return base + offset;
+  const within = offsetWithin(node.value, target);
+  return base + (within === undefined ? offset : offsetInSource(text.slice(base), node, within));
 }
 
-export function positionOf(text: string, offset: number): { line: number; column: number } {
+export function positionOf(text: string, offset: number): TextPosition {
   const lines = text.slice(0, offset).split('\n');
   return { line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 };
 }

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { CUSTOM_RESOURCES } from '../../install/custom-resources.ts';
 import { NADS } from '../../kube/core.ts';
 import { type Network, qualifiedName } from '../../model/attachment.ts';
-import { Fault, messageOf } from '../../model/fault.ts';
+import { Fault, type FieldPath, messageOf } from '../../model/fault.ts';
 import { nearMiss } from '../../model/near-miss.ts';
 import { isObject, type JsonObject, parseOrFault } from '../../model/schema.ts';
 import { type Finding, findingsOf } from '../../validation/finding.ts';
@@ -15,7 +15,7 @@ import {
   textAt,
   WORKLOADS,
 } from '../../validation/objects.ts';
-import { locate, parseDocuments, type Parsed, type Path, positionOf, readText } from './documents.ts';
+import { locate, parseDocuments, type Parsed, positionOf, readText } from './documents.ts';
 import { counted, note, type OutputOptions, paint, printData } from '../output.ts';
 
 export interface Source {
@@ -34,11 +34,11 @@ interface Item {
   readonly source: Source;
   readonly parsed: Parsed;
   /** From the document to the object, which may be in a List. */
-  readonly path: Path;
+  readonly path: FieldPath;
   readonly object: JsonObject;
 }
 
-function itemsIn(value: unknown, path: Path): { path: Path; object: unknown }[] {
+function itemsIn(value: unknown, path: FieldPath): { path: FieldPath; object: unknown }[] {
   if (Array.isArray(value)) return value.flatMap((item, at) => itemsIn(item, [...path, at]));
   const isList = isObject(value) && String(value['kind']).endsWith('List') && Array.isArray(value['items']);
   return isList ? itemsIn(value['items'], [...path, 'items']) : [{ path, object: value }];
@@ -61,7 +61,7 @@ function read(source: Source): { items: Item[]; reports: Report[] } {
         if (isObject(object) && typeof object['kind'] === 'string')
           items.push({ source, parsed, path, object });
         else if (object !== null)
-          refuse(locate(source.text, parsed, path, ''), 'this is no Kubernetes object: it has no "kind"');
+          refuse(locate(source.text, parsed, path), 'this is no Kubernetes object: it has no "kind"');
       }
     } catch (error) {
       refuse(parsed.base + (broken?.pos ?? parsed.document.range)[0], `not valid YAML: ${messageOf(error)}`);
@@ -121,8 +121,9 @@ export async function validateSources(
   for (const { source, parsed, path, object } of items) {
     const findings = await check(object, refOf(object).namespace, lookup);
     if (findings) checked++;
-    for (const { severity, message, path: field } of findings ?? []) {
-      const position = positionOf(source.text, locate(source.text, parsed, [...path, ...field], message));
+    for (const finding of findings ?? []) {
+      const { severity, message, field } = finding;
+      const position = positionOf(source.text, locate(source.text, parsed, [...path, ...field], finding));
       reports.push({
         file: source.file,
         ...position,

@@ -10,10 +10,10 @@ import { describeUse, isNearlyFull, summarizePools, type UsageLookup, useOfAll }
 const WHEREABOUTS_INSTALLED =
   "Whereabouts' CRDs are installed, so each address is entered there too; delete them once every node has switched";
 
-function nearlyFullPools(nad: Nad, useOf: UsageLookup): Problem[] {
+function nearlyFullPools(nad: Nad, drivers: DoctorContext['drivers'], useOf: UsageLookup): Problem[] {
   const network = readNad(nad);
   if (network instanceof Fault) return [];
-  return summarizePools(network, useOf)
+  return summarizePools(network, drivers, useOf)
     .filter(isNearlyFull)
     .map((pool) =>
       warning(`${qualifiedName(network)}: ${describeUse(pool)} addresses of ${pool.range} are in use`),
@@ -33,7 +33,13 @@ function stuckClaims(claims: readonly AddressClaim[], pods: readonly Pod[]): Pro
   );
 }
 
-export async function diagnose({ list, isServed, nads, activePods }: DoctorContext): Promise<Diagnosis> {
+export async function diagnose({
+  list,
+  isServed,
+  nads,
+  activePods,
+  drivers,
+}: DoctorContext): Promise<Diagnosis> {
   const [claims, whereaboutsPools, hasWhereabouts] = await Promise.all([
     list(ADDRESS_CLAIMS),
     list(WHEREABOUTS_POOLS),
@@ -42,7 +48,7 @@ export async function diagnose({ list, isServed, nads, activePods }: DoctorConte
   const useOf = useOfAll(claims, whereaboutsPools);
   const summary = `${claims.length} ${claims.length === 1 ? 'claim' : 'claims'}, none stuck`;
   return {
-    networks: nads.flatMap((nad) => nearlyFullPools(nad, useOf)),
+    networks: nads.flatMap((nad) => nearlyFullPools(nad, drivers, useOf)),
     multus: [hasWhereabouts && warning(WHEREABOUTS_INSTALLED)],
     sections: [{ subject: 'Addresses', problems: stuckClaims(claims, activePods), summary }],
     bundle: { claims, 'whereabouts-pools': whereaboutsPools },

@@ -47,13 +47,13 @@ export const addressesFeature: Feature<AddressesNode> = {
     {
       types: ['host-local'],
       keys: HOST_LOCAL_KEYS,
-      check: (job) => (hasOddSpelling(job.ipam) ? [] : validateHostLocal(job)),
+      check: (job, drivers) => (hasOddSpelling(job.ipam) ? [] : validateHostLocal(job, drivers)),
       create: (_, node) => node.hostLocal,
     },
     {
       types: ['static'],
       keys: ['addresses', 'routes', 'dns'],
-      check: (job) => staticSource.validate(job),
+      check: (job) => staticSource.validate(job).map((message) => ({ message })),
       create: () => staticSource,
     },
   ],

@@ -3,6 +3,7 @@ import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { allocationsIn, type IpPool, poolName } from '../../ipam/whereabouts/objects.ts';
 import { formatIp, parseCidr } from '../../model/ip.ts';
 import { poolsOf, usageBy } from '../../ipam/cluster/usage.ts';
+import type { DriverTraits } from '../../ipam/driver-traits.ts';
 import type { Network } from '../../model/attachment.ts';
 
 export type UsageLookup = ReturnType<typeof usageBy>;
@@ -42,8 +43,12 @@ export function useOfAll(claims: readonly AddressClaim[], ipPools: readonly IpPo
   return usageBy([...claims.map(({ spec }) => spec), ...ipPoolEntries(ipPools)]);
 }
 
-export function summarizePools(network: Network, useOf: UsageLookup | undefined): PoolSummary[] {
-  return poolsOf(network)
+export function summarizePools(
+  network: Network,
+  drivers: readonly DriverTraits[],
+  useOf: UsageLookup | undefined,
+): PoolSummary[] {
+  return poolsOf(network, drivers)
     .map(useOf ?? usageBy([]))
     .map(({ range, size, used }) => ({ range, size: String(size), used: useOf && used }));
 }

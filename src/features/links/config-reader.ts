@@ -2,6 +2,7 @@
 import * as z from 'zod';
 import { Dns, type Lease } from '../../model/lease.ts';
 import type { PluginConfig } from '../../model/attachment.ts';
+import type { Warning } from '../../model/fault.ts';
 import { parseMac } from '../../model/mac.ts';
 import { memoized } from '../../model/memo.ts';
 import { faultOfIssues } from '../../model/schema.ts';
@@ -48,7 +49,7 @@ export interface ConfigReader<Config> {
   /** Throws a Fault that names the field. */
   read(plugin: PluginConfig): Config;
   /** Also for a config that is not accepted: throws where the real plugin must fail too, and warns where it may. */
-  check(plugin: PluginConfig): string[];
+  check(plugin: PluginConfig): Warning[];
 }
 
 /** `hints` says what to write instead of a key that this plugin ignores. */
@@ -80,9 +81,12 @@ export function configReader<Config>(
     throw faultOfIssues(result.error.issues, 'InvalidNetwork');
   }
 
-  function check(plugin: PluginConfig): string[] {
+  function check(plugin: PluginConfig): Warning[] {
     const ignored = FOREIGN_KEYS.filter((key) => plugin[key] && !spellings.has(key.toLowerCase())).map(
-      (key) => `"${key}" has no effect on a ${name} network; ${hints[key] ?? 'remove it'}`,
+      (key) => ({
+        message: `"${key}" has no effect on a ${name} network; ${hints[key] ?? 'remove it'}`,
+        path: [key],
+      }),
     );
     if (accepts(plugin)) {
       read(plugin);
@@ -92,7 +96,7 @@ export function configReader<Config>(
     const mistyped = issues.filter(({ code, path }) => code === 'invalid_type' && path.length === 1);
     if (mistyped.length > 0) throw faultOfIssues(mistyped, 'InvalidNetwork');
     const unknown = issues.filter((issue) => issue.code === 'invalid_value' && issue.values.length > 1);
-    return [...unknown.map((issue) => faultOfIssues([issue], 'InvalidNetwork').message), ...ignored];
+    return [...unknown.map((issue) => faultOfIssues([issue], 'InvalidNetwork')), ...ignored];
   }
 
   return { name, keys: [...spellings.values()], accepts, read, check };

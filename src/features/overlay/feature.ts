@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { qualifiedName } from '../../model/attachment.ts';
 import type { Feature } from '../feature.ts';
 import { OverlayStatus } from './membership.ts';
 import { OverlaySettings } from './settings.ts';
@@ -14,6 +15,8 @@ export const overlayFeature: Feature<OverlayNode> = {
     {
       name: 'overlay',
       selectedOnlyBy: 'driver',
+      spansNodes: true,
+      addressScope: { idOf: (_, network) => qualifiedName(network) },
       keys: ['mtu'],
       check: validateOverlay,
       create: (_, node) => node.driver,

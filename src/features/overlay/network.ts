@@ -3,7 +3,7 @@ import * as z from 'zod';
 import type { Lease } from '../../model/lease.ts';
 import { type Attachment, type PluginConfig, qualifiedName } from '../../model/attachment.ts';
 import type { LinkRequest } from '../../model/driver.ts';
-import { Fault } from '../../model/fault.ts';
+import { Fault, type Warning } from '../../model/fault.ts';
 import { familyOf } from '../../model/ip.ts';
 import { ipamOf } from '../../model/network.ts';
 import { parseOrFault } from '../../model/schema.ts';
@@ -42,17 +42,18 @@ function requireAllowed({ network, sandbox }: Attachment): void {
   );
 }
 
-export function validateOverlay({ attachment, plugin }: LinkRequest): string[] {
+export function validateOverlay({ attachment, plugin }: LinkRequest): Warning[] {
   requireAllowed(attachment);
   requestedMtu(plugin);
   const unknown = Object.keys(plugin).filter((key) => !KNOWN_KEYS.has(key));
-  const warnings = unknown
+  const warnings: Warning[] = unknown
     .slice(0, 5)
-    .map((key) => `${quote(key)} has no effect on an overlay network; remove it`);
+    .map((key) => ({ message: `${quote(key)} has no effect on an overlay network; remove it`, path: [key] }));
   if (Routed.safeParse(ipamOf(plugin)).data?.routes.some(isDefault)) {
-    warnings.push(
-      'an overlay ignores a default route in ipam.routes; a Pod can ask for one with "default-route"',
-    );
+    warnings.push({
+      message:
+        'an overlay ignores a default route in ipam.routes; a Pod can ask for one with "default-route"',
+    });
   }
   return warnings;
 }

@@ -53,8 +53,8 @@ export function statedKeys(config: JsonObject): JsonObject {
   return Object.fromEntries(stated);
 }
 
-export function parseConfig(config: JsonObject, at = ''): OvsConfig {
-  return parseOrFault(OvsConfig, statedKeys(config), 'InvalidNetwork', at);
+export function parseConfig(config: JsonObject, ...at: string[]): OvsConfig {
+  return parseOrFault(OvsConfig, statedKeys(config), 'InvalidNetwork', ...at);
 }
 
 /** ovs-cni's per-Pod arguments: from `CNI_ARGS`, or else from `args.cni`, in any letter case. */

@@ -1,6 +1,6 @@
 import type { Driver, Health, LinkRequest } from '../../model/driver.ts';
+import { Fault, messagesOf } from '../../model/fault.ts';
 import type { Link } from '../../model/link.ts';
-import { Fault } from '../../model/fault.ts';
 import { parseConfig, podArguments, statedKeys } from './config.ts';
 import type { Backend } from './backends/backend.ts';
 import type { Database } from './ovsdb/database.ts';
@@ -57,7 +57,7 @@ export function ovsDriver({ nodeConfig, supervisor, veth, vf }: OvsDeps): Driver
     name: 'ovs',
     standalone: true,
     accepts: (plugin) => plugin.type === 'ovs' || (plugin.type === 'patchbay' && plugin['driver'] === 'ovs'),
-    validate: (request) => validateRequest(nodeConfig, request),
+    validate: (request) => messagesOf(validateRequest(nodeConfig, request)),
     canUpdate: staysInPlace,
 
     async prepare(request, preparation) {

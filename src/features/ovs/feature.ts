@@ -36,7 +36,10 @@ export const ovsFeature: Feature<OvsNode> = {
     {
       types: ['antrea'],
       keys: ['ippools', 'addresses', 'routes', 'dns'],
-      check: (job) => antreaSource(staticSource).validate(job),
+      check: (job) =>
+        antreaSource(staticSource)
+          .validate(job)
+          .map((message) => ({ message })),
       create: ({ kube }) => antreaSource(staticSource, (name) => kube.get(IP_POOLS, { name })),
     },
   ],

@@ -1,8 +1,8 @@
 // Reads a request, with no effect: whether it is allowed, which bridge it means, and what its port looks like.
 import { parsePciAddress } from '../../linux/pci.ts';
 import type { LinkJob, LinkRequest } from '../../model/driver.ts';
+import { Fault, fieldFault, type Warning } from '../../model/fault.ts';
 import type { Link } from '../../model/link.ts';
-import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { type OvsConfig, parseConfig, podArguments, statedKeys } from './config.ts';
 import type { BackendJob } from './backends/backend.ts';
@@ -43,17 +43,19 @@ export function requireDevice({ attachment: { device, network } }: LinkRequest):
   throw new Fault('DeviceUnavailable', `the Pod has no VF for this network; ${remedy}`);
 }
 
-export function validateRequest(nodeConfig: NodeConfig, request: LinkRequest): string[] {
+export function validateRequest(nodeConfig: NodeConfig, request: LinkRequest): Warning[] {
   const config = parseConfig(request.plugin);
   podArguments(request);
   checkDevice(request, config);
   if (request.plugin['pool']) {
     const remedy = "name a resource of VFs in the network's resourceName, or use a network of type sriov";
-    throw new Fault('InvalidNetwork', `pool: an ovs network cannot take a VF from a pool; ${remedy}`);
+    throw fieldFault('InvalidNetwork', ['pool'], `an ovs network cannot take a VF from a pool; ${remedy}`);
   }
   if (config.configuration_path !== undefined) allowedFile(nodeConfig, config.configuration_path);
   if (config.socket_file !== undefined) checkSocketSyntax(config.socket_file);
-  return config.trunk && config.vlan !== undefined ? ['vlan is ignored, since trunk is set'] : [];
+  return config.trunk && config.vlan !== undefined
+    ? [{ message: 'vlan is ignored, since trunk is set' }]
+    : [];
 }
 
 /** A port stays in its database and on its link. Only a bridge that is named can be moved to. */
@@ -80,7 +82,7 @@ export function chooseBridge(
     return named;
   }
   if (uplinks.length === 0) {
-    throw new Fault('InvalidNetwork', 'bridge: name one; only an OVN port or a VF can do without');
+    throw fieldFault('InvalidNetwork', ['bridge'], 'name one; only an OVN port or a VF can do without');
   }
   const [holder] = uplinks.flatMap((uplink) => replica.plugged.get(uplink) ?? []);
   if (holder) return holder.bridge.name;

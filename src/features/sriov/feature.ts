@@ -1,5 +1,5 @@
 import type { LinkRequest } from '../../model/driver.ts';
-import { messageOf } from '../../model/fault.ts';
+import { messageOf, type Warning } from '../../model/fault.ts';
 import type { Feature } from '../feature.ts';
 import { parseConfig, SRIOV_KEYS } from './config.ts';
 import type { SriovNode } from './node.ts';
@@ -8,14 +8,14 @@ import { SriovSettings } from './settings.ts';
 import { SriovStatus } from './status.ts';
 
 /** Assumes that the pool, if one is named, exists and is granted. */
-function check(request: LinkRequest): string[] {
+function check(request: LinkRequest): Warning[] {
   const { pool = '' } = parseConfig(request.plugin);
   try {
     originOf(request, () => [{ name: pool, pfs: [], namespaces: ['*'] }]);
     return [];
   } catch (error) {
     // Only a warning, since the resourceName annotation may be about to be added.
-    return [messageOf(error)];
+    return [{ message: messageOf(error) }];
   }
 }
 
@@ -23,6 +23,6 @@ export const sriovFeature: Feature<SriovNode> = {
   name: 'sriov',
   settings: SriovSettings,
   nodeStatus: SriovStatus,
-  drivers: [{ name: 'sriov', keys: SRIOV_KEYS, check, create: (_, node) => node.driver }],
+  drivers: [{ name: 'sriov', spansNodes: true, keys: SRIOV_KEYS, check, create: (_, node) => node.driver }],
   node: () => import('./node.ts'),
 };

@@ -33,6 +33,7 @@ export const systemNetworkFeature: Feature<SystemNetworkNode> = {
     {
       name: DRIVER_NAME,
       selectedOnlyBy: 'driver',
+      addressScope: { idOf: (plugin) => String(plugin['systemNetwork']), sharedWithNodes: true },
       keys: ['systemNetwork'],
       check: validateSystemNetwork,
       create: (_, node) => node.driver,

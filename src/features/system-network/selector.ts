@@ -39,7 +39,7 @@ export function meets(requirements: readonly Requirement[], labels: Labels = {})
 /** Throws a Fault for a selector that is malformed. */
 export function selectorOf({ nodeSelector = {} }: Spec): Requirement[] {
   const read = <T>(schema: z.ZodType<T>): T =>
-    parseOrFault(schema, nodeSelector, 'InvalidSpec', 'spec.nodeSelector');
+    parseOrFault(schema, nodeSelector, 'InvalidSpec', 'spec', 'nodeSelector');
   if (!('matchLabels' in nodeSelector || 'matchExpressions' in nodeSelector)) return requiring(read(Labels));
   const { matchLabels, matchExpressions = [] } = read(Selector);
   return [...requiring(matchLabels), ...matchExpressions];

@@ -1,11 +1,14 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { DRIVERS } from '../../features/index.ts';
 import { formatIp, parseIp } from '../../model/ip.ts';
 import { claimName, nodeSelector } from './address-claim.ts';
 import { sizeOf } from '../intervals.ts';
 import { parseClusterBlock, requestsByPool } from './config.ts';
+import { scopeRulesOf } from './scopes.ts';
 
-const parse = (fields) => parseClusterBlock({ type: 'whereabouts', ...fields });
+const parse = (fields, plugin = { type: 'macvlan' }) =>
+  parseClusterBlock({ type: 'whereabouts', ...fields }, scopeRulesOf(plugin, {}, DRIVERS));
 const spans = (fields) =>
   parse(fields).pools.map(({ subnet, dynamic }) =>
     dynamic
@@ -69,7 +72,9 @@ test('rangeStart and rangeEnd are honoured, with a warning', () => {
     gateway: '192.0.2.1',
   };
   expect(spans(fields)).toEqual(['192.0.2.3-192.0.2.7']);
-  expect(parse(fields).warnings).toEqual([expect.stringContaining('write range_start and range_end')]);
+  expect(parse(fields).warnings).toEqual([
+    { message: expect.stringContaining('write range_start and range_end'), path: ['ipam'] },
+  ]);
 });
 
 test('a gateway goes with the range that it is in, and none is invented', () => {
@@ -91,7 +96,9 @@ test('tuning keys are accepted in silence, and other keys with a warning', () =>
     node_slice_size: '/26',
   };
   expect(parse({ range: '192.0.2.0/24', ...tuning }).warnings).toEqual([]);
-  expect(parse({ range: '192.0.2.0/24', exlude: [] }).warnings).toEqual(['ipam key "exlude" has no effect']);
+  expect(parse({ range: '192.0.2.0/24', exlude: [] }).warnings).toEqual([
+    { message: 'ipam key "exlude" has no effect', path: ['ipam', 'exlude'] },
+  ]);
 });
 
 test('a slice that is larger than its range leaves one pool, with a warning', () => {
@@ -140,7 +147,9 @@ test("one range's gateway cannot be had through another range, nor a whole pool 
 test("a system network's scope can be neither entered nor left by name", () => {
   const named = (name) => ({ range: '192.0.2.0/24', network_name: name });
   expect(() => parse(named('system-network/storage'))).toThrow('are reserved');
-  expect(() => parseClusterBlock(named('other'), 'system-network/storage')).toThrow("the nodes' addresses");
+  expect(() =>
+    parse(named('other'), { type: 'patchbay', driver: 'system-network', systemNetwork: 'storage' }),
+  ).toThrow("the nodes' addresses");
 });
 
 test('any scope and address have a valid name of their own', () => {

@@ -1,7 +1,7 @@
 // An `ipam` block of type `whereabouts` or `patchbay`.
 import * as z from 'zod';
+import { fieldFault, type FieldPath, fieldWarning, type Warning } from '../../model/fault.ts';
 import type { Dns, LeasedAddress, Route } from '../../model/lease.ts';
-import { Fault } from '../../model/fault.ts';
 import {
   type Cidr,
   contains,
@@ -29,7 +29,7 @@ import {
 } from '../fields.ts';
 import { gives, makePool, type Pool, type Span, spanOf } from './pool.ts';
 import type { RequestedIp } from '../requests.ts';
-import { chooseScope } from './scopes.ts';
+import { chooseScope, type ScopeRules } from './scopes.ts';
 
 export interface ClusterBlock {
   readonly scope: string;
@@ -38,7 +38,7 @@ export interface ClusterBlock {
   readonly fixed: readonly LeasedAddress[];
   readonly routes: Route[];
   readonly dns: Dns | undefined;
-  readonly warnings: readonly string[];
+  readonly warnings: readonly Warning[];
 }
 
 /** For one interface. Each address is an AddressClaim, which no ResourceQuota limits. */
@@ -90,7 +90,7 @@ const TUNING =
 
 function poolFrom(
   fields: RangeFields,
-  at: string,
+  at: FieldPath,
   shared: { scope: string; gateway?: Ip; exclude: Span[]; otherGateways: Ip[] },
 ): Pool {
   const { range, range_start, range_end, rangeStart, rangeEnd } = fields;
@@ -98,13 +98,13 @@ function poolFrom(
   const bounds = { range: range.start, range_start, range_end, rangeStart, rangeEnd };
   for (const [key, ip] of Object.entries(bounds)) {
     if (ip && !contains(subnet, ip))
-      throw badField(`${at}.${key}`, `${formatIp(ip)} is not in ${formatCidr(subnet)}`);
+      throw badField([...at, key], `${formatIp(ip)} is not in ${formatCidr(subnet)}`);
   }
   const start = range.start ?? range_start ?? rangeStart;
   const end = range.end ?? range_end ?? rangeEnd;
   if (start && end && end.value < start.value) {
     const key = range.end ? 'range' : range_end ? 'range_end' : 'rangeEnd';
-    throw badField(`${at}.${key}`, `it ends at ${formatIp(end)}, before its start ${formatIp(start)}`);
+    throw badField([...at, key], `it ends at ${formatIp(end)}, before its start ${formatIp(start)}`);
   }
   const gateway = fields.gateway ?? shared.gateway;
   const exclude = [...shared.exclude, ...(fields.exclude ?? [])];
@@ -118,46 +118,55 @@ function poolFrom(
     otherGateways: shared.otherGateways,
   });
   if (pool.usable.length > 0) return pool;
-  throw badField(`${at}.range`, `${pool.name} has only network, broadcast and gateway addresses; widen it`);
+  throw badField(
+    [...at, 'range'],
+    `${pool.name} has only network, broadcast and gateway addresses; widen it`,
+  );
 }
 
 function warningsAbout(
   ipam: JsonObject,
   block: Block,
-  ranges: readonly (readonly [RangeFields, string])[],
-): string[] {
-  const warnings = Object.keys(ipam)
+  ranges: readonly (readonly [RangeFields, FieldPath])[],
+): Warning[] {
+  const warnings: Warning[] = Object.keys(ipam)
     .filter((key) => !Object.hasOwn(Block.shape, key) && !TUNING.test(key))
-    .map((key) => `ipam key ${quote(key)} has no effect`);
+    .map((key) => ({ message: `ipam key ${quote(key)} has no effect`, path: ['ipam', key] }));
   const slice = Number(String(block.node_slice_size).replace('/', ''));
   for (const [{ range, rangeStart, rangeEnd }, at] of ranges) {
     if (rangeStart || rangeEnd)
       warnings.push(
-        `${at}: rangeStart and rangeEnd are honoured, but Whereabouts ignores them; write range_start and range_end`,
+        fieldWarning(
+          at,
+          'rangeStart and rangeEnd are honoured, but Whereabouts ignores them; write range_start and range_end',
+        ),
       );
     if (slice < range.subnet.prefix)
-      warnings.push(
-        `ipam.node_slice_size /${slice} is larger than the range ${formatCidr(range.subnet)}; all nodes share the range as one pool`,
-      );
+      warnings.push({
+        message: `ipam.node_slice_size /${slice} is larger than the range ${formatCidr(range.subnet)}; all nodes share the range as one pool`,
+      });
   }
   if (!block.range && (block.range_start ?? block.range_end ?? block.rangeStart ?? block.rangeEnd))
-    warnings.push('ipam.range_start and range_end have no effect without ipam.range; put them in ipRanges');
+    warnings.push({
+      message: 'ipam.range_start and range_end have no effect without ipam.range; put them in ipRanges',
+    });
   if (block.enable_overlapping_ranges === false)
-    warnings.push(
-      'ipam.enable_overlapping_ranges is false, yet no address is given twice; to reuse addresses on a separate network, set network_name',
-    );
+    warnings.push({
+      message:
+        'ipam.enable_overlapping_ranges is false, yet no address is given twice; to reuse addresses on a separate network, set network_name',
+    });
   return warnings;
 }
 
-/** Throws a Fault that names the bad field. `defaultScope` serves a block with no `network_name`. */
-export function parseClusterBlock(ipam: JsonObject, defaultScope = ''): ClusterBlock {
+/** Throws a Fault that names the bad field. */
+export function parseClusterBlock(ipam: JsonObject, scopes: ScopeRules = { defaultScope: '' }): ClusterBlock {
   const block = parseBlock(Block, ipam);
   const { range, ipRanges = [], addresses = [], routes = [], gateway, dns } = block;
-  const scope = chooseScope(block.network_name, defaultScope);
-  const ranges = ipRanges.map((fields, at): [RangeFields, string] => [fields, `ipam.ipRanges[${at}]`]);
-  if (range) ranges.unshift([{ ...block, range, gateway: undefined }, 'ipam']);
+  const scope = chooseScope(block.network_name, scopes);
+  const ranges = ipRanges.map((fields, at): [RangeFields, FieldPath] => [fields, ['ipam', 'ipRanges', at]]);
+  if (range) ranges.unshift([{ ...block, range, gateway: undefined }, ['ipam']]);
   if (ranges.length + addresses.length === 0)
-    throw badField('ipam.range', 'it is missing; give a range such as 192.0.2.0/24, or ipRanges');
+    throw badField(['ipam', 'range'], 'it is missing; give a range such as 192.0.2.0/24, or ipRanges');
 
   const routers = routes.flatMap(({ gw }) => parseIp(gw ?? '') ?? []);
   const reserved = [...routers, ...addresses.flatMap((fixed) => [fixed.address, fixed.gateway ?? []].flat())];
@@ -184,9 +193,10 @@ export function requestsByPool(
   requests: readonly RequestedIp[],
 ): RequestedIp[][] {
   if (requests.length > MAX_ADDRESSES) {
-    throw new Fault(
+    throw fieldFault(
       'LimitExceeded',
-      `ips: ${requests.length} addresses are over the limit of ${MAX_ADDRESSES} an interface`,
+      ['ips'],
+      `${requests.length} addresses are over the limit of ${MAX_ADDRESSES} an interface`,
     );
   }
   const poolOf = (ip: RequestedIp): Pool => {
@@ -201,7 +211,7 @@ export function requestsByPool(
     const why = enclosing
       ? `is the ${role} of ${formatCidr(enclosing.subnet)}`
       : `is in none of the network's ranges (${subnets})`;
-    throw new Fault('InvalidAnnotation', `ips: ${formatIp(ip)} ${why}; ask for another address`);
+    throw fieldFault('InvalidAnnotation', ['ips'], `${formatIp(ip)} ${why}; ask for another address`);
   };
   const assigned = requests
     .filter((ip) => !fixed.some(({ address }) => sameIp(ip, parseCidr(address))))

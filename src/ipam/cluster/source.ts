@@ -2,11 +2,12 @@ import type { KubeClient } from '../../kube/client.ts';
 import type { AddressJob, AddressSource } from '../../model/address-source.ts';
 import type { Lease, LeasedAddress } from '../../model/lease.ts';
 import { qualifiedName } from '../../model/attachment.ts';
-import { asFault, Fault, faultAbout } from '../../model/fault.ts';
+import { asFault, Fault, faultAbout, messagesOf, type Warning } from '../../model/fault.ts';
 import { type Cidr, contains, formatCidr, type Ip, parseCidr, parseIp } from '../../model/ip.ts';
 import { memoized } from '../../model/memo.ts';
 import { PLUGIN_TYPE } from '../../model/names.ts';
 import type { JsonObject } from '../../model/schema.ts';
+import type { DriverTraits } from '../driver-traits.ts';
 import {
   type AddressClaim,
   claimName,
@@ -22,7 +23,7 @@ import { retainerOf, publishAddresses, readIpamClaim, checkIpamClaimUse } from '
 import { type Claimant, holds, withoutHolders, withoutRetainer } from './ownership.ts';
 import { gives, type Pool } from './pool.ts';
 import { inheritedLease, pluginOf, type RequestedIp, requestsOf, reservedAs } from '../requests.ts';
-import { defaultScopeOf } from './scopes.ts';
+import { scopeRulesOf } from './scopes.ts';
 import type { WhereaboutsRange, WhereaboutsRecords } from '../whereabouts/records.ts';
 import { type ClusterBlock, parseClusterBlock, requestsByPool } from './config.ts';
 
@@ -34,6 +35,7 @@ export interface ClusterSourceDeps {
   readonly store: ClaimStore;
   readonly allocator: Allocator;
   readonly whereabouts?: WhereaboutsRecords;
+  readonly drivers: readonly DriverTraits[];
   /** False hands blocks of type `whereabouts` to the real plugin. */
   readonly servesWhereabouts: () => boolean;
   /** Called before each claim. */
@@ -79,11 +81,11 @@ export function claimNamesIn(lease: Lease | undefined): readonly string[] {
 
 const blocksByScope = memoized<JsonObject, Map<string, ClusterBlock>>(() => new Map());
 
-function blockOf(job: AddressJob): ClusterBlock {
+function blockOf(job: AddressJob, drivers: readonly DriverTraits[]): ClusterBlock {
   const blocks = blocksByScope(job.ipam);
-  const scope = defaultScopeOf(pluginOf(job), job.attachment.network);
-  const block = blocks.get(scope) ?? parseClusterBlock(job.ipam, scope);
-  blocks.set(scope, block);
+  const scopes = scopeRulesOf(pluginOf(job), job.attachment.network, drivers);
+  const block = blocks.get(scopes.defaultScope) ?? parseClusterBlock(job.ipam, scopes);
+  blocks.set(scopes.defaultScope, block);
   return block;
 }
 
@@ -100,8 +102,8 @@ function claimNamer({ scope }: ClusterBlock): (ip: Ip) => string {
   return (ip) => claimReference(claimName(scope, ip));
 }
 
-export function validateClusterBlock(job: AddressJob): readonly string[] {
-  const block = blockOf(job);
+export function validateClusterBlock(job: AddressJob, drivers: readonly DriverTraits[]): readonly Warning[] {
+  const block = blockOf(job, drivers);
   requestsByPool(block, requestsOf(job));
   return block.warnings;
 }
@@ -109,7 +111,6 @@ export function validateClusterBlock(job: AddressJob): readonly string[] {
 /** Cluster-wide addresses for `whereabouts` and `patchbay` blocks. */
 export class ClusterSource implements AddressSource {
   readonly name = CLUSTER_SOURCE;
-  readonly validate = validateClusterBlock;
   readonly servesPlugins = true;
   readonly #deps: ClusterSourceDeps;
 
@@ -121,9 +122,13 @@ export class ClusterSource implements AddressSource {
     return type === PLUGIN_TYPE || (type === 'whereabouts' && this.#deps.servesWhereabouts());
   }
 
+  validate(job: AddressJob): string[] {
+    return messagesOf(validateClusterBlock(job, this.#deps.drivers));
+  }
+
   async claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease> {
     this.#deps.onUse?.();
-    const block = blockOf(job);
+    const block = blockOf(job, this.#deps.drivers);
     const claimOf = claimNamer(block);
     const claimant = this.#claimantOf(job);
     const requestedIps = requestsByPool(block, requestsOf(job));
@@ -153,13 +158,13 @@ export class ClusterSource implements AddressSource {
   }
 
   inherit(job: AddressJob, given: Lease): Lease {
-    const block = blockOf(job);
+    const block = blockOf(job, this.#deps.drivers);
     const isFixed = (ip: Ip): boolean => block.fixed.some(({ address }) => sameIp(ip, parseCidr(address)));
     return inheritedLease(given, (ip) => (isFixed(ip) ? undefined : claimNamer(block)(ip)));
   }
 
   async restore(job: AddressJob, lease: Lease): Promise<readonly LeasedAddress[]> {
-    const block = blockOf(job);
+    const block = blockOf(job, this.#deps.drivers);
     const claimant = this.#claimantOf(job);
     const lost: LeasedAddress[] = [];
     for (const { ip, entry } of reservedAs(claimNamer(block), lease.ips)) {
@@ -200,7 +205,7 @@ export class ClusterSource implements AddressSource {
     const { holder } = this.#claimantOf(job);
     let block: ClusterBlock;
     try {
-      block = blockOf(job);
+      block = blockOf(job, this.#deps.drivers);
     } catch {
       // Nothing was recorded for a block that does not parse, and its teardown must finish all the same.
       return;

@@ -3,10 +3,11 @@ import type { Network } from '../../model/attachment.ts';
 import { type Ip, parseIp } from '../../model/ip.ts';
 import { PLUGIN_TYPE } from '../../model/names.ts';
 import { ipamOf } from '../../model/network.ts';
+import type { DriverTraits } from '../driver-traits.ts';
 import type { ClaimSpec } from './address-claim.ts';
 import { sizeOf } from '../intervals.ts';
 import type { Pool } from './pool.ts';
-import { defaultScopeOf } from './scopes.ts';
+import { scopeRulesOf } from './scopes.ts';
 import { parseClusterBlock } from './config.ts';
 
 export interface PoolUse {
@@ -16,12 +17,12 @@ export interface PoolUse {
 }
 
 /** The cluster-wide pools that a network draws on. A malformed block has none. */
-export function poolsOf(network: Network): Pool[] {
+export function poolsOf(network: Network, drivers: readonly DriverTraits[]): Pool[] {
   return network.config.plugins.flatMap((plugin) => {
     const ipam = ipamOf(plugin);
     if (ipam?.type !== 'whereabouts' && ipam?.type !== PLUGIN_TYPE) return [];
     try {
-      return parseClusterBlock(ipam, defaultScopeOf(plugin, network)).pools;
+      return parseClusterBlock(ipam, scopeRulesOf(plugin, network, drivers)).pools;
     } catch {
       return [];
     }

@@ -1,7 +1,7 @@
 // A host-local block, read by the reference plugin's rules.
 import * as z from 'zod';
+import { Fault, fieldFault, type FieldPath } from '../../model/fault.ts';
 import type { Route } from '../../model/lease.ts';
-import { Fault } from '../../model/fault.ts';
 import {
   bitsOf,
   type Cidr,
@@ -54,19 +54,19 @@ export function hasOddSpelling(value: unknown): boolean {
   return Object.entries(value).some(([key, inner]) => odd(key) || hasOddSpelling(inner));
 }
 
-function rangeFrom(fields: z.infer<typeof RangeFields>, at: string): Range {
+function rangeFrom(fields: z.infer<typeof RangeFields>, at: FieldPath): Range {
   const { subnet, rangeStart, rangeEnd } = fields;
   const text = formatCidr(subnet);
   if (subnet.prefix > bitsOf(subnet.family) - 2)
-    throw badField(`${at}.subnet`, `${text} is too small to give addresses from`);
+    throw badField([...at, 'subnet'], `${text} is too small to give addresses from`);
   if (!sameIp(subnet, networkOf(subnet)))
-    throw badField(`${at}.subnet`, `${text} has host bits set; write ${formatCidr(networkOf(subnet))}`);
+    throw badField([...at, 'subnet'], `${text} has host bits set; write ${formatCidr(networkOf(subnet))}`);
   for (const [key, ip] of Object.entries({ rangeStart, rangeEnd })) {
-    if (ip && !contains(subnet, ip)) throw badField(`${at}.${key}`, `${formatIp(ip)} is not in ${text}`);
+    if (ip && !contains(subnet, ip)) throw badField([...at, key], `${formatIp(ip)} is not in ${text}`);
   }
   const first = rangeStart?.value ?? subnet.value + 1n;
   const last = rangeEnd?.value ?? lastOf(subnet).value - (subnet.family === 4 ? 1n : 0n);
-  if (last < first) throw badField(`${at}.rangeEnd`, 'the range ends before it starts');
+  if (last < first) throw badField([...at, 'rangeEnd'], 'the range ends before it starts');
   const gateway = fields.gateway ?? { family: subnet.family, value: subnet.value + 1n };
   return { subnet, first, last, gateway };
 }
@@ -85,16 +85,19 @@ export const parseHostLocal = memoized((ipam: JsonObject): HostLocalConfig => {
   const { subnet, ranges = [], routes = [], resolvConf, ...bounds } = parseBlock(Block, ipam);
   const sets = ranges.map((set, index) => {
     if (new Set(set.map((range) => range.subnet.family)).size > 1)
-      throw badField(`ipam.ranges[${index}]`, 'it mixes IPv4 and IPv6; give each family a list of its own');
-    return set.map((range, at) => rangeFrom(range, `ipam.ranges[${index}][${at}]`));
+      throw badField(['ipam', 'ranges', index], 'it mixes IPv4 and IPv6; give each family a list of its own');
+    return set.map((range, at) => rangeFrom(range, ['ipam', 'ranges', index, at]));
   });
-  if (subnet) sets.unshift([rangeFrom({ ...bounds, subnet }, 'ipam')]);
-  if (sets.length === 0) throw badField('ipam', 'host-local needs "subnet" or "ranges"');
+  if (subnet) sets.unshift([rangeFrom({ ...bounds, subnet }, ['ipam'])]);
+  if (sets.length === 0)
+    throw new Fault('InvalidNetwork', 'ipam: host-local needs "subnet" or "ranges"', {
+      path: ['ipam', 'type'],
+    });
   const all = sets.flat();
   for (const range of all) {
     const others = all.filter((other) => other !== range);
     const other = rangeOf(others, { family: range.subnet.family, value: range.first });
-    if (other) throw badField('ipam.ranges', `${describeSet([range])} overlaps ${describeSet([other])}`);
+    if (other) throw badField(['ipam', 'ranges'], `${describeSet([range])} overlaps ${describeSet([other])}`);
   }
   return { sets, routes, resolvConf };
 });
@@ -104,7 +107,7 @@ export function assignRequests(sets: readonly RangeSet[], requests: readonly Ip[
   const assigned = sets.map((set) => requests.find((ip) => rangeOf(set, ip)));
   for (const ip of requests) {
     const range = rangeOf(sets.flat(), ip);
-    const refuse = (why: string): Fault => new Fault('InvalidAnnotation', `ips: ${formatIp(ip)} ${why}`);
+    const refuse = (why: string): Fault => fieldFault('InvalidAnnotation', ['ips'], `${formatIp(ip)} ${why}`);
     if (!range) throw refuse(`is not in the network's ranges (${describeSet(sets.flat())})`);
     if (sameIp(ip, range.gateway)) throw refuse("is the network's gateway; ask for another address");
     if (!assigned.includes(ip)) throw refuse('is a second address from one range; host-local gives only one');

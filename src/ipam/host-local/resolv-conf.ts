@@ -12,7 +12,7 @@ function readSmallFile(path: string): string {
     if (!stats.isFile() || stats.size > MAX_MESSAGE_BYTES) throw new Error('it is not a small regular file');
     return readFileSync(path, 'utf8');
   } catch (error) {
-    throw badField('ipam.resolvConf', printable(messageOf(error)));
+    throw badField(['ipam', 'resolvConf'], printable(messageOf(error)));
   }
 }
 

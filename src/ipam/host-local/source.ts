@@ -1,8 +1,8 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { AddressJob, AddressSource } from '../../model/address-source.ts';
+import { Fault, messagesOf, type Warning } from '../../model/fault.ts';
 import type { Lease, LeasedAddress } from '../../model/lease.ts';
-import { Fault } from '../../model/fault.ts';
 import { formatIp, type Ip } from '../../model/ip.ts';
 import type { JsonObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
@@ -20,6 +20,7 @@ import {
 import { inheritedLease, pluginOf, requestsOf, reservedAs } from '../requests.ts';
 import { readResolvConf } from './resolv-conf.ts';
 import { exists } from '../../runtime/files.ts';
+import type { DriverTraits } from '../driver-traits.ts';
 
 export interface HostFiles {
   /** Where this process finds a path of the host. */
@@ -28,8 +29,6 @@ export interface HostFiles {
 }
 
 const NETWORK_NAME = /^[a-z0-9][\w.-]*$/i;
-/** Links whose segment reaches past the node. */
-const SPANS_NODES = new Set<unknown>(['macvlan', 'ipvlan', 'vlan', 'sriov', 'overlay']);
 
 function folderOf({ attachment, ipam }: AddressJob): string {
   const { dataDir } = ipam;
@@ -73,26 +72,32 @@ function ensureAvailable(folder: LeaseFolder, ip: Ip, owner: FileOwner, held: re
   );
 }
 
-export function validateHostLocal(job: AddressJob): readonly string[] {
+export function validateHostLocal(job: AddressJob, drivers: readonly DriverTraits[]): Warning[] {
   const { name } = job.attachment.network.config;
   if (!NETWORK_NAME.test(name))
-    throw badField('name', `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
+    throw badField(['name'], `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
   assignRequests(parseHostLocal(job.ipam).sets, requestsOf(job));
   const plugin = pluginOf(job);
-  if (!SPANS_NODES.has(plugin?.['driver'] ?? plugin?.type)) return [];
-  return [
-    'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes',
-  ];
+  const type = plugin?.['driver'] ?? plugin?.type;
+  if (!drivers.some((driver) => driver.name === type && driver.spansNodes)) return [];
+  const message =
+    'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes';
+  return [{ message, path: ['ipam', 'type'] }];
 }
 
 /** The reference plugin's allocator, on its files and under its lock, so that both can serve one network. */
 export class HostLocalSource implements AddressSource {
   readonly name = 'host-local';
-  readonly validate = validateHostLocal;
   readonly #files: HostFiles;
+  readonly #drivers: readonly DriverTraits[];
 
-  constructor(files: HostFiles) {
+  constructor(files: HostFiles, drivers: readonly DriverTraits[]) {
     this.#files = files;
+    this.#drivers = drivers;
+  }
+
+  validate(job: AddressJob): string[] {
+    return messagesOf(validateHostLocal(job, this.#drivers));
   }
 
   accepts(ipam: JsonObject): boolean {

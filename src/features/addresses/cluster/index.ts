@@ -10,7 +10,7 @@ import { readNad } from '../../../pods/networks.ts';
 import type { ClusterContext } from '../../context.ts';
 
 export function start(context: ClusterContext): void {
-  const { kube, log, signal, metrics, nads, nodes, settings } = context;
+  const { kube, log, signal, metrics, nads, nodes, settings, drivers } = context;
   const claims = new Informer(kube, ADDRESS_CLAIMS, { log, signal });
   new Reclaimer({ kube, settings, nodes, claims, log, signal });
   assignSlots({ kube, nodes, log, signal });
@@ -21,7 +21,7 @@ export function start(context: ClusterContext): void {
     return nads.list().flatMap((nad) => {
       const network = readNad(nad);
       if (network instanceof Fault) return [];
-      const uses = new Map(poolsOf(network).map((pool) => [pool.name, useOf(pool)]));
+      const uses = new Map(poolsOf(network, drivers).map((pool) => [pool.name, useOf(pool)]));
       return [...uses].map(([range, use]) => ({
         labels: { network: qualifiedName(network), range },
         value: valueOf(use),

@@ -22,7 +22,7 @@ export interface AddressesNode extends NodeHalf {
 }
 
 export function open(context: NodeContext): AddressesNode {
-  const { kube, nodes, settings, log, signal } = context;
+  const { kube, nodes, settings, log, signal, drivers } = context;
   const { nodeName: node, runtimeSocket } = context.options;
   const root = existsSync(`${HOST_ROOT}/.`) ? HOST_ROOT : '/';
   const locate = (path: string): string => pathUnder(root, path);
@@ -42,11 +42,12 @@ export function open(context: NodeContext): AddressesNode {
     store,
     whereabouts,
     allocator,
+    drivers,
     servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',
     onUse: () => claims?.watch(),
   });
   return {
-    hostLocal: new HostLocalSource({ locate, withLock: withFileLock }),
+    hostLocal: new HostLocalSource({ locate, withLock: withFileLock }, drivers),
     cluster,
     start(sandboxes) {
       const sockets = runtimeSocket ? [runtimeSocket] : USUAL_RUNTIME_SOCKETS;

@@ -1,7 +1,7 @@
 // Reads and checks a bridge config. Pure.
 import * as z from 'zod';
 import type { PluginConfig } from '../../../model/attachment.ts';
-import { Fault } from '../../../model/fault.ts';
+import { fieldFault, type Warning } from '../../../model/fault.ts';
 import { COMMON_KEYS, configReader, LinkName, MacHolder, Mtu, VlanId } from '../config-reader.ts';
 
 const TrunkId = VlanId.min(1).optional();
@@ -70,11 +70,12 @@ export function acceptsBridge(plugin: PluginConfig): boolean {
   }
 }
 
-export function validateBridge(plugin: PluginConfig): string[] {
+export function validateBridge(plugin: PluginConfig): Warning[] {
   if (plugin.type !== 'bridge' && hasVlanGateway(bridgeConfig.read(plugin))) {
-    throw new Fault(
+    throw fieldFault(
       'InvalidNetwork',
-      'vlan: only a network with "type": "bridge" can have a gateway on a VLAN',
+      ['vlan'],
+      'only a network with "type": "bridge" can have a gateway on a VLAN',
     );
   }
   return bridgeConfig.check(plugin);

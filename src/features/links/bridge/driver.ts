@@ -19,6 +19,7 @@ import {
 import { setSysctl } from '../../../linux/sysctl.ts';
 import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
 import type { Driver, Health, LinkJob } from '../../../model/driver.ts';
+import { messagesOf } from '../../../model/fault.ts';
 import type { Link } from '../../../model/link.ts';
 import { quote } from '../../../model/text.ts';
 import { acceptsBridge, type BridgeConfig, validateBridge } from './config.ts';
@@ -133,7 +134,7 @@ export function bridgeDriver(host: Host): Driver {
   return {
     name: 'bridge',
     accepts: acceptsBridge,
-    validate: ({ plugin }) => validateBridge(plugin),
+    validate: ({ plugin }) => messagesOf(validateBridge(plugin)),
     addressing: (job) => bridgeLease(bridgeSettings(job), job.lease),
     create: (job, former) => create(host, job, former),
     canUpdate(...requests) {

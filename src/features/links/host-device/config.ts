@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import * as z from 'zod';
 import type { LinkRequest } from '../../../model/driver.ts';
-import { Fault } from '../../../model/fault.ts';
+import { Fault, type Warning } from '../../../model/fault.ts';
 import { parseHardwareAddress } from '../../../model/mac.ts';
 import { COMMON_KEYS, configReader, LinkName } from '../config-reader.ts';
 
@@ -49,7 +49,7 @@ export function selectorOf({ plugin, attachment }: LinkRequest): Selector {
   );
 }
 
-export function validateHostDevice(request: LinkRequest): string[] {
+export function validateHostDevice(request: LinkRequest): Warning[] {
   const { plugin, attachment } = request;
   // With a resourceName, the kubelet's grant selects the device, and it may not be known yet.
   if (hostDeviceConfig.accepts(plugin) && attachment.network.resourceName === undefined) selectorOf(request);

@@ -12,8 +12,8 @@ import {
 } from '../../../linux/links.ts';
 import type { Namespace } from '../../../linux/namespace.ts';
 import type { Driver, LinkJob, LinkRequest, Preparation } from '../../../model/driver.ts';
+import { Fault, messagesOf } from '../../../model/fault.ts';
 import type { Link } from '../../../model/link.ts';
-import { Fault } from '../../../model/fault.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 import { quote } from '../../../model/text.ts';
 import { findDevice, hardwareOf, hasLinkSomewhere, isUserspaceDevice, missingDevice } from './lookup.ts';
@@ -163,7 +163,7 @@ export function hostDeviceDriver(host: Host, sysfs = '/sys'): Driver {
   return {
     name: 'host-device',
     accepts: (plugin) => hostDeviceConfig.accepts(plugin),
-    validate: validateHostDevice,
+    validate: (request) => messagesOf(validateHostDevice(request)),
     prepare: async (request, preparation) => prepare(host, sysfs, request, preparation),
     addressing: ({ plugin, lease }) => withConfiguredDns(lease, hostDeviceConfig.read(plugin).dns),
     create: (job) => create(host, job),

@@ -7,6 +7,7 @@ export function defineStackedDriver<Config extends StackedConfig>(
   return {
     kind,
     name: kind.config.name,
+    spansNodes: true,
     keys: kind.config.keys,
     check: ({ plugin }) => kind.config.check(plugin),
     create: async ({ host }) => (await import('./driver.ts')).stackedDriver(host, kind),

@@ -4,7 +4,7 @@ import * as z from 'zod';
 import type { Lease } from '../../../model/lease.ts';
 import { ownerHash } from '../../../model/attachment.ts';
 import type { Driver, LinkJob } from '../../../model/driver.ts';
-import { Fault, hasCode, messageOf } from '../../../model/fault.ts';
+import { Fault, hasCode, messageOf, messagesOf } from '../../../model/fault.ts';
 import { quote } from '../../../model/text.ts';
 import { findSandbox, type Host, openSandbox } from '../../../linux/host.ts';
 import {
@@ -124,7 +124,7 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
   validate: Driver['validate'] = ({ plugin, attachment }) => {
     const ignored = this.#kind.mac === 'fixed' && attachment.selection.mac !== undefined;
     const warning = `the requested MAC has no effect: every ${this.name} link has its parent's`;
-    return [...this.#kind.config.check(plugin), ...(ignored ? [warning] : [])];
+    return [...messagesOf(this.#kind.config.check(plugin)), ...(ignored ? [warning] : [])];
   };
 
   addressing = ({ plugin, lease }: LinkJob): Lease =>

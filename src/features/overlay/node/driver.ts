@@ -4,6 +4,7 @@ import { setLink } from '../../../linux/links.ts';
 import { hostVethName } from '../../../linux/veth.ts';
 import { ownerHash, qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
+import { messagesOf } from '../../../model/fault.ts';
 import type { Link } from '../../../model/link.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
 import { requestedMtu, overlayLease, requireIpv6Mtu, validateOverlay } from '../network.ts';
@@ -35,7 +36,7 @@ export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): D
     name: 'overlay',
     standalone: true,
     accepts: (plugin) => plugin.type === PLUGIN_TYPE && plugin['driver'] === 'overlay',
-    validate: validateOverlay,
+    validate: (request) => messagesOf(validateOverlay(request)),
     addressing: ({ lease }) => overlayLease(lease),
 
     async create(job) {

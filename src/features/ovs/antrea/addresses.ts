@@ -76,7 +76,9 @@ export function poolRefusal(ipam: JsonObject, pools: readonly (IpPool | undefine
     vlan ? `, and set "vlan": ${vlan} unless the network has its own` : '',
   ];
   const problem = "ipam.ippools: Patchbay does not allocate from Antrea's IPPools";
-  return new Fault('InvalidNetwork', printable(`${problem}; write "ipam": ${block}${notes.join('')}`));
+  return new Fault('InvalidNetwork', printable(`${problem}; write "ipam": ${block}${notes.join('')}`), {
+    path: ['ipam', 'ippools'],
+  });
 }
 
 /**

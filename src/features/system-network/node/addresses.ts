@@ -10,12 +10,12 @@ import { ClaimStore } from '../../../ipam/cluster/claim-store.ts';
 import { offsetOfName } from '../../../ipam/cluster/slots.ts';
 import { holds } from '../../../ipam/cluster/ownership.ts';
 import { gives } from '../../../ipam/cluster/pool.ts';
-import { systemNetworkScope } from '../../../ipam/cluster/scopes.ts';
+import { privateScope } from '../../../ipam/cluster/scopes.ts';
 import { parseClusterBlock } from '../../../ipam/cluster/config.ts';
 import { Fault } from '../../../model/fault.ts';
 import { formatCidr, parseIp, withoutPrefix } from '../../../model/ip.ts';
 import { namesOf } from './naming.ts';
-import type { Ipam } from '../system-network.ts';
+import { DRIVER_NAME, type Ipam } from '../system-network.ts';
 import { Informer } from '../../../kube/informer.ts';
 import type { NodeContext } from '../../context.ts';
 
@@ -64,7 +64,7 @@ export function nodeAddresses({
   };
   return {
     async claim(network, ipam, former) {
-      const [pool] = parseClusterBlock(ipam, systemNetworkScope(network)).pools;
+      const [pool] = parseClusterBlock(ipam, { defaultScope: privateScope(DRIVER_NAME, network) }).pools;
       if (!pool) throw new Fault('InvalidSpec', 'spec.ipam.range is empty');
       claims ??= watch();
       const claimant = { holder: holderOf(network), network: HOLDER_PREFIX + network };

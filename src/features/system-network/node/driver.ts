@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import { qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
-import { Fault } from '../../../model/fault.ts';
+import { Fault, messagesOf } from '../../../model/fault.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
 import { same } from '../../../model/equality.ts';
 import { networkIn, validateSystemNetwork } from '../network.ts';
@@ -53,7 +53,7 @@ export function systemNetworkDriver(deps: DriverDeps): Driver {
 
     validate(request) {
       requireGranted(deps, request);
-      return validateSystemNetwork(request);
+      return messagesOf(validateSystemNetwork(request));
     },
 
     async prepare(request) {

@@ -1,0 +1,14 @@
+import type { Network, PluginConfig } from '../model/attachment.ts';
+
+/** What the allocators need to know of a type of network. Each driver's definition gives its own. */
+export interface DriverTraits {
+  readonly name: string;
+  /** Whether its segment reaches other nodes, so that host-local can give one address to two Pods. */
+  readonly spansNodes?: boolean;
+  /** Gives each of its networks a private scope of addresses, named `DRIVER/ID`. */
+  readonly addressScope?: {
+    idOf(plugin: PluginConfig, network: Network): string;
+    /** Whether nodes take addresses from the scope too, so that a network may not choose another. */
+    readonly sharedWithNodes?: boolean;
+  };
+}
