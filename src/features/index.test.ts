@@ -34,7 +34,7 @@ test('the list of features loads no half of any, and no native code', () => {
   const loaded = loadedBy('features/index.ts');
   expect(loaded).toContain('features/links/ipvlan.ts');
   expect(loaded).not.toContain('koffi');
-  expect(loaded.filter((file) => /^features\/[^/]+\/(node|cluster|doctor)\b/.test(file))).toEqual([]);
+  expect(loaded.filter((file) => /^features\/[^/]+\/(node|cluster|doctor)[/.]/.test(file))).toEqual([]);
 });
 
 test('only node halves load native code', () => {

@@ -184,3 +184,20 @@ metadata: [
     ]);
   });
 });
+
+test('a misspelt key is found on its line, whatever characters it has', async () => {
+  const text = `kind: NetworkAttachmentDefinition
+metadata: {name: blue}
+spec:
+  config: |
+    {"type": "macvlan",
+     "master:": "eth1"}
+`;
+  expect(await lines(text)).toEqual(['6 warning: master:: this key has no effect; did you mean "master"?']);
+});
+
+test('a driver that no node serves under the type patchbay is refused', async () => {
+  expect(await lines(nad({ type: 'patchbay', driver: 'antrea', networkType: 'vlan' }))).toEqual([
+    expect.stringContaining('error: driver: it must be one of bridge, macvlan,'),
+  ]);
+});

@@ -104,7 +104,9 @@ test('tuning keys are accepted in silence, and other keys with a warning', () =>
 test('a slice that is larger than its range leaves one pool, with a warning', () => {
   const { pools, warnings } = parse({ range: '192.0.2.0/24', node_slice_size: '/22' });
   expect(pools.map(({ dynamic }) => sizeOf(dynamic))).toEqual([254n]);
-  expect(warnings).toEqual([expect.stringContaining('node_slice_size /22 is larger than the range')]);
+  expect(warnings).toEqual([
+    { message: expect.stringContaining('node_slice_size /22 is larger than the range') },
+  ]);
 });
 
 test.each([
