@@ -16,7 +16,7 @@ import {
   type AttachmentRow,
   attachmentsOf,
   conditionOf,
-  isOver,
+  hasEnded,
   satisfies,
   wantedBy,
 } from '../cluster/attachments.ts';
@@ -43,11 +43,11 @@ export interface AdoptionStep {
 type Verdict = Pick<AdoptionStep, 'action' | 'why'>;
 
 /** Warnings about parts of the Multus stack that must be stopped first. */
-export function rivalsAmong(pods: readonly Pod[]): string[] {
-  const rival = pods.find(({ metadata }) => metadata.name.includes('dynamic-networks-controller'));
-  return rival
+export function multusConflicts(pods: readonly Pod[]): string[] {
+  const controller = pods.find(({ metadata }) => metadata.name.includes('dynamic-networks-controller'));
+  return controller
     ? [
-        `Multus's hot-plug controller runs (${keyOf(rival.metadata)}), and would act on the same edits; delete its DaemonSet`,
+        `Multus's hot-plug controller runs (${keyOf(controller.metadata)}), and would act on the same edits; delete its DaemonSet`,
       ]
     : [];
 }
@@ -111,7 +111,7 @@ export function planAdoption(
 ): { steps: AdoptionStep[]; warnings: string[] } {
   const networks = new Map(nads.map((nad) => [keyOf(nad.metadata), readNad(nad)]));
   const running = pods.filter(
-    (pod) => pod.status?.podIP && !pod.spec.hostNetwork && !isOver(pod) && !pod.metadata.deletionTimestamp,
+    (pod) => pod.status?.podIP && !pod.spec.hostNetwork && !hasEnded(pod) && !pod.metadata.deletionTimestamp,
   );
   const rows = running.flatMap((pod) =>
     attachmentsOf(pod).map((row) => ({
@@ -153,7 +153,7 @@ export function planAdoption(
         pending,
       };
     });
-  const alive = new Set(pods.filter((pod) => !isOver(pod)).map(({ metadata }) => keyOf(metadata)));
+  const alive = new Set(pods.filter((pod) => !hasEnded(pod)).map(({ metadata }) => keyOf(metadata)));
   const leaked = ipPoolEntries(ipPools).filter(({ allocation }) => !alive.has(allocation.podref));
   const leaks = leaked.map(
     ({ address, allocation }) =>
@@ -161,6 +161,6 @@ export function planAdoption(
   );
   return {
     steps: steps.toSorted((a, b) => a.node.localeCompare(b.node)),
-    warnings: [...rivalsAmong(pods), ...leaks],
+    warnings: [...multusConflicts(pods), ...leaks],
   };
 }

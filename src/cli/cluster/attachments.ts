@@ -29,7 +29,7 @@ export function conditionOf({ status }: Pod): Condition | undefined {
   return status?.conditions?.find(({ type }) => type === READY_CONDITION);
 }
 
-export function isOver({ status }: Pod): boolean {
+export function hasEnded({ status }: Pod): boolean {
   return status?.phase === 'Succeeded' || status?.phase === 'Failed';
 }
 
@@ -126,7 +126,7 @@ export function attachmentsOf(pod: Pod): AttachmentRow[] {
 }
 
 export function activeAttachments(pods: readonly Pod[]): AttachmentRow[] {
-  return pods.filter((pod) => !isOver(pod)).flatMap(attachmentsOf);
+  return pods.filter((pod) => !hasEnded(pod)).flatMap(attachmentsOf);
 }
 
 export const ATTACHMENT_COLUMNS: readonly Column<AttachmentRow>[] = [

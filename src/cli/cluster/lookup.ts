@@ -2,7 +2,7 @@
 import type { KubeClient, Query } from '../../kube/client.ts';
 import { NADS, type Pod, PODS } from '../../kube/core.ts';
 import type { KubeObject, Ref, Resource } from '../../kube/resource.ts';
-import { hasStatus } from '../../kube/transport.ts';
+import { ignoreStatus } from '../../kube/transport.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { nearMiss } from '../../model/near-miss.ts';
@@ -24,19 +24,12 @@ export async function listAll<T extends KubeObject>(
   resource: Resource<T>,
   query?: Query,
 ): Promise<T[]> {
-  try {
-    return (await kube.list(resource, query)).items;
-  } catch (error) {
-    if (hasStatus(error, 404)) return [];
-    throw error;
-  }
+  const list = await kube.list(resource, query).catch(ignoreStatus(404));
+  return list?.items ?? [];
 }
 
 /** Catches the 403 of a read that only adds detail, which a tenant may not be allowed. */
-export function unlessForbidden(error: unknown): undefined {
-  if (hasStatus(error, 403)) return undefined;
-  throw error;
-}
+export const unlessForbidden = ignoreStatus(403);
 
 /** Lists across all namespaces or, for a user who may not do that, in the given one. */
 export async function listVisible<T extends KubeObject>(

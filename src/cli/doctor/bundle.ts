@@ -44,10 +44,10 @@ function stripped<T extends { metadata: Metadata }>(object: T, redactor: Redacto
 }
 
 async function logsOf(kube: KubeClient, pods: readonly Pod[]): Promise<[string, string][]> {
-  const turns = pLimit(PARALLEL_LOGS);
+  const limit = pLimit(PARALLEL_LOGS);
   const logs = pods.map(async ({ metadata: { namespace, name }, spec }): Promise<[string, string][]> => {
     const read = (previous: boolean): Promise<string> =>
-      turns(() =>
+      limit(() =>
         kube.read(
           `/api/v1/namespaces/${namespace}/pods/${name}/log?tailLines=${LOG_LINES}&previous=${previous}`,
         ),

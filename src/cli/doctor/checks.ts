@@ -4,7 +4,7 @@ import type { Node } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { selects } from '../../kube/daemon-set.ts';
 import { checkNad } from '../../validation/objects.ts';
-import { rivalsAmong } from '../adopt/plan.ts';
+import { multusConflicts } from '../adopt/plan.ts';
 import { agentStateOf, isReady, named, type Published } from '../cluster/agents.ts';
 import { attachmentsOf, conditionOf } from '../cluster/attachments.ts';
 import { counted } from '../output.ts';
@@ -142,10 +142,10 @@ function podsSection({ activePods }: Survey): Section {
 }
 
 function multusSection({ pods, daemonSet, diagnoses }: Survey): Section {
-  const rivals = daemonSet ? rivalsAmong(pods).map(warning) : [];
+  const conflicts = daemonSet ? multusConflicts(pods).map(warning) : [];
   return {
     subject: 'Multus stack',
-    problems: [...rivals, ...diagnoses.flatMap(({ multus = [] }) => multus)],
+    problems: [...conflicts, ...diagnoses.flatMap(({ multus = [] }) => multus)],
     summary: 'nothing of it is in the way',
   };
 }

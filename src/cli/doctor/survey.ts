@@ -12,7 +12,7 @@ import { hasStatus } from '../../kube/transport.ts';
 import { messageOf } from '../../model/fault.ts';
 import { DAEMON_SETS } from '../../kube/daemon-set.ts';
 import { AGENT_SELECTOR, type Published } from '../cluster/agents.ts';
-import { isOver } from '../cluster/attachments.ts';
+import { hasEnded } from '../cluster/attachments.ts';
 import { listAll, unlessForbidden } from '../cluster/lookup.ts';
 
 const POLICY_BINDINGS: Resource<KubeObject> = {
@@ -69,7 +69,7 @@ export async function takeSurvey(kube: KubeClient) {
     listAll(kube, LEASES, { fieldSelector: 'metadata.name=patchbay-controller' }),
   ]);
   const namespace = daemonSet?.metadata.namespace;
-  const activePods = pods.filter((pod) => !isOver(pod));
+  const activePods = pods.filter((pod) => !hasEnded(pod));
   const diagnoses = await diagnoseFeatures({
     activePods,
     nads,

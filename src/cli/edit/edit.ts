@@ -16,7 +16,7 @@ import {
   type AttachmentRow,
   attachmentsOf,
   conditionOf,
-  isOver,
+  hasEnded,
 } from '../cluster/attachments.ts';
 import { type Cluster, type ClusterOptions, connect } from '../cluster/connect.ts';
 import { describeSelection, diagnose } from '../inspect/diagnosis.ts';
@@ -76,7 +76,7 @@ async function write(
 ): Promise<{ pod: Pod; edit: Edit }> {
   for (let conflicts = 0; ; conflicts++) {
     const pod = await readPod(cluster, name);
-    if (isOver(pod) || pod.metadata.deletionTimestamp)
+    if (hasEnded(pod) || pod.metadata.deletionTimestamp)
       throw new Fault('InvalidArgument', `Pod ${pod.metadata.name} has ended, or is being deleted`);
     const edit = change(pod);
     const { before, after } = edit;

@@ -5,7 +5,13 @@ import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../../model/names.ts';
 import { nearMiss } from '../../model/near-miss.ts';
 import { agentPods, agentStateOf, isReady, PUBLISHED } from '../cluster/agents.ts';
-import { type AttachmentRow, attachmentsOf, conditionOf, isOver, wantedBy } from '../cluster/attachments.ts';
+import {
+  type AttachmentRow,
+  attachmentsOf,
+  conditionOf,
+  hasEnded,
+  wantedBy,
+} from '../cluster/attachments.ts';
 import { meantNetwork, unlessForbidden } from '../cluster/lookup.ts';
 
 export interface Cause {
@@ -130,7 +136,7 @@ function podCause(pod: Pod, rows: readonly AttachmentRow[]): Cause | undefined {
     );
   if (rows.length > 0 && pod.spec.hostNetwork)
     return own('HostNetwork', 'a hostNetwork Pod cannot get interfaces of its own');
-  if (rows.length > 0 && isOver(pod))
+  if (rows.length > 0 && hasEnded(pod))
     return own('PodEnded', 'the Pod has ended, and its interfaces with it', 'start a new Pod');
   if (rows.length > 0 && !pod.spec.nodeName) {
     const why = pod.status?.conditions?.find(({ type }) => type === 'PodScheduled')?.message;
@@ -155,7 +161,7 @@ export async function diagnose(
   const { nodeName } = pod.spec;
   const isWaiting = lacking.length > 0 || pod.status?.phase === 'Pending';
   const node =
-    nodeName && isWaiting && !pod.spec.hostNetwork && !isOver(pod)
+    nodeName && isWaiting && !pod.spec.hostNetwork && !hasEnded(pod)
       ? await nodeCause(kube, nodeName)
       : undefined;
   const interfaceCauses = await Promise.all(lacking.map((row) => interfaceCause(kube, pod, row)));

@@ -45,15 +45,17 @@ function itemsIn(value: unknown, path: FieldPath): { path: FieldPath; object: un
 }
 
 function read(source: Source): { items: Item[]; reports: Report[] } {
-  const [items, reports]: [Item[], Report[]] = [[], []];
+  const items: Item[] = [];
+  const reports: Report[] = [];
   for (const parsed of parseDocuments(source.text)) {
-    const refuse = (offset: number, message: string): void =>
-      void reports.push({
+    const refuse = (offset: number, message: string): void => {
+      reports.push({
         file: source.file,
         ...positionOf(source.text, offset),
         severity: 'error',
         message,
       });
+    };
     const [broken] = parsed.document.errors;
     try {
       if (broken) throw broken;
@@ -79,6 +81,7 @@ function lookupIn(networks: ReadonlyMap<string, Network | Fault>): NetworkLookup
     const names = [...networks.keys()].flatMap((key) =>
       key.startsWith(prefix) ? key.slice(prefix.length) : [],
     );
+    // Names that differ only in their digits, such as vlan10 and vlan11, are separate networks and not typos.
     const meant = nearMiss(
       selection.name,
       names.filter((name) => name.replace(/\d/g, '') !== selection.name.replace(/\d/g, '')),
@@ -100,7 +103,13 @@ async function check(
   const custom = CUSTOM_RESOURCES.find(
     ({ resource }) => resource.kind === object['kind'] && resource.apiVersion === object['apiVersion'],
   );
-  return custom && findingsOf([], () => (parseOrFault(custom.body, object, 'InvalidObject'), []));
+  return (
+    custom &&
+    findingsOf([], () => {
+      parseOrFault(custom.body, object, 'InvalidObject');
+      return [];
+    })
+  );
 }
 
 export async function validateSources(
@@ -108,7 +117,8 @@ export async function validateSources(
   fallback = 'default',
 ): Promise<{ checked: number; reports: Report[] }> {
   const contents = sources.map(read);
-  const [items, reports] = [contents.flatMap((one) => one.items), contents.flatMap((one) => one.reports)];
+  const items = contents.flatMap((one) => one.items);
+  const reports = contents.flatMap((one) => one.reports);
   const refOf = (object: JsonObject) => ({
     namespace: textAt(object, ['metadata', 'namespace']) ?? fallback,
     name: textAt(object, ['metadata', 'name']) ?? '',
@@ -152,7 +162,8 @@ interface Options extends OutputOptions {
 }
 
 export async function validate(more: readonly string[], options: Options): Promise<void> {
-  const [sources, unread]: [Source[], Report[]] = [[], []];
+  const sources: Source[] = [];
+  const unread: Report[] = [];
   for (const file of [...options.filename, ...more].flatMap(filesAt)) {
     try {
       sources.push({ file, text: readText(file) });
