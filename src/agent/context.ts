@@ -1,13 +1,13 @@
 import { join } from 'node:path';
 import type { NodeContext } from '../features/context.ts';
 import { DRIVERS } from '../features/index.ts';
+import { Settings } from '../kinds/patchbay-config.ts';
+import { NodePublisher } from '../kinds/patchbay-node.ts';
 import { KubeClient } from '../kube/client.ts';
 import { NODES } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
-import { NodePublisher } from '../kinds/patchbay-node.ts';
-import { Settings } from '../kinds/patchbay-config.ts';
 import { openHost } from '../linux/host.ts';
 import { linuxPodNetns } from '../linux/pod-netns.ts';
 import { IdleGate } from '../runtime/idle-gate.ts';

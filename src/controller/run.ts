@@ -7,11 +7,11 @@ import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
 import { campaign } from '../kube/leader-election.ts';
+import { Networks } from '../pods/networks.ts';
 import { openLog } from '../runtime/json-log.ts';
+import { Metrics } from '../runtime/metrics.ts';
 import { serveMonitor } from '../runtime/monitor.ts';
 import { sampleProcess } from '../runtime/process-metrics.ts';
-import { Metrics } from '../runtime/metrics.ts';
-import { Networks } from '../pods/networks.ts';
 import { nadValidator, workloadValidators } from '../validation/admission.ts';
 import { loadValidators, startClusterHalves } from './features.ts';
 import type { ControllerOptions } from './options.ts';
@@ -47,8 +47,8 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const { metricsAddress: address } = options;
   if (address)
     await serveMonitor({ address, metrics, isReady: () => admission.serves, shared: !options.kubeconfig });
-  const lead = (begun: AbortSignal): void => {
-    term = begun;
+  const lead = (newTerm: AbortSignal): void => {
+    term = newTerm;
     admission.register(term);
     void startClusterHalves({ namespace, log, kube, metrics, nads, signal: term });
   };

@@ -39,7 +39,7 @@ export function nadValidator(kube: KubeClient, { ownOnly }: { ownOnly: boolean }
         return [];
       const config = await kube.get(PATCHBAY_CONFIGS, { name: 'default' });
       const findings = checkNad(object, namespace, config?.spec);
-      // A NAD that was broken before can still be labelled, and lose its finalizers.
+      // Admit an update that leaves a broken config alone, so that labels and finalizers can still be edited.
       const untouched = oldObject && textAt(oldObject, CONFIG_PATH) === textAt(object, CONFIG_PATH);
       return untouched ? findings.map(({ message }) => message) : verdictOn(findings, 'spec.config: ');
     },

@@ -22,7 +22,7 @@ async function listener(path, answer = '') {
 
 describe('OVSDB', () => {
   test('may restart under running Pods and under an ADD, and is watched again', async () => {
-    const { pod, ovs } = await ovsNode({ timing: { patienceMs: 30_000 } });
+    const { pod, ovs } = await ovsNode({ timing: { retryForMs: 30_000 } });
     const [a, b] = await Promise.all([pod(plain(1)), pod(plain(2))]);
     await ovs.stop('ovsdb-server');
     const adding = pod(plain(3));
@@ -34,7 +34,7 @@ describe('OVSDB', () => {
   });
 
   test('that is unreachable fails an ADD with the remedy, lets a DEL finish, and loses that port later', async () => {
-    const { pod, emptyPod, ovs } = await ovsNode({ timing: { patienceMs: 100 } });
+    const { pod, emptyPod, ovs } = await ovsNode({ timing: { retryForMs: 100 } });
     const [a, b] = await Promise.all([pod(plain(1)), emptyPod()]);
     await ovs.stop('ovsdb-server');
     await expect(b.add(plain(2))).rejects.toThrow(/cannot reach OVSDB at "unix:.*start Open vSwitch/);
@@ -62,7 +62,7 @@ describe('OVSDB', () => {
   });
 
   test('that hangs costs a deadline, not the agent', async () => {
-    const { pod, ovs, folder } = await ovsNode({ timing: { deadlineMs: 1000, patienceMs: 0 } });
+    const { pod, ovs, folder } = await ovsNode({ timing: { deadlineMs: 1000, retryForMs: 0 } });
     await pod(plain(1));
     const pid = Number(readFileSync(join(folder, 'run/ovsdb-server.pid'), 'utf8'));
     process.kill(pid, 'SIGSTOP');
@@ -81,7 +81,7 @@ describe('OVSDB', () => {
   });
 
   test('is told from another kind of server', async () => {
-    const { pod, folder, settings } = await ovsNode({ timing: { patienceMs: 0 } });
+    const { pod, folder, settings } = await ovsNode({ timing: { retryForMs: 0 } });
     settings.ovs.socket = join(folder, 'web.sock');
     await listener(settings.ovs.socket, 'HTTP/1.1 400 Bad Request\r\n\r\n');
     await expect(pod(plain(1))).rejects.toThrow('cannot reach OVSDB');
@@ -151,7 +151,7 @@ describe("a representor that is still in its last owner's port", () => {
       },
       check: async () => ({ kind: 'healthy' }),
       remove: async () => {},
-      suitUserspace() {},
+      prepareForUserspaceDatapath() {},
     };
     const drivers = ({ nodeConfig, supervisor }) => [ovsDriver({ nodeConfig, supervisor, vf })];
     const { ovs, shell, pod } = await ovsNode({ timing, drivers });

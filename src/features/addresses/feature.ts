@@ -1,15 +1,15 @@
 // Pods' addresses: cluster-wide pools, host-local and static. The allocators are in src/ipam.
 import * as z from 'zod';
-import type { Feature } from '../feature.ts';
 import { ADDRESS_CLAIMS, ClaimSpec } from '../../ipam/cluster/address-claim.ts';
-import { AddressSettings } from '../../ipam/settings.ts';
 import { CLUSTER_BLOCK_KEYS } from '../../ipam/cluster/config.ts';
 import { STICKY_ANNOTATION } from '../../ipam/cluster/retainers.ts';
 import { validateClusterBlock } from '../../ipam/cluster/source.ts';
 import { hasOddSpelling, HOST_LOCAL_KEYS } from '../../ipam/host-local/config.ts';
 import { validateHostLocal } from '../../ipam/host-local/source.ts';
+import { AddressSettings } from '../../ipam/settings.ts';
 import { staticSource } from '../../ipam/static.ts';
 import { PLUGIN_TYPE } from '../../model/names.ts';
+import type { Feature } from '../feature.ts';
 import type { AddressesNode } from './node/index.ts';
 
 export const addressesFeature: Feature<AddressesNode> = {

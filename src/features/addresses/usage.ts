@@ -1,10 +1,10 @@
 // How full each pool is, counting Whereabouts' records too. For the CLI. Pure.
 import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
-import { allocationsIn, type IpPool, poolName } from '../../ipam/whereabouts/objects.ts';
-import { formatIp, parseCidr } from '../../model/ip.ts';
 import { poolsOf, usageBy } from '../../ipam/cluster/usage.ts';
 import type { DriverTraits } from '../../ipam/driver-traits.ts';
+import { allocationsIn, type IpPool, poolName } from '../../ipam/whereabouts/objects.ts';
 import type { Network } from '../../model/attachment.ts';
+import { formatIp, parseCidr } from '../../model/ip.ts';
 
 export type UsageLookup = ReturnType<typeof usageBy>;
 

@@ -1,12 +1,12 @@
 // Reads a reference plugin's config the way that plugin does.
 import * as z from 'zod';
-import { Dns, type Lease } from '../../model/lease.ts';
 import type { PluginConfig } from '../../model/attachment.ts';
 import type { Warning } from '../../model/fault.ts';
+import { Dns, type Lease } from '../../model/lease.ts';
 import { parseMac } from '../../model/mac.ts';
 import { memoized } from '../../model/memo.ts';
-import { faultOfIssues } from '../../model/schema.ts';
 import { PLUGIN_TYPE } from '../../model/names.ts';
+import { faultOfIssues } from '../../model/schema.ts';
 
 /** An empty string and zero mean "not set" to the reference plugins. */
 export const LinkName = z

@@ -1,11 +1,11 @@
 // The MAC and MTU of a link in a sandbox, and how they change in place.
-import { hasCode } from '../../model/fault.ts';
-import { type Attachment, ownerHash } from '../../model/attachment.ts';
-import type { Link } from '../../model/link.ts';
 import { macFromBytes } from '../../linux/codec.ts';
 import { getLink, type KernelLink, setLinkOffLoop } from '../../linux/links.ts';
 import type { Namespace } from '../../linux/namespace.ts';
 import { addRoute, listRoutes, RTPROT_KERNEL } from '../../linux/routes.ts';
+import { type Attachment, ownerHash } from '../../model/attachment.ts';
+import { hasCode } from '../../model/fault.ts';
+import type { Link } from '../../model/link.ts';
 
 /** What a job asks for. Absent means no request. */
 export interface Requested {
@@ -45,7 +45,7 @@ async function setMacWhileDown(sandbox: Namespace, index: number, settings: Requ
   }
 }
 
-/** Sets them and gives the record that results. */
+/** Sets the MAC and MTU, and returns the link with them. */
 export async function applySettings(sandbox: Namespace, link: Link, settings: Requested): Promise<Link> {
   if (link.index === undefined || (settings.mac === undefined && settings.mtu === undefined)) return link;
   try {

@@ -1,8 +1,8 @@
 import type { Feature } from '../feature.ts';
 import { NEUTRON_PORTS, NeutronPortBody } from './neutron-port.ts';
-import { NeutronSettings } from './settings.ts';
 import type { NeutronNode } from './node/index.ts';
 import { requestOf } from './request.ts';
+import { NeutronSettings } from './settings.ts';
 
 export const neutronFeature: Feature<NeutronNode> = {
   name: 'neutron',

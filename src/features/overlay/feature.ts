@@ -2,9 +2,9 @@ import * as z from 'zod';
 import { qualifiedName } from '../../model/attachment.ts';
 import type { Feature } from '../feature.ts';
 import { OverlayStatus } from './membership.ts';
-import { OverlaySettings } from './settings.ts';
 import { ALLOWED_NAMESPACES, validateOverlay } from './network.ts';
 import type { OverlayNode } from './node/index.ts';
+import { OverlaySettings } from './settings.ts';
 
 export const overlayFeature: Feature<OverlayNode> = {
   name: 'overlay',

@@ -61,10 +61,12 @@ export function parseConfig(config: JsonObject, ...at: string[]): OvsConfig {
 export function podArguments({ attachment, plugin }: LinkRequest): { mac?: string; ovnPort?: string } {
   const cni = isObject(plugin['args']) && isObject(plugin['args']['cni']) ? plugin['args']['cni'] : {};
   const pairs = [...attachment.sandbox.args, ...Object.entries(cni)];
-  const [macText, ovnPort] = ['mac', 'ovnport'].map((wanted) => {
-    const values = pairs.filter(([key]) => key.toLowerCase() === wanted).map(([, value]) => value);
+  const argument = (name: string): string | undefined => {
+    const values = pairs.filter(([key]) => key.toLowerCase() === name).map(([, value]) => value);
     return values.filter((value) => typeof value === 'string').find((value) => value !== '');
-  });
+  };
+  const macText = argument('mac');
+  const ovnPort = argument('ovnport');
   const mac = macText === undefined ? undefined : parseMac(macText);
   if (macText !== undefined && mac === undefined) {
     throw new Fault('InvalidAnnotation', `cni-args mac ${quote(macText)} is not a unicast MAC address`);

@@ -1,13 +1,13 @@
 import type { Switchdev } from '../../linux/switchdev.ts';
 import type { Driver } from '../../model/driver.ts';
-import { antreaDriver } from './antrea/driver.ts';
 import type { Cards } from '../sriov/cards.ts';
 import { sriovDriver } from '../sriov/driver.ts';
+import { antreaDriver } from './antrea/driver.ts';
+import { vethBackend } from './backends/veth.ts';
+import { vfBackend } from './backends/vf.ts';
 import { ovsDriver } from './driver.ts';
 import type { NodeConfig } from './node-config.ts';
 import type { Supervisor } from './supervisor.ts';
-import { vethBackend } from './backends/veth.ts';
-import { vfBackend } from './backends/vf.ts';
 
 export interface SwitchDeps {
   readonly cards: Cards;

@@ -1,13 +1,14 @@
+// The node's own configuration for ovs-cni: its flat file of defaults, and the allowed sockets.
 // Tenants write networks, and the agent is root. So a network can only choose among the files and sockets that
-// an administrator put in place: the agent never opens a path or an address on a tenant's word.
+// an administrator put in place: the agent never opens a path or an address just because a tenant names it.
 import { readFileSync } from 'node:fs';
 import { posix } from 'node:path';
 import { Fault, hasCode } from '../../model/fault.ts';
 import { isObject, type JsonObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
 import { parseConfig, statedKeys } from './config.ts';
-import type { OvsSettings } from './settings.ts';
 import { DEFAULT_SOCKET, parseEndpoint, sameSocket } from './ovsdb/endpoint.ts';
+import type { OvsSettings } from './settings.ts';
 
 export interface NodeConfig {
   /** The `ovs.d` folders, in the order that they are searched for `ovs.conf`. */
@@ -35,7 +36,7 @@ function readDefaults(file: string): JsonObject | undefined {
   } catch (error) {
     if (hasCode(error, 'ENOENT', 'ENOTDIR')) return undefined;
   }
-  // The parser's own words would quote the file to a tenant.
+  // The parser's message is left out, since it would show the file's content to a tenant.
   throw new Fault('InvalidConfig', `${quote(file)} on this node is not a JSON object; mend or remove it`);
 }
 

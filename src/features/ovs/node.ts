@@ -1,13 +1,13 @@
-import { switchDrivers } from './drivers.ts';
-import { OvsSettings } from './settings.ts';
-import { configFolders, knownSockets } from './node-config.ts';
-import { Supervisor } from './supervisor.ts';
 import { PciBus } from '../../linux/pci.ts';
 import { Switchdev } from '../../linux/switchdev.ts';
+import type { Driver } from '../../model/driver.ts';
 import { messageOf } from '../../model/fault.ts';
 import type { NodeContext } from '../context.ts';
 import type { NodeHalf } from '../feature.ts';
-import type { Driver } from '../../model/driver.ts';
+import { switchDrivers } from './drivers.ts';
+import { configFolders, knownSockets } from './node-config.ts';
+import { OvsSettings } from './settings.ts';
+import { Supervisor } from './supervisor.ts';
 
 export interface OvsNode extends NodeHalf {
   readonly ovs: Driver;
@@ -25,7 +25,7 @@ export function open({ options, host, settings, log, signal }: NodeContext): Ovs
     try {
       supervisor.visit(knownSockets(nodeConfig));
     } catch (error) {
-      log.warn({ cause: messageOf(error) }, "cannot tell OVSDB's socket");
+      log.warn({ cause: messageOf(error) }, "cannot determine OVSDB's socket");
     }
   };
   const [ovs, antrea] = switchDrivers({ cards, switchdev: new Switchdev(), nodeConfig, supervisor });

@@ -59,7 +59,7 @@ export function vlansOf({ vlan, trunk }: OvsConfig, dictated?: number): Pick<Por
   return { trunks: toRanges(toIds(ranges)) };
 }
 
-export function isPatchbays({ port }: Plugged): boolean {
+export function isOwnPort({ port }: Plugged): boolean {
   return port.external_ids.get('owner') === OWNER;
 }
 
@@ -69,7 +69,7 @@ export function isHeldBy(
 ): boolean {
   const ids = plugged.port.external_ids;
   return (
-    isPatchbays(plugged) && ids.get('sandbox') === holder.sandbox && ids.get('contIface') === holder.contIface
+    isOwnPort(plugged) && ids.get('sandbox') === holder.sandbox && ids.get('contIface') === holder.contIface
   );
 }
 
@@ -113,7 +113,7 @@ export function missingBridge(replica: Replica, bridge: string): Fault {
 
 export function refuseForeign(replica: Replica, name: string): void {
   const plugged = replica.plugged.get(name);
-  if (!plugged || isPatchbays(plugged)) return;
+  if (!plugged || isOwnPort(plugged)) return;
   const problem = `${name} is already on bridge ${quote(plugged.bridge.name)}, in a port that Patchbay did not make`;
   throw new Fault('DeviceUnavailable', `${problem}; remove it with: ovs-vsctl del-port ${plugged.port.name}`);
 }
@@ -130,7 +130,7 @@ function refuseConflicts(replica: Replica, spec: PortSpec): void {
         `ofport_request ${ofport} is taken by ${where}; ask for a free number`,
       );
     }
-    const samePod = isPatchbays(other) && other.port.external_ids.get('sandbox') === spec.holder.sandbox;
+    const samePod = isOwnPort(other) && other.port.external_ids.get('sandbox') === spec.holder.sandbox;
     if (spec.ifaceId !== undefined && ids.get('iface-id') === spec.ifaceId && !samePod) {
       const problem = `OVN port ${quote(spec.ifaceId)} is bound to ${where}`;
       throw new Fault('InterfaceInUse', `${problem}; give each interface its own`);
@@ -176,7 +176,7 @@ export function unplugOperations(ports: readonly Plugged[]): JsonObject[] {
 
 /**
  * One transaction that leaves the port as the spec has it; none if it is so already. A port of that name that
- * another of Patchbay's attachments left is replaced: the caller holds the link, so that one is dead.
+ * another of Patchbay's attachments left is replaced: the caller now holds the link, so that attachment is gone.
  */
 export function plugOperations(replica: Replica, spec: PortSpec): JsonObject[] {
   if (!replica.bridge(spec.bridge)) throw missingBridge(replica, spec.bridge);

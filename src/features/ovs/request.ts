@@ -4,20 +4,20 @@ import type { LinkJob, LinkRequest } from '../../model/driver.ts';
 import { Fault, fieldFault, type Warning } from '../../model/fault.ts';
 import type { Link } from '../../model/link.ts';
 import { quote } from '../../model/text.ts';
-import { type OvsConfig, parseConfig, podArguments, statedKeys } from './config.ts';
 import type { BackendJob } from './backends/backend.ts';
+import { type OvsConfig, parseConfig, podArguments, statedKeys } from './config.ts';
+import { allowedFile, checkSocketSyntax, type NodeConfig } from './node-config.ts';
 import type { Replica } from './ovsdb/replica.ts';
 import { missingBridge, type PortSpec, vlansOf } from './port.ts';
-import { allowedFile, checkSocketSyntax, type NodeConfig } from './node-config.ts';
-import { Place } from './state.ts';
+import { PortLocation } from './state.ts';
 
 const OVN_BRIDGE = 'br-int';
 
-const spelled = (id: string): string => parsePciAddress(id) ?? id;
+const canonicalId = (id: string): string => parsePciAddress(id) ?? id;
 
 /** A tenant can write `deviceID` into a network. It counts only where it repeats the kubelet's grant. */
 function checkDevice({ attachment: { device } }: LinkRequest, { deviceID }: OvsConfig): void {
-  if (deviceID !== undefined && (!device || spelled(deviceID) !== spelled(device.id))) {
+  if (deviceID !== undefined && (!device || canonicalId(deviceID) !== canonicalId(device.id))) {
     const remedy =
       'name a resource in the annotation k8s.v1.cni.cncf.io/resourceName, and request it in the Pod';
     throw new Fault('NotAllowed', `deviceID ${quote(deviceID)} was not given to this Pod; ${remedy}`);
@@ -36,7 +36,7 @@ function checkDevice({ attachment: { device } }: LinkRequest, { deviceID }: OvsC
   }
 }
 
-/** Multus passes no device to a Pod that has none left, and goes on. */
+/** Multus calls its delegate with no device when the Pod has none left, so the driver must refuse. */
 export function requireDevice({ attachment: { device, network } }: LinkRequest): void {
   if (device || network.resourceName === undefined) return;
   const remedy = `it must request the resource ${quote(network.resourceName)}, once for each such interface`;
@@ -58,9 +58,10 @@ export function validateRequest(nodeConfig: NodeConfig, request: LinkRequest): W
     : [];
 }
 
-/** A port stays in its database and on its link. Only a bridge that is named can be moved to. */
-export function staysInPlace(before: LinkRequest, after: LinkRequest): boolean {
-  const [was, now] = [parseConfig(before.plugin), parseConfig(after.plugin)];
+/** An update keeps the port's database and link. It can move the port only to a bridge that the config names. */
+export function canUpdateInPlace(before: LinkRequest, after: LinkRequest): boolean {
+  const was = parseConfig(before.plugin);
+  const now = parseConfig(after.plugin);
   const onOvn = (request: LinkRequest): boolean => podArguments(request).ovnPort !== undefined;
   return (
     before.attachment.device?.id === after.attachment.device?.id &&
@@ -93,22 +94,22 @@ export function chooseBridge(
 /** A job, completed from its journaled state. */
 export interface Resolved {
   readonly job: BackendJob;
-  readonly place: Place;
+  readonly location: PortLocation;
   readonly config: OvsConfig;
 }
 
 export function resolve(job: LinkJob): Resolved {
-  const place = Place.parse(job.state?.['ovs']);
-  const config = parseConfig({ ...place.defaults, ...statedKeys(job.plugin) });
+  const location = PortLocation.parse(job.state?.['ovs']);
+  const config = parseConfig({ ...location.defaults, ...statedKeys(job.plugin) });
   const mac = job.lease.mac ?? job.mac ?? podArguments(job).mac;
-  return { place, config, job: { ...job, mac, mtu: job.lease.mtu ?? config.mtu, port: place.port } };
+  return { location, config, job: { ...job, mac, mtu: job.lease.mtu ?? config.mtu, port: location.port } };
 }
 
-export function portSpecOf({ job, place, config }: Resolved, link?: Link): PortSpec {
+export function portSpecOf({ job, location, config }: Resolved, link?: Link): PortSpec {
   const { sandbox, interface: contIface } = job.attachment;
   return {
-    name: place.port,
-    bridge: config.bridge ?? place.bridge,
+    name: location.port,
+    bridge: config.bridge ?? location.bridge,
     ...vlansOf(config, job.lease.vlan),
     type: config.interface_type,
     ofport: config.ofport_request,
@@ -118,8 +119,8 @@ export function portSpecOf({ job, place, config }: Resolved, link?: Link): PortS
   };
 }
 
-/** ovs-cni's retries and interval, as one wait. A tenant cannot hold an attachment's turn for more than 30 s. */
-export function carrierPatience({
+/** ovs-cni's retries and interval, as one wait. It is capped, so that a tenant cannot block the engine for long. */
+export function carrierTimeoutMs({
   link_state_check_retries = 5,
   link_state_check_interval = 600,
 }: OvsConfig): number {

@@ -4,7 +4,7 @@ import { JsonObject } from '../../model/schema.ts';
 import { PortSpec } from './port.ts';
 
 /** Where an attachment's port goes. Teardown needs neither the node's files nor the PatchbayConfig. */
-export const Place = z.object({
+export const PortLocation = z.object({
   socket: z.string(),
   /** The keys of the node's flat file. */
   defaults: JsonObject,
@@ -13,11 +13,11 @@ export const Place = z.object({
   /** The veth's outer end, or the representor. */
   port: z.string(),
 });
-export type Place = Readonly<z.infer<typeof Place>>;
+export type PortLocation = Readonly<z.infer<typeof PortLocation>>;
 
 /** Undefined for the state of another driver. */
-export function placeOf(state: JsonObject | undefined): Place | undefined {
-  return state?.['ovs'] === undefined ? undefined : Place.safeParse(state['ovs']).data;
+export function locationOf(state: JsonObject | undefined): PortLocation | undefined {
+  return state?.['ovs'] === undefined ? undefined : PortLocation.safeParse(state['ovs']).data;
 }
 
 /** The port as it was last made. */

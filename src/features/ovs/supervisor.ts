@@ -2,13 +2,13 @@ import { existsSync } from 'node:fs';
 import type { Host } from '../../linux/host.ts';
 import { findLink } from '../../linux/links.ts';
 import { messageOf } from '../../model/fault.ts';
-import type { Log } from '../../runtime/log.ts';
 import type { Phase, Sandboxes } from '../../model/record.ts';
+import type { Log } from '../../runtime/log.ts';
 import { Database, TIMING, type Timing } from './ovsdb/database.ts';
 import { parseEndpoint, sameSocket } from './ovsdb/endpoint.ts';
 import type { Plugged, Replica } from './ovsdb/replica.ts';
-import { driftOf, errorOf, isHeldBy, isPatchbays, unplugOperations } from './port.ts';
-import { Details, placeOf } from './state.ts';
+import { driftOf, errorOf, isHeldBy, isOwnPort, unplugOperations } from './port.ts';
+import { Details, locationOf } from './state.ts';
 
 const NEEDING_PORT: ReadonlySet<Phase> = new Set(['adding', 'replugging', 'attached', 'changing']);
 
@@ -23,8 +23,8 @@ export interface SupervisorOptions {
 export class Supervisor {
   readonly #options: SupervisorOptions;
   readonly #databases: Database[] = [];
-  /** Those that were away when a port was to be removed. */
-  readonly #owingSweep = new Set<Database>();
+  /** Databases that were unreachable when a port was to be removed. */
+  readonly #pendingSweeps = new Set<Database>();
   /** What was last wrong with each port, so that a fault that lasts is reported once. */
   readonly #problems = new Map<Database, ReadonlyMap<string, string>>();
   #sandboxes: Sandboxes | undefined;
@@ -39,7 +39,7 @@ export class Supervisor {
     const database: Database = new Database(socket, {
       signal: this.#options.signal,
       timing: this.#options.timing ?? TIMING,
-      needed: () => this.#owingSweep.has(database) || this.#users(database).length > 0,
+      needed: () => this.#pendingSweeps.has(database) || this.#users(database).length > 0,
       onChange: (replica, first) => {
         this.#report(database, replica, first);
         if (first) void this.#sweep(database);
@@ -49,15 +49,16 @@ export class Supervisor {
     return database;
   }
 
-  /** Needs the whole journal: a port that it does not list may be taken for dead. */
+  /** The whole journal must be loaded, since a port that it does not list may be removed as dead. */
   start(sandboxes: Sandboxes): void {
     this.#sandboxes = sandboxes;
     for (const { attachments } of sandboxes.records()) {
-      for (const place of attachments.flatMap(({ state }) => placeOf(state) ?? [])) this.#visit(place.socket);
+      for (const location of attachments.flatMap(({ state }) => locationOf(state) ?? []))
+        this.#visit(location.socket);
     }
   }
 
-  /** Sweeps behind each socket that exists. A node without Open vSwitch is left alone. */
+  /** Connects to each socket that exists, which sweeps its database. A node without Open vSwitch is left alone. */
   visit(sockets: readonly string[]): void {
     for (const socket of sockets) {
       const endpoint = parseEndpoint(socket);
@@ -65,27 +66,29 @@ export class Supervisor {
     }
   }
 
-  /** Has the database swept once it is back, which it may be already. */
+  /** Sweeps the database now if it is reachable, or else once it is. */
   sweepLater(database: Database): void {
-    this.#owingSweep.add(database);
+    this.#pendingSweeps.add(database);
     void this.#sweep(database);
   }
 
   #visit(socket: string): void {
     this.database(socket)
       .read(0)
-      .catch((error: unknown) => this.#options.log.debug({ cause: messageOf(error) }, 'OVSDB is away'));
+      .catch((error: unknown) =>
+        this.#options.log.debug({ cause: messageOf(error) }, 'OVSDB is unreachable'),
+      );
   }
 
   #users(database: Database) {
     return [...(this.#sandboxes?.records() ?? [])].flatMap((record) =>
       record.attachments
-        .filter(({ state }) => sameSocket(placeOf(state)?.socket ?? '', database.socket))
+        .filter(({ state }) => sameSocket(locationOf(state)?.socket ?? '', database.socket))
         .map((attachment) => ({ record, attachment })),
     );
   }
 
-  /** A failing change alters its port and puts it back: a report of that would cut its backoff short. */
+  /** Asks for a repair of ports that drifted. A failing update also alters its port, and a report would reset its backoff. */
   #report(database: Database, replica: Replica, first: boolean): void {
     const before = first ? undefined : this.#problems.get(database);
     const problems = new Map<string, string>();
@@ -105,12 +108,12 @@ export class Supervisor {
 
   /** A port whose record is lost stays while its Pod can still use it. */
   #isDead(plugged: Plugged, sandboxes: Sandboxes): boolean {
-    if (!isPatchbays(plugged)) return false;
+    if (!isOwnPort(plugged)) return false;
     const recorded = [...sandboxes.records()].some(({ sandbox, attachments }) =>
       attachments.some(
         ({ spec, state, phase }) =>
           NEEDING_PORT.has(phase) &&
-          placeOf(state) !== undefined &&
+          locationOf(state) !== undefined &&
           isHeldBy(plugged, { sandbox: sandbox.id, contIface: spec.interface }),
       ),
     );
@@ -128,7 +131,7 @@ export class Supervisor {
         dead = [...replica.plugged.values()].filter((plugged) => this.#isDead(plugged, sandboxes));
         return unplugOperations(dead);
       }, 0);
-      this.#owingSweep.delete(database);
+      this.#pendingSweeps.delete(database);
       if (dead.length > 0) log.info({ ports: dead.map(({ port }) => port.name) }, 'removed dead OVS ports');
     } catch (error) {
       log.warn({ socket: database.socket, cause: messageOf(error) }, 'cannot remove dead OVS ports');

@@ -7,15 +7,15 @@ import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
 import { type Cards, incarnationOf } from './cards.ts';
 import { VfControl } from './control.ts';
+import { type Origin, originOf } from './origin.ts';
 import { inPool } from './pool.ts';
 import { describeVf, VfState } from './state.ts';
-import { type Origin, originOf } from './origin.ts';
 
 function unavailable(message: string): Fault {
   return new Fault('DeviceUnavailable', message);
 }
 
-function record({ host }: Cards, vf: VirtualFunction): VfState {
+function snapshotOf({ host }: Cards, vf: VirtualFunction): VfState {
   const { address, index, pfAddress, pfName, driver } = vf;
   const name = describeVf(vf);
   if (driver === undefined)
@@ -28,13 +28,13 @@ function record({ host }: Cards, vf: VirtualFunction): VfState {
       'free it in the namespace that has it, or bind it to vfio-pci if that driver makes no link';
     throw unavailable(`${name}, bound to ${driver}, has no link on the host; ${remedy}`);
   }
-  const slot = { address, index, pfAddress, pfName };
+  const identity = { address, index, pfAddress, pfName };
   const netdev = link && { name: link.name, mac: link.mac ?? '', mtu: link.mtu, up: link.up };
   return {
-    ...slot,
+    ...identity,
     incarnation: incarnationOf(vf),
     driver,
-    settings: new VfControl(host, slot).read(),
+    settings: new VfControl(host, identity).read(),
     netdev,
   };
 }
@@ -98,5 +98,5 @@ export function chooseVf(cards: Cards, request: LinkRequest, preparation: Prepar
     origin.kind === 'pool'
       ? fromPool(cards, origin, preparation)
       : fromKubelet(cards, origin.id, preparation);
-  return record(cards, vf);
+  return snapshotOf(cards, vf);
 }

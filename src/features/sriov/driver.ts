@@ -3,20 +3,25 @@ import { findLink, getLink, moveLink, setLinkOffLoop } from '../../linux/links.t
 import { parsePciAddress } from '../../linux/pci.ts';
 import { mayBelongTo, NO_MAC } from '../../linux/vf.ts';
 import type { Driver, Health, LinkJob, LinkRequest } from '../../model/driver.ts';
-import type { Link } from '../../model/link.ts';
 import { Fault } from '../../model/fault.ts';
+import type { Link } from '../../model/link.ts';
 import { quote } from '../../model/text.ts';
+import { poll } from '../../runtime/poll.ts';
 import { type Cards, presentVf } from './cards.ts';
 import { chooseVf } from './choose.ts';
-import { originOf } from './origin.ts';
 import { parseConfig, type Wanted, wantedBy } from './config.ts';
-import { type Netdev, type Slot, VfControl } from './control.ts';
+import { type Netdev, type VfIdentity, VfControl } from './control.ts';
+import { originOf } from './origin.ts';
 import { restoreVf } from './restore.ts';
-import { missedSettings, recordDiffers, targetOf } from './vf-changes.ts';
-import { poll } from '../../runtime/poll.ts';
 import { describeVf, stateOf, type VfState } from './state.ts';
+import { missedSettings, adminMacDiffers, targetOf } from './vf-changes.ts';
 
 const CARRIER_WAIT_MS = 500;
+
+interface Transition {
+  readonly before: Wanted;
+  readonly after: Wanted;
+}
 
 function requireVf(cards: Cards, state: VfState) {
   const vf = presentVf(cards, state);
@@ -24,7 +29,7 @@ function requireVf(cards: Cards, state: VfState) {
   throw new Fault('DeviceUnavailable', `${describeVf(state)} was removed or bound to another driver`);
 }
 
-/** A write that succeeds and does not hold must fail, or its link event would start repair after repair. */
+/** Some cards accept a setting and drop it. That must fail, or its link event would trigger endless repairs. */
 function confirm(control: VfControl, state: VfState, wanted: Wanted): void {
   const missed = missedSettings(state.settings, wanted, control.read());
   if (missed.length === 0) return;
@@ -33,40 +38,35 @@ function confirm(control: VfControl, state: VfState, wanted: Wanted): void {
 }
 
 /** Takes the VF from one job's settings to another's. What `after` no longer names goes back to what it was. */
-async function configure(
-  control: VfControl,
-  state: VfState,
-  [before, after]: [Wanted, Wanted],
-  netdev?: Netdev,
-) {
+async function configure(control: VfControl, state: VfState, { before, after }: Transition, netdev?: Netdev) {
   // What a card may refuse comes first, so that retries of a refused change never touch the VLAN or the MAC.
   const { vlan, ...optional } = targetOf(state.settings, before, after);
   await control.configure(optional);
   const mtu = after.mtu ?? state.netdev?.mtu;
   if (netdev && mtu !== undefined && before.mtu !== after.mtu) await control.setMtu(netdev, mtu);
   if (vlan) await control.configure({ vlan });
-  if (before.mac !== after.mac || recordDiffers(after, control.read())) {
+  if (before.mac !== after.mac || adminMacDiffers(after, control.read())) {
     const mac = after.mac ?? state.netdev?.mac;
     if (netdev && mac !== undefined) await control.setLinkMac(netdev, mac);
-    await control.setRecordedMac(after.mac ?? state.settings.mac, { locked: after.mac !== undefined });
+    await control.setAdminMac(after.mac ?? state.settings.mac, { locked: after.mac !== undefined });
   }
   confirm(control, state, after);
 }
 
-function linkOf(vf: Slot, facts: Pick<Link, 'index' | 'mac' | 'mtu'>): Link {
+function linkOf(vf: VfIdentity, facts: Pick<Link, 'index' | 'mac' | 'mtu'>): Link {
   const { index, mac, mtu } = facts;
   const pci = { 'pci-address': vf.address, 'pf-pci-address': vf.pfAddress };
   const deviceInfo = { type: 'pci', version: '1.1.0', pci };
   return { index, mac, mtu, hostInterfaces: [], dependsOn: [vf.pfName], deviceInfo };
 }
 
-/** Nothing moves. The process that opens the device sets its MTU, which can be at most the PF's. */
-async function configureUserspace(cards: Cards, state: VfState, jobs: [Wanted, Wanted]): Promise<Link> {
+/** A VF under a userspace driver has no link to move. The process that opens the device sets its MTU, which can be at most the PF's. */
+async function configureUserspace(cards: Cards, state: VfState, transition: Transition): Promise<Link> {
   const vf = requireVf(cards, state);
   const control = new VfControl(cards.host, vf);
-  await configure(control, state, jobs);
+  await configure(control, state, transition);
   const { mac } = control.read();
-  const mtu = jobs[1].mtu ?? getLink(cards.host, vf.pfName).mtu;
+  const mtu = transition.after.mtu ?? getLink(cards.host, vf.pfName).mtu;
   return linkOf(vf, { mac: mac === NO_MAC ? undefined : mac, mtu });
 }
 
@@ -76,8 +76,9 @@ async function create(cards: Cards, job: LinkJob): Promise<Link> {
     interface: name,
     sandbox: { netns },
   } = job.attachment;
-  const [state, wanted] = [stateOf(job), wantedBy(job)];
-  if (!state.netdev) return configureUserspace(cards, state, [{}, wanted]);
+  const state = stateOf(job);
+  const wanted = wantedBy(job);
+  if (!state.netdev) return configureUserspace(cards, state, { before: {}, after: wanted });
 
   const vf = requireVf(cards, state);
   using sandbox = openSandbox(host, netns);
@@ -87,7 +88,7 @@ async function create(cards: Cards, job: LinkJob): Promise<Link> {
   }
   const { index } = getLink(host, vf.netdev);
   // All is set before the move, so the Pod never has the VF outside its VLAN.
-  await configure(new VfControl(host, vf), state, [{}, wanted], { namespace: host, index });
+  await configure(new VfControl(host, vf), state, { before: {}, after: wanted }, { namespace: host, index });
   await moveLink(host, index, sandbox, { name });
   const moved = getLink(sandbox, name);
   await job.beforeUp?.(moved.index);
@@ -101,16 +102,17 @@ async function create(cards: Cards, job: LinkJob): Promise<Link> {
 
 async function update(cards: Cards, before: LinkJob, after: LinkJob, { index }: Link): Promise<Link> {
   const state = stateOf(after);
-  const jobs: [Wanted, Wanted] = [wantedBy(before), wantedBy(after)];
-  if (index === undefined) return configureUserspace(cards, state, jobs);
+  const transition = { before: wantedBy(before), after: wantedBy(after) };
+  if (index === undefined) return configureUserspace(cards, state, transition);
   const vf = requireVf(cards, state);
   using sandbox = openSandbox(cards.host, after.attachment.sandbox.netns);
-  await configure(new VfControl(cards.host, vf), state, jobs, { namespace: sandbox, index });
+  await configure(new VfControl(cards.host, vf), state, transition, { namespace: sandbox, index });
   return linkOf(vf, getLink(sandbox, index));
 }
 
 function check(cards: Cards, job: LinkJob, { index }: Link): Health {
-  const [state, wanted] = [stateOf(job), wantedBy(job)];
+  const state = stateOf(job);
+  const wanted = wantedBy(job);
   const name = describeVf(state);
   const vf = presentVf(cards, state);
   if (!vf) return { kind: 'gone', why: `${name} was removed` };

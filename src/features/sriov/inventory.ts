@@ -1,15 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
 import { eswitchMode } from '../../linux/devlink.ts';
+import { watchLinks } from '../../linux/link-events.ts';
 import { parsePciAddress } from '../../linux/pci.ts';
 import { qualifiedName } from '../../model/attachment.ts';
-import type { Sandboxes, SandboxRecord } from '../../model/record.ts';
-import type { Cards } from './cards.ts';
-import type { PfStatus } from './status.ts';
-import { inPool } from './pool.ts';
-import { watchLinks } from '../../linux/link-events.ts';
 import { messageOf } from '../../model/fault.ts';
+import type { Sandboxes, SandboxRecord } from '../../model/record.ts';
 import { WorkQueue } from '../../runtime/work-queue.ts';
 import type { NodeContext } from '../context.ts';
+import type { Cards } from './cards.ts';
+import { inPool } from './pool.ts';
+import type { PfStatus } from './status.ts';
 
 const FIELD = 'physicalFunctions';
 /** Making VFs raises a burst of link events. */

@@ -1,32 +1,36 @@
 // Gives a VF back as it was found, from the journal's record alone.
 import { createHash } from 'node:crypto';
+import { macFromBytes } from '../../linux/codec.ts';
 import { findSandbox } from '../../linux/host.ts';
 import { findLink, type KernelLink, listLinks, moveLink, setLinkOffLoop } from '../../linux/links.ts';
-import { macFromBytes } from '../../linux/codec.ts';
 import { deviceOf, mayBelongTo, NO_MAC } from '../../linux/vf.ts';
 import { Fault, messageOf } from '../../model/fault.ts';
+import { poll } from '../../runtime/poll.ts';
 import { type Cards, presentVf } from './cards.ts';
 import type { Wanted } from './config.ts';
 import { VfControl } from './control.ts';
-import { changesTo, unreportedPrivileges } from './vf-changes.ts';
-import { poll } from '../../runtime/poll.ts';
 import { describeVf, type VfState } from './state.ts';
+import { changesTo, unreportedPrivileges } from './vf-changes.ts';
 
 const RETURN_WAIT_MS = 3000;
 
 /** Where the attachment left the VF's link. With no index, `create` did not finish. */
-export interface Whereabouts {
+export interface LinkLocation {
   readonly netns: string | undefined;
   readonly index: number | undefined;
   readonly name: string;
 }
 
-/** A name that no other link has, for the way home: both of the VF's other names may be taken on the host. */
-function parkingName({ address }: VfState): string {
+/** A unique name for the move back to the host, where its original name and its name in the Pod may both be taken. */
+function temporaryName({ address }: VfState): string {
   return `pbvf${address.replace(/\W/g, '').slice(-11)}`;
 }
 
-async function recall({ host }: Cards, state: VfState, { netns, index, name }: Whereabouts): Promise<void> {
+async function moveBackToHost(
+  { host }: Cards,
+  state: VfState,
+  { netns, index, name }: LinkLocation,
+): Promise<void> {
   using sandbox = findSandbox(host, netns);
   if (!sandbox) return;
   const links = listLinks(sandbox);
@@ -34,16 +38,16 @@ async function recall({ host }: Cards, state: VfState, { netns, index, name }: W
   const link =
     links.find((one) => deviceOf(one) === state.address) ??
     links.find((one) => mayBelongTo(one, state.address) && expected(one));
-  if (link) await moveLink(sandbox, link.index, host, { name: parkingName(state) });
+  if (link) await moveLink(sandbox, link.index, host, { name: temporaryName(state) });
 }
 
 function hostLinkOf(cards: Cards, state: VfState): KernelLink | undefined {
   const name = presentVf(cards, state)?.netdev;
-  const link = findLink(cards.host, name ?? parkingName(state));
+  const link = findLink(cards.host, name ?? temporaryName(state));
   return link && mayBelongTo(link, state.address) ? link : undefined;
 }
 
-/** The name may be held for a moment by another VF, which a deleted namespace sent home under its Pod's name. */
+/** The name may be held for a moment by another VF, which a deleted namespace returned under its name in the Pod. */
 async function restoreName(
   { host, log }: Cards,
   state: VfState,
@@ -54,9 +58,9 @@ async function restoreName(
   const rename = (to: string) => setLinkOffLoop(host, link.index, { name: to });
   const isFree = () => (findLink(host, name)?.index ?? link.index) === link.index;
   if (link.up) await setLinkOffLoop(host, link.index, { up: false });
-  if (!isFree()) await rename(parkingName(state));
+  if (!isFree()) await rename(temporaryName(state));
   if (await poll(RETURN_WAIT_MS, isFree)) await rename(name);
-  else log.warn({ vf: state.address, name, now: parkingName(state) }, "another link has taken a VF's name");
+  else log.warn({ vf: state.address, name, now: temporaryName(state) }, "another link has taken a VF's name");
 }
 
 /** Locally administered, and different for each VF of each node. */
@@ -65,20 +69,20 @@ function spareMac({ incarnation, address }: VfState): string {
   return macFromBytes(Buffer.concat([Uint8Array.of(2), digest], 6));
 }
 
-async function restoreRecordedMac(control: VfControl, state: VfState): Promise<void> {
+async function restoreAdminMac(control: VfControl, state: VfState): Promise<void> {
   const { settings, netdev } = state;
   try {
-    await control.setRecordedMac(settings.mac);
+    await control.setAdminMac(settings.mac);
   } catch (error) {
-    // Some cards cannot go back to having no MAC on record.
+    // Some cards cannot go back to having no admin MAC.
     if (settings.mac !== NO_MAC) throw error;
-    await control.setRecordedMac(netdev?.mac ?? spareMac(state));
+    await control.setAdminMac(netdev?.mac ?? spareMac(state));
   }
 }
 
-type Step = () => Promise<void>;
+type Action = () => Promise<void>;
 
-function settingSteps({ log }: Cards, control: VfControl, state: VfState, wanted: Wanted): Step[] {
+function settingActions({ log }: Cards, control: VfControl, state: VfState, wanted: Wanted): Action[] {
   // A card that does not report a setting may lack it, and then it refused the job's value too.
   const tolerate = (error: unknown) =>
     log.warn(
@@ -93,10 +97,10 @@ function settingSteps({ log }: Cards, control: VfControl, state: VfState, wanted
   ];
 }
 
-/** A refused step does not keep the later ones from running. Throws the first failure. */
-async function runAll(steps: readonly Step[]): Promise<void> {
+/** A refused action does not keep the later ones from running. Throws the first failure. */
+async function runAll(actions: readonly Action[]): Promise<void> {
   const failures: unknown[] = [];
-  for (const step of steps) await step().catch((error: unknown) => failures.push(error));
+  for (const action of actions) await action().catch((error: unknown) => failures.push(error));
   if (failures.length > 0) throw failures[0];
 }
 
@@ -107,7 +111,7 @@ async function runAll(steps: readonly Step[]): Promise<void> {
 export async function restoreVf(
   cards: Cards,
   state: VfState,
-  whereabouts: Whereabouts,
+  location: LinkLocation,
   wanted: Wanted,
 ): Promise<void> {
   const { host } = cards;
@@ -116,10 +120,10 @@ export async function restoreVf(
   const control = new VfControl(host, vf);
   const original = vf.driver === state.driver ? state.netdev : undefined;
   if (!original) {
-    return runAll([...settingSteps(cards, control, state, wanted), () => restoreRecordedMac(control, state)]);
+    return runAll([...settingActions(cards, control, state, wanted), () => restoreAdminMac(control, state)]);
   }
 
-  if (vf.netdev === undefined) await recall(cards, state, whereabouts);
+  if (vf.netdev === undefined) await moveBackToHost(cards, state, location);
   const link = await poll(RETURN_WAIT_MS, () => hostLinkOf(cards, state));
   if (!link) {
     const cause = 'a process still holds the network namespace that has it';
@@ -127,9 +131,9 @@ export async function restoreVf(
   }
   const netdev = { namespace: host, index: link.index };
   await runAll([
-    ...settingSteps(cards, control, state, wanted),
+    ...settingActions(cards, control, state, wanted),
     () => control.setMtu(netdev, original.mtu),
-    () => control.setLinkMac(netdev, original.mac).then(() => restoreRecordedMac(control, state)),
+    () => control.setLinkMac(netdev, original.mac).then(() => restoreAdminMac(control, state)),
     () => restoreName(cards, state, link, original.name),
     () => setLinkOffLoop(host, link.index, { up: original.up }),
   ]);

@@ -8,7 +8,7 @@ export const VfState = z.object({
   index: z.int(),
   pfAddress: z.string(),
   pfName: z.string(),
-  /** Differs after a reboot, and once the PF's VFs were made anew. Such a VF has nothing of this owner's. */
+  /** Differs after a reboot, and once the PF's VFs were made anew. Such a VF has none of this attachment's settings to undo. */
   incarnation: z.string(),
   driver: z.string(),
   settings: VfSettings,

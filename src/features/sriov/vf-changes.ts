@@ -27,17 +27,17 @@ export function changesTo(target: Change, current: VfSettings): Change[] {
     .map((key) => ({ [key]: target[key] }));
 }
 
-/** A trusted VF may choose its own MAC, and then some cards put that on record. */
-export function recordDiffers({ mac }: Wanted, current: VfSettings): boolean {
+/** A trusted VF may choose its own MAC, and some cards then report that as its admin MAC. */
+export function adminMacDiffers({ mac }: Wanted, current: VfSettings): boolean {
   return mac !== undefined && !current.trust && current.mac !== mac;
 }
 
-/** What a job asks for and the card reports otherwise. A setting that the card does not report is never missed. */
+/** What a job asks for and the card reports otherwise. A setting that the card does not report does not count. */
 export function missedSettings(original: VfSettings, wanted: Wanted, current: VfSettings): string[] {
   const { spoofCheck = wanted.spoofCheck, trust = wanted.trust, linkState = wanted.linkState } = current;
   const assumed = { ...current, spoofCheck, trust, linkState };
   const missed = changesTo(targetOf(original, wanted, wanted), assumed).map(describeChange);
-  return recordDiffers(wanted, assumed) ? [...missed, `mac ${wanted.mac}`] : missed;
+  return adminMacDiffers(wanted, assumed) ? [...missed, `mac ${wanted.mac}`] : missed;
 }
 
 /** The safe value of each privilege that a job gave and whose original the card did not report. */
@@ -48,7 +48,7 @@ export function unreportedPrivileges(original: VfSettings, wanted: Wanted): Chan
   ];
 }
 
-/** In the words of the network's config. */
+/** With the keys of the network's config. */
 export function describeChange({
   mac,
   vlan,

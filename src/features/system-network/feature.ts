@@ -1,9 +1,9 @@
 import type { Feature } from '../feature.ts';
+import { validateSystemNetwork } from './network.ts';
+import type { SystemNetworkNode } from './node/index.ts';
 import { NodeStatus } from './report.ts';
 import { SystemNetworkSettings } from './settings.ts';
 import { DRIVER_NAME, SYSTEM_NETWORKS, SystemNetworkBody } from './system-network.ts';
-import { validateSystemNetwork } from './network.ts';
-import type { SystemNetworkNode } from './node/index.ts';
 
 const ready = '.status.conditions[?(@.type=="Ready")]';
 

@@ -5,8 +5,8 @@ import { poolsOf, type PoolUse, usageBy } from '../../../ipam/cluster/usage.ts';
 import { Informer } from '../../../kube/informer.ts';
 import { qualifiedName } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
-import type { Sample } from '../../../runtime/metrics.ts';
 import { readNad } from '../../../pods/networks.ts';
+import type { Sample } from '../../../runtime/metrics.ts';
 import type { ClusterContext } from '../../context.ts';
 
 export function start(context: ClusterContext): void {

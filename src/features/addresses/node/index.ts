@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { Allocator } from '../../../ipam/cluster/allocator.ts';
 import { ClaimStore } from '../../../ipam/cluster/claim-store.ts';
-import { ClusterSource } from '../../../ipam/cluster/source.ts';
-import { HostLocalSource } from '../../../ipam/host-local/source.ts';
-import { pathUnder } from '../../../ipam/host-local/host-path.ts';
 import { NodeClaims } from '../../../ipam/cluster/node-claims.ts';
 import { offsetOfName, offsetOfSlot, slotOf } from '../../../ipam/cluster/slots.ts';
+import { ClusterSource } from '../../../ipam/cluster/source.ts';
+import { pathUnder } from '../../../ipam/host-local/host-path.ts';
+import { HostLocalSource } from '../../../ipam/host-local/source.ts';
 import { addressSettings } from '../../../ipam/settings.ts';
 import { WhereaboutsRecords } from '../../../ipam/whereabouts/records.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../../../kubelet/cri.ts';

@@ -22,11 +22,10 @@ import type { Driver, Health, LinkJob } from '../../../model/driver.ts';
 import { messagesOf } from '../../../model/fault.ts';
 import type { Link } from '../../../model/link.ts';
 import { quote } from '../../../model/text.ts';
-import { acceptsBridge, type BridgeConfig, validateBridge } from './config.ts';
-import { bridgeLease, bridgeSettings, usesVlans, wantedVlans } from './settings.ts';
-import { ensureBridge, ensureGateways, isOwnBridge } from './host.ts';
 import { applySettings, changedSettings, recordOf, unrequestedMac } from '../link-settings.ts';
-import { EMPTY_LEASE } from '../../../model/lease.ts';
+import { acceptsBridge, type BridgeConfig, bridgeConfig, validateBridge } from './config.ts';
+import { ensureBridge, ensureGateways, isOwnBridge } from './host.ts';
+import { bridgeLease, bridgeSettings, usesVlans, wantedVlans } from './settings.ts';
 
 const VETH_MTU = 1500;
 
@@ -91,7 +90,8 @@ async function create(host: Host, job: LinkJob, former?: Link): Promise<Link> {
 }
 
 async function update(host: Host, before: LinkJob, after: LinkJob, link: Link): Promise<Link> {
-  const [old, config] = [bridgeSettings(before), bridgeSettings(after)];
+  const old = bridgeSettings(before);
+  const config = bridgeSettings(after);
   const { index, master } = getLink(host, portName(after, link));
   const bridge = ensureBridge(host, config, mayCreateBridge(config, link));
   // A port joins in the default VLAN, so it stays down until it has its own.
@@ -109,7 +109,7 @@ async function update(host: Host, before: LinkJob, after: LinkJob, link: Link): 
   return { ...(await applySettings(sandbox, link, settings)), ...(await hostSide(host, config, index, mac)) };
 }
 
-function damage(host: Host, config: BridgeConfig, port: KernelLink): string | undefined {
+function driftOf(host: Host, config: BridgeConfig, port: KernelLink): string | undefined {
   const bridge = findLink(host, config.bridge);
   const named = `bridge ${quote(config.bridge)}`;
   if (!bridge) return `${named} was deleted`;
@@ -122,11 +122,11 @@ function damage(host: Host, config: BridgeConfig, port: KernelLink): string | un
   return intact ? undefined : `the VLANs of ${port.name} were changed`;
 }
 
-/** The ends of a veth pair vanish together, so the host's end tells all, whatever the Pod did to its own. */
+/** Deleting either end of a veth pair deletes both, so the host's end is enough, even if the Pod renamed its own. */
 function check(host: Host, job: LinkJob, link: Link): Health {
   const port = findLink(host, portName(job, link));
   if (!port) return { kind: 'gone', why: 'the veth pair was deleted' };
-  const why = damage(host, bridgeSettings(job), port);
+  const why = driftOf(host, bridgeSettings(job), port);
   return why === undefined ? { kind: 'healthy' } : { kind: 'broken', why };
 }
 
@@ -137,10 +137,9 @@ export function bridgeDriver(host: Host): Driver {
     validate: ({ plugin }) => messagesOf(validateBridge(plugin)),
     addressing: (job) => bridgeLease(bridgeSettings(job), job.lease),
     create: (job, former) => create(host, job, former),
-    canUpdate(...requests) {
-      const [before, after] = requests.map((request) => bridgeSettings({ ...request, lease: EMPTY_LEASE }));
-      return before?.disableContainerInterface === after?.disableContainerInterface;
-    },
+    canUpdate: (before, after) =>
+      bridgeConfig.read(before.plugin).disableContainerInterface ===
+      bridgeConfig.read(after.plugin).disableContainerInterface,
     update: (before, after, link) => update(host, before, after, link),
     check: async (job, link) => check(host, job, link),
     async remove(job, link) {

@@ -12,9 +12,9 @@ import {
   setLink,
 } from '../../../linux/links.ts';
 import { setSysctl } from '../../../linux/sysctl.ts';
-import type { Lease } from '../../../model/lease.ts';
 import { Fault, hasCode } from '../../../model/fault.ts';
 import { contains, familyOf, formatCidr, parseIp } from '../../../model/ip.ts';
+import type { Lease } from '../../../model/lease.ts';
 import { quote } from '../../../model/text.ts';
 import { type BridgeConfig, isGateway } from './config.ts';
 import { bridgeLease, usesVlans } from './settings.ts';
@@ -64,7 +64,8 @@ function gatewayAddresses(config: BridgeConfig, lease: Lease): string[] {
 
 /** A gateway bridge has one IPv4 address, and IPv6 addresses whose subnets do not overlap. */
 function conflicts(present: string, wanted: string): boolean {
-  const [a, b] = [cidrOf(present), cidrOf(wanted)];
+  const a = cidrOf(present);
+  const b = cidrOf(wanted);
   return a.family === b.family && (a.family === 4 || contains(a, b) || contains(b, a));
 }
 
@@ -84,7 +85,7 @@ export function ensureGateways(host: Host, bridge: KernelLink, config: BridgeCon
       removeAddress(host, bridge.index, other);
     }
     // A bridge whose MAC was never set takes its lowest port's, so the gateway's would change as Pods come and go.
-    // This comes first, since after a crash the address says that all is done.
+    // Pin it before adding the address: after a crash, a present address is taken to mean that both were done.
     setLink(host, bridge.index, { mac: getLink(host, bridge.index).mac });
     addAddress(host, bridge.index, address);
   }

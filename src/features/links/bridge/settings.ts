@@ -2,9 +2,9 @@
 import { cidrOf } from '../../../linux/addresses.ts';
 import type { Membership, PortVlans } from '../../../linux/bridge-ports.ts';
 import { defaultDestination } from '../../../linux/routes.ts';
-import type { Lease } from '../../../model/lease.ts';
 import type { LinkJob } from '../../../model/driver.ts';
 import { familyOf, formatIp, networkOf } from '../../../model/ip.ts';
+import type { Lease } from '../../../model/lease.ts';
 import { type BridgeConfig, bridgeConfig, isGateway } from './config.ts';
 
 /** The config, with what the lease and the selection dictate. */

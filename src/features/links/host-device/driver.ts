@@ -16,10 +16,10 @@ import { Fault, messagesOf } from '../../../model/fault.ts';
 import type { Link } from '../../../model/link.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 import { quote } from '../../../model/text.ts';
-import { findDevice, hardwareOf, hasLinkSomewhere, isUserspaceDevice, missingDevice } from './lookup.ts';
-import { applySettings, changedSettings, recordOf, type Requested } from '../link-settings.ts';
 import { withConfiguredDns } from '../config-reader.ts';
+import { applySettings, changedSettings, recordOf, type Requested } from '../link-settings.ts';
 import { hostDeviceConfig, selectorOf, validateHostDevice } from './config.ts';
+import { findDevice, hardwareOf, hasLinkSomewhere, isUserspaceDevice, missingDevice } from './lookup.ts';
 
 /** A device as it was found on the host. Stored in the journal. */
 const Original = z.object({

@@ -1,12 +1,8 @@
 // The driver for links that sit on a parent link: macvlan, ipvlan and vlan.
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
-import type { Lease } from '../../../model/lease.ts';
-import { ownerHash } from '../../../model/attachment.ts';
-import type { Driver, LinkJob } from '../../../model/driver.ts';
-import { Fault, hasCode, messageOf, messagesOf } from '../../../model/fault.ts';
-import { quote } from '../../../model/text.ts';
 import { findSandbox, type Host, openSandbox } from '../../../linux/host.ts';
+import { namespaceId } from '../../../linux/link-events.ts';
 import {
   createLink,
   deleteLink,
@@ -19,9 +15,14 @@ import {
 } from '../../../linux/links.ts';
 import type { Namespace } from '../../../linux/namespace.ts';
 import { listDefaultRoutes } from '../../../linux/routes.ts';
-import { namespaceId } from '../../../linux/link-events.ts';
 import { deleteStrandedLink } from '../../../linux/stranded-link.ts';
 import { whenRunning } from '../../../linux/veth.ts';
+import { ownerHash } from '../../../model/attachment.ts';
+import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
+import { Fault, hasCode, messageOf, messagesOf } from '../../../model/fault.ts';
+import type { Lease } from '../../../model/lease.ts';
+import { quote } from '../../../model/text.ts';
+import { withConfiguredDns } from '../config-reader.ts';
 import {
   applySettings,
   changedSettings,
@@ -29,10 +30,9 @@ import {
   type Requested,
   unrequestedMac,
 } from '../link-settings.ts';
-import { withConfiguredDns } from '../config-reader.ts';
 import type { StackedConfig, StackedKind } from './kind.ts';
 
-/** What finds a link once its namespace has no path. */
+/** Identifies a link after its namespace's path is gone. */
 const Location = z.object({ nsid: z.int(), index: z.int(), alias: z.string() });
 
 function findParent(owner: Namespace, { master, linkInContainer }: StackedConfig): KernelLink {
@@ -60,7 +60,7 @@ function checkMtu({ mtu }: Requested, parent: KernelLink): void {
   throw new Fault('InvalidNetwork', message, { awaitsLink: parent.name });
 }
 
-/** Adds the likely cause to the errors for which the kernel gives no words. */
+/** Adds the likely cause to the errors for which the kernel gives no explanation. */
 function explained(error: unknown, kind: string, parent: KernelLink): unknown {
   const on = `parent link ${quote(parent.name)}`;
   const causes = {
@@ -78,7 +78,7 @@ function explained(error: unknown, kind: string, parent: KernelLink): unknown {
   });
 }
 
-/** A link's alias, and its first name where its own is taken on the host. */
+/** The link's alias. It is also its temporary name where the host has a link of the requested name. */
 function ownerTag({ attachment }: LinkJob): string {
   return `pb${ownerHash(attachment, 13)}`;
 }
@@ -160,12 +160,12 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
     }
   };
 
-  canUpdate: Driver['canUpdate'] = (...requests) => {
-    const [before, after] = requests.map(({ plugin }) => {
+  canUpdate: Driver['canUpdate'] = (before, after) => {
+    const immutablePart = ({ plugin }: LinkRequest): unknown => {
       const config = this.#kind.config.read(plugin);
       return [config.master, config.linkInContainer ?? false, this.#kind.data(config)];
-    });
-    return isDeepStrictEqual(before, after);
+    };
+    return isDeepStrictEqual(immutablePart(before), immutablePart(after));
   };
 
   update: Driver['update'] = async (before, after, link) => {

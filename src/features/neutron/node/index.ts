@@ -1,18 +1,18 @@
 import { readFileSync } from 'node:fs';
-import { SriovSettings } from '../../sriov/settings.ts';
-import { inPool } from '../../sriov/pool.ts';
 import { parsePciAddress, PciBus, type VirtualFunction } from '../../../linux/pci.ts';
+import type { AddressSource } from '../../../model/address-source.ts';
 import type { Attachment } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
 import type { Sandboxes } from '../../../model/record.ts';
-import { portUsersIn } from './port-users.ts';
-import { NodePorts } from './node-ports.ts';
-import { memberOf } from '../request.ts';
-import { neutronSource } from './source.ts';
-import { NeutronSettings } from '../settings.ts';
 import type { NodeContext } from '../../context.ts';
 import type { NodeHalf } from '../../feature.ts';
-import type { AddressSource } from '../../../model/address-source.ts';
+import { inPool } from '../../sriov/pool.ts';
+import { SriovSettings } from '../../sriov/settings.ts';
+import { memberOf } from '../request.ts';
+import { NeutronSettings } from '../settings.ts';
+import { NodePorts } from './node-ports.ts';
+import { portUsersIn } from './port-users.ts';
+import { neutronSource } from './source.ts';
 
 function vendorInfo(address: string): string {
   const id = (file: string): string =>

@@ -1,15 +1,15 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { overlayDriver } from './driver.ts';
+import type { Driver } from '../../../model/driver.ts';
+import { memoized } from '../../../model/memo.ts';
+import type { NodeContext } from '../../context.ts';
+import type { NodeHalf } from '../../feature.ts';
 import { MEMBER_LABEL, type OverlayStatus } from '../membership.ts';
+import { overlayDriver } from './driver.ts';
 import type { Mesh } from './mesh.ts';
 import { peerMetrics } from './metrics.ts';
 import { NAMESPACE_FILE } from './naming.ts';
 import type { OverlayPorts } from './ports.ts';
-import type { NodeContext } from '../../context.ts';
-import type { NodeHalf } from '../../feature.ts';
-import type { Driver } from '../../../model/driver.ts';
-import { memoized } from '../../../model/memo.ts';
 
 export interface OverlayNode extends NodeHalf {
   readonly driver: Driver;

@@ -36,11 +36,13 @@ function rangeOf({ spec: { ipRanges, subnetInfo } }: IpPool): JsonObject {
   const spans = ipRanges
     .flatMap(({ cidr = '', start = '', end = '' }) => {
       const block = parseCidr(cidr);
-      const [first, last] = block ? [networkOf(block), lastOf(block)] : [parseIp(start), parseIp(end)];
+      const first = block ? networkOf(block) : parseIp(start);
+      const last = block ? lastOf(block) : parseIp(end);
       return first && last ? [{ first, last }] : [];
     })
     .toSorted((a, b) => (a.first.value < b.first.value ? -1 : 1));
-  const [lowest, highest] = [spans.at(0), spans.at(-1)];
+  const lowest = spans.at(0);
+  const highest = spans.at(-1);
   if (!subnet || !lowest || !highest) return PLACEHOLDER;
   const exclude = spans.slice(1).flatMap(({ first }, at) => {
     const from = (spans[at]?.last.value ?? first.value) + 1n;
@@ -70,7 +72,7 @@ export function poolRefusal(ipam: JsonObject, pools: readonly (IpPool | undefine
   const { gateway = '<gateway>', vlan } = pools[0]?.spec.subnetInfo ?? {};
   const { addresses, routes, dns } = ipam;
   const where = ranges.length === 1 ? ranges[0] : { ipRanges: ranges };
-  const block = JSON.stringify({ type: 'whereabouts', ...where, gateway, addresses, routes, dns });
+  const block = JSON.stringify({ type: 'location', ...where, gateway, addresses, routes, dns });
   const notes = [
     pools.includes(undefined) ? ', filled in from the spec of the IPPool' : '',
     vlan ? `, and set "vlan": ${vlan} unless the network has its own` : '',

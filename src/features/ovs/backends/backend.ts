@@ -2,7 +2,7 @@ import type { Health, LinkJob, LinkRequest, Preparation } from '../../../model/d
 import type { Link } from '../../../model/link.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 
-/** A job with the MAC and MTU settled from all that may ask for them. */
+/** A job with its final MAC and MTU, taken from the lease, the selection or the config. */
 export interface BackendJob extends LinkJob {
   readonly mtu?: number;
   /** The host's link that becomes the port. */
@@ -16,7 +16,7 @@ export interface Prepared {
   readonly state: JsonObject;
 }
 
-/** What joins a Pod to a port: a veth pair, or a VF and its representor. The calls are a driver's. */
+/** What joins a Pod to a port: a veth pair, or a VF and its representor. Its methods have the contracts of `Driver`'s. */
 export interface Backend {
   /** True where the host's link outlives the attachment, and passes to the next one. */
   readonly reused: boolean;
@@ -25,6 +25,6 @@ export interface Backend {
   update(before: BackendJob, after: BackendJob, link: Link): Promise<Link>;
   check(job: BackendJob, link: Link): Promise<Health>;
   remove(job: BackendJob, link: Link | undefined, netns: string | undefined): Promise<void>;
-  /** Called before the link joins a bridge whose datapath is a process. */
-  suitUserspace(job: BackendJob, link: Link): void;
+  /** Called before the link joins a bridge with the userspace (netdev) datapath. */
+  prepareForUserspaceDatapath(job: BackendJob, link: Link): void;
 }

@@ -5,8 +5,8 @@ import { type Host, openSandbox } from '../../../linux/host.ts';
 import { deleteLink, findLink, getLink, type KernelLink, setLink } from '../../../linux/links.ts';
 import { setSysctl } from '../../../linux/sysctl.ts';
 import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
-import type { Link } from '../../../model/link.ts';
 import { ipToBytes, parseCidr, withoutPrefix } from '../../../model/ip.ts';
+import type { Link } from '../../../model/link.ts';
 import { unrequestedMac } from '../../links/link-settings.ts';
 import type { Backend, BackendJob } from './backend.ts';
 
@@ -46,7 +46,8 @@ export function vethBackend(host: Host): Backend {
     },
 
     async update(before, after, link) {
-      const [mac, mtu] = [macOf(after), after.mtu ?? DEFAULT_MTU];
+      const mac = macOf(after);
+      const mtu = after.mtu ?? DEFAULT_MTU;
       setLink(host, getLink(host, after.port).index, { mtu, up: true });
       const changes = { ...(macOf(before) !== mac && { mac }), ...(before.mtu !== after.mtu && { mtu }) };
       if (link.index !== undefined && Object.keys(changes).length > 0) {
@@ -57,7 +58,7 @@ export function vethBackend(host: Host): Backend {
     },
 
     async check(job) {
-      // Neither end outlives the other.
+      // Deleting either end of a veth pair deletes both, so the host's end is enough to check.
       const outer = findLink(host, job.port);
       if (!outer) return { kind: 'gone', why: `its veth pair ${job.port} is gone` };
       if (!outer.up) return { kind: 'broken', why: `${job.port} is down` };
@@ -68,7 +69,7 @@ export function vethBackend(host: Host): Backend {
     remove: (job) => deleteLink(host, job.port),
 
     // That datapath reads frames from a packet socket and forwards unfinished checksums as they are.
-    suitUserspace({ attachment }, link) {
+    prepareForUserspaceDatapath({ attachment }, link) {
       using namespace = openSandbox(host, attachment.sandbox.netns);
       const inner = link.index === undefined ? undefined : findLink(namespace, link.index);
       if (inner) disableChecksumOffload(namespace, inner.name);

@@ -2,8 +2,8 @@ import * as z from 'zod';
 import { findLink, getLink, type LinkSettings, setLinkOffLoop } from '../../../linux/links.ts';
 import type { Switchdev } from '../../../linux/switchdev.ts';
 import type { LinkJob } from '../../../model/driver.ts';
-import type { Link } from '../../../model/link.ts';
 import { Fault, messageOf } from '../../../model/fault.ts';
+import type { Link } from '../../../model/link.ts';
 import { isObject } from '../../../model/schema.ts';
 import { type Cards, presentVf } from '../../sriov/cards.ts';
 import { sriovDriver } from '../../sriov/driver.ts';
@@ -84,6 +84,6 @@ export function vfBackend(cards: Cards, switchdev: Switchdev): Backend {
     },
 
     // The card finishes its checksums before a frame reaches the representor.
-    suitUserspace() {},
+    prepareForUserspaceDatapath() {},
   };
 }

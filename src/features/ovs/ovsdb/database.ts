@@ -1,10 +1,10 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import * as z from 'zod';
 import pLimit from 'p-limit';
-import { backoff } from '../../../runtime/backoff.ts';
+import pRetry from 'p-retry';
+import * as z from 'zod';
 import { Fault, messageOf } from '../../../model/fault.ts';
 import type { JsonObject } from '../../../model/schema.ts';
 import { printable, quote } from '../../../model/text.ts';
+import { backoff } from '../../../runtime/backoff.ts';
 import { Connection } from './connection.ts';
 import { parseEndpoint } from './endpoint.ts';
 import { MONITOR_REQUESTS, Replica } from './replica.ts';
@@ -20,11 +20,11 @@ export interface Timing {
   /** Between echoes, which find a server that hangs. */
   readonly probeMs: number;
   /** How long a change waits for a server that is restarting. */
-  readonly patienceMs: number;
+  readonly retryForMs: number;
   /** For ovs-vswitchd to apply a change. */
   readonly applyMs: number;
 }
-export const TIMING: Timing = { deadlineMs: 5000, probeMs: 5000, patienceMs: 2000, applyMs: 10_000 };
+export const TIMING: Timing = { deadlineMs: 5000, probeMs: 5000, retryForMs: 2000, applyMs: 10_000 };
 
 export interface DatabaseOptions {
   readonly signal: AbortSignal;
@@ -43,7 +43,7 @@ interface Session {
 
 type Decision = (replica: Replica) => readonly JsonObject[];
 
-/** The server sends a client its pending updates before any reply. */
+/** An echo brings the replica up to date, since the server sends pending updates before any reply. */
 function current({ connection, replica }: Session): Promise<Replica> {
   return connection.call('echo', [], () => replica);
 }
@@ -66,8 +66,8 @@ export class Database {
   readonly timing: Timing;
   readonly #options: DatabaseOptions;
   readonly #waiters = new Set<(replica: Replica) => void>();
-  /** Each decision sees the outcome of the one before it. */
-  readonly #turn = pLimit(1);
+  /** Transactions run one at a time, so that each is computed from the result of the last. */
+  readonly #serially = pLimit(1);
   #session: Session | undefined;
   #reconnect: NodeJS.Timeout | undefined;
   #failures = 0;
@@ -81,16 +81,16 @@ export class Database {
   }
 
   /** The rows as they are now. */
-  read(patienceMs = this.timing.patienceMs): Promise<Replica> {
-    return this.#persist(patienceMs, current);
+  read(retryForMs = this.timing.retryForMs): Promise<Replica> {
+    return this.#withSession(retryForMs, current);
   }
 
   /**
    * Commits, as one transaction, what `decide` makes of the current rows, and returns the rows after it.
    * A lost connection leaves the outcome unknown, so `decide` is then asked again.
    */
-  change(decide: Decision, patienceMs = this.timing.patienceMs): Promise<Replica> {
-    return this.#persist(patienceMs, (session) => this.#turn(() => commit(session, decide)));
+  change(decide: Decision, retryForMs = this.timing.retryForMs): Promise<Replica> {
+    return this.#withSession(retryForMs, (session) => this.#serially(() => commit(session, decide)));
   }
 
   /** The rows once they pass the test, or undefined if they do not in time. */
@@ -109,19 +109,24 @@ export class Database {
     });
   }
 
-  async #persist<T>(patienceMs: number, attempt: (session: Session) => Promise<T>): Promise<T> {
-    const giveUpAt = performance.now() + patienceMs;
-    for (let failures = 1; ; failures++) {
+  async #withSession<T>(retryForMs: number, attempt: (session: Session) => Promise<T>): Promise<T> {
+    const giveUpAt = performance.now() + retryForMs;
+    const attemptOnce = async (): Promise<T> => {
       this.#used = true;
-      try {
-        const session = this.#connect();
-        await session.monitoring;
-        return await attempt(session);
-      } catch (cause) {
-        if (cause instanceof Fault) throw cause;
-        if (performance.now() >= giveUpAt || this.#options.signal.aborted) throw this.#unreachable(cause);
-      }
-      await sleep(backoff(failures, 20, 200));
+      const session = this.#connect();
+      await session.monitoring;
+      return attempt(session);
+    };
+    try {
+      return await pRetry(attemptOnce, {
+        retries: Infinity,
+        minTimeout: 20,
+        maxTimeout: 200,
+        shouldRetry: ({ error }) =>
+          !(error instanceof Fault) && performance.now() < giveUpAt && !this.#options.signal.aborted,
+      });
+    } catch (cause) {
+      throw cause instanceof Fault ? cause : this.#unreachable(cause);
     }
   }
 
@@ -154,7 +159,8 @@ export class Database {
       this.#apply(replica, rows, true);
     });
     monitoring.catch((cause: Error) => connection.close(cause));
-    return (this.#session = { connection, replica, monitoring });
+    this.#session = { connection, replica, monitoring };
+    return this.#session;
   }
 
   #apply(replica: Replica, update: unknown, first: boolean): void {

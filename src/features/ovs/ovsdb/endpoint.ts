@@ -17,8 +17,7 @@ export function parseEndpoint(text: string): Endpoint | undefined {
 
 /** Whether two texts name one socket. `/var/run` is a link to `/run` on every supported host. */
 export function sameSocket(one: string, other: string): boolean {
-  const [first, second] = [one, other].map((text) =>
-    JSON.stringify(parseEndpoint(text) ?? text).replace('"/var/run/', '"/run/'),
-  );
-  return first === second;
+  const canonical = (text: string): string =>
+    JSON.stringify(parseEndpoint(text) ?? text).replace('"/var/run/', '"/run/');
+  return canonical(one) === canonical(other);
 }

@@ -1,12 +1,12 @@
-import { sizeOf } from '../../../ipam/intervals.ts';
 import { parseClusterBlock } from '../../../ipam/cluster/config.ts';
+import { sizeOf } from '../../../ipam/intervals.ts';
 import { Informer } from '../../../kube/informer.ts';
-import { followMigrationSwitch } from './migration.ts';
-import { startStatusController } from './status.ts';
-import type { LeaderContext } from './context.ts';
+import type { ClusterContext } from '../../context.ts';
 import { REPORTERS } from '../report.ts';
 import { SYSTEM_NETWORKS } from '../system-network.ts';
-import type { ClusterContext } from '../../context.ts';
+import type { LeaderContext } from './context.ts';
+import { followMigrationSwitch } from './migration.ts';
+import { startStatusController } from './status.ts';
 
 export function start(context: ClusterContext): void {
   const { kube, log, signal, nodes, settings } = context;

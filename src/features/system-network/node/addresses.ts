@@ -7,17 +7,17 @@ import {
 } from '../../../ipam/cluster/address-claim.ts';
 import { Allocator } from '../../../ipam/cluster/allocator.ts';
 import { ClaimStore } from '../../../ipam/cluster/claim-store.ts';
-import { offsetOfName } from '../../../ipam/cluster/slots.ts';
+import { parseClusterBlock } from '../../../ipam/cluster/config.ts';
 import { holds } from '../../../ipam/cluster/ownership.ts';
 import { gives } from '../../../ipam/cluster/pool.ts';
 import { privateScope } from '../../../ipam/cluster/scopes.ts';
-import { parseClusterBlock } from '../../../ipam/cluster/config.ts';
+import { offsetOfName } from '../../../ipam/cluster/slots.ts';
+import { Informer } from '../../../kube/informer.ts';
 import { Fault } from '../../../model/fault.ts';
 import { formatCidr, parseIp, withoutPrefix } from '../../../model/ip.ts';
-import { namesOf } from './naming.ts';
-import { DRIVER_NAME, type Ipam } from '../system-network.ts';
-import { Informer } from '../../../kube/informer.ts';
 import type { NodeContext } from '../../context.ts';
+import { DRIVER_NAME, type Ipam } from '../system-network.ts';
+import { namesOf } from './naming.ts';
 
 /** The node's own claims in the cluster allocator. Addresses have their prefix length. */
 export interface NodeAddresses {

@@ -1,20 +1,20 @@
 import { join } from 'node:path';
-import { macvlan } from '../../links/macvlan.ts';
-import { stackedDriver } from '../../links/stacked/driver.ts';
 import { loadCredentials } from '../../../kube/credentials.ts';
 import { Informer } from '../../../kube/informer.ts';
+import type { Driver } from '../../../model/driver.ts';
 import type { Sandboxes } from '../../../model/record.ts';
-import { open as openOverlay } from '../../overlay/node/index.ts';
-import { systemNetworkDriver } from './driver.ts';
-import { NodeReconciler } from './reconciler.ts';
-import { protectedAddressLookup } from './overlap.ts';
-import { answerPathChecks } from './path-checks.ts';
-import { SystemNetworkSettings } from '../settings.ts';
-import { DRIVER_NAME, SYSTEM_NETWORKS } from '../system-network.ts';
 import type { NodeContext } from '../../context.ts';
 import type { NodeHalf } from '../../feature.ts';
-import type { Driver } from '../../../model/driver.ts';
+import { macvlan } from '../../links/macvlan.ts';
+import { stackedDriver } from '../../links/stacked/driver.ts';
+import { open as openOverlay } from '../../overlay/node/index.ts';
+import { SystemNetworkSettings } from '../settings.ts';
+import { DRIVER_NAME, SYSTEM_NETWORKS } from '../system-network.ts';
 import { nodeAddresses } from './addresses.ts';
+import { systemNetworkDriver } from './driver.ts';
+import { protectedAddressLookup } from './overlap.ts';
+import { answerPathChecks } from './path-checks.ts';
+import { NodeReconciler } from './reconciler.ts';
 
 export interface SystemNetworkNode extends NodeHalf {
   readonly driver: Driver;
