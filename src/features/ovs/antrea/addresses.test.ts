@@ -24,7 +24,7 @@ test("ippools is answered with a range of exactly the pool's addresses, its rout
   const routes = [{ dst: '198.51.100.0/24' }];
   const { message, block } = await refusalOf({ ippools: ['blue'], routes });
   expect(block).toEqual({
-    type: 'location',
+    type: 'whereabouts',
     range: '192.0.2.0/24',
     range_start: '192.0.2.10',
     range_end: '192.0.2.95',
@@ -43,5 +43,5 @@ test('several pools become ipRanges, which also gives one address from each', as
 test('a pool that cannot be read, or no cluster at all, still shows the form of the block', async () => {
   expect((await refusalOf({ ippools: ['gone'] })).block.range).toBe('<subnet>/<prefixLength>');
   const job = { ipam: { type: 'antrea', ippools: ['blue'] } };
-  expect(() => antreaSource(undefined).validate(job)).toThrow('"type":"location","range":"<subnet>');
+  expect(() => antreaSource(undefined).validate(job)).toThrow('"type":"whereabouts","range":"<subnet>');
 });

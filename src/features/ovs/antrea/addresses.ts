@@ -72,7 +72,7 @@ export function poolRefusal(ipam: JsonObject, pools: readonly (IpPool | undefine
   const { gateway = '<gateway>', vlan } = pools[0]?.spec.subnetInfo ?? {};
   const { addresses, routes, dns } = ipam;
   const where = ranges.length === 1 ? ranges[0] : { ipRanges: ranges };
-  const block = JSON.stringify({ type: 'location', ...where, gateway, addresses, routes, dns });
+  const block = JSON.stringify({ type: 'whereabouts', ...where, gateway, addresses, routes, dns });
   const notes = [
     pools.includes(undefined) ? ', filled in from the spec of the IPPool' : '',
     vlan ? `, and set "vlan": ${vlan} unless the network has its own` : '',
