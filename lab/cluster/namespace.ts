@@ -98,7 +98,7 @@ export class Namespace implements AsyncDisposable {
   /** Returns once its Pods are torn down, so that their addresses and devices are free; the rest follows. */
   async delete(): Promise<void> {
     await this.#cluster.api.delete('Namespace', this.name);
-    await Promise.all((await this.pods()).map((pod) => pod.delete()));
+    await Promise.all((await this.pods()).map((pod) => pod.discard()));
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { CoreV1Event, V1Pod, V1PodCondition } from '@kubernetes/client-node';
 import { type Command, until } from '../process.ts';
@@ -116,6 +116,19 @@ export class Pod extends Shell {
     await until(`${this.key} to go`, async () => !(await this.object()), { timeout: 60_000 });
   }
 
+  /**
+   * Like `delete`, for cleaning up: it waits for the runtime's DEL, and not for the seconds that the kubelet takes
+   * to notice. The runtime removes a sandbox's network namespace once DEL has succeeded.
+   */
+  async discard(): Promise<void> {
+    const onWorker = (await this.object()) && this.#cluster.workers.some(({ name }) => name === this.#node);
+    const netns = onWorker && this.#runningSandbox()?.netns;
+    if (!netns) return this.delete();
+    await this.#cluster.api.delete('Pod', this.key, { gracePeriodSeconds: 1 });
+    await until(`the sandbox of ${this.key} to go`, () => !this.worker.exists(netns), { timeout: 60_000 });
+    await this.forceDelete();
+  }
+
   /** Removes the object at once; the kubelet tears the sandbox down afterwards. */
   forceDelete(): Promise<void> {
     return this.#cluster.api.delete('Pod', this.key, { gracePeriodSeconds: 0 });
@@ -123,15 +136,21 @@ export class Pod extends Shell {
 
   /** The running sandbox, from the runtime's own files: no API server is needed. Throws if there is none. */
   sandbox(): Sandbox {
+    const sandbox = this.#runningSandbox();
+    if (!sandbox) throw new Error(`${this.key} has no running sandbox on ${this.worker.name}`);
+    return sandbox;
+  }
+
+  #runningSandbox(): Sandbox | undefined {
     const folder = this.worker.path(BUNDLES);
-    for (const id of readdirSync(folder)) {
+    for (const id of existsSync(folder) ? readdirSync(folder) : []) {
       const text = readIfThere(join(folder, id, 'config.json'));
       if (!text.includes(this.uid)) continue;
       const { annotations, linux } = trustJson<Bundle>(text);
       if (annotations?.['io.kubernetes.cri.container-type'] !== 'sandbox') continue;
       return { id, netns: linux?.namespaces.find(({ type }) => type === 'network')?.path };
     }
-    throw new Error(`${this.key} has no running sandbox on ${this.worker.name}`);
+    return undefined;
   }
 
   entrance(): Command {

@@ -85,20 +85,6 @@ test('a setting hands whereabouts blocks to the real plugin', async () => {
   worker.remove('/opt/cni/bin/whereabouts');
 });
 
-test("a StatefulSet's Pod comes back with its address, which goes with the StatefulSet", async () => {
-  const ns = await testNamespace(cluster);
-  await ns.applyExample('addresses-statefulset.yaml');
-  const old = await (await ns.pod('db-0')).running();
-  const addresses = await old.addresses('net1');
-  await old.forceDelete();
-  await expect.poll(async () => (await ns.pod('db-0')).uid).not.toBe(old.uid);
-  const successor = await (await ns.pod('db-0')).running();
-  expect(await successor.addresses('net1')).toEqual(addresses);
-  expect(await claimsOf(ns)()).toEqual([`${bare(addresses[0])} db-0 ${successor.worker.name}`]);
-  await cluster.api.delete('StatefulSet', `${ns.name}/db`);
-  await expect.poll(claimsOf(ns)).toEqual([]);
-});
-
 test('a Pod that is recreated under its name has a valid address, which the late DEL of the old one leaves', async () => {
   const ns = await testNamespace(cluster);
   await ns.nad('blue', macvlan('192.0.2.0/24'));
@@ -174,4 +160,19 @@ test("after a power cut a deleted Pod's address stays claimed, until its node is
   await cluster.worker('w3').powerOn();
   await expect.poll(() => heir.addresses('net1'), { timeout: 60_000 }).toEqual(['192.0.2.7/24']);
   expect(await claimsOf(ns)()).toEqual(['192.0.2.7 heir w1']);
+});
+
+// Last, since Kubernetes' garbage collector takes up to 30 s to learn of a new lab's CRDs.
+test("a StatefulSet's Pod comes back with its address, which goes with the StatefulSet", async () => {
+  const ns = await testNamespace(cluster);
+  await ns.applyExample('addresses-statefulset.yaml');
+  const old = await (await ns.pod('db-0')).running();
+  const addresses = await old.addresses('net1');
+  await old.forceDelete();
+  await expect.poll(async () => (await ns.pod('db-0')).uid).not.toBe(old.uid);
+  const successor = await (await ns.pod('db-0')).running();
+  expect(await successor.addresses('net1')).toEqual(addresses);
+  expect(await claimsOf(ns)()).toEqual([`${bare(addresses[0])} db-0 ${successor.worker.name}`]);
+  await cluster.api.delete('StatefulSet', `${ns.name}/db`);
+  await expect.poll(claimsOf(ns)).toEqual([]);
 });
