@@ -4,8 +4,9 @@ import { until } from '../process.ts';
 import type { Guest } from './guest.ts';
 
 const PID_FILE = '/run/agent.pid';
-const ALIVE = `kill -0 "$(cat ${PID_FILE})"`;
-const SERVING = `ss -Hxl | grep -q /run/patchbay/ && ls /etc/cni/net.d | grep -q patchbay`;
+// Shell builtins where possible: under emulation, each program that a poll starts takes CPU time from the agent.
+const ALIVE = `{ read -r pid < ${PID_FILE} && kill -0 "$pid"; }`;
+const SERVING = `[ -e /etc/cni/net.d/00-0-patchbay.conflist ] && grep -q /run/patchbay/ /proc/net/unix`;
 
 /** `patchbay agent` as a plain process in the guest. Nothing restarts it. */
 export class GuestAgent {
@@ -28,7 +29,7 @@ export class GuestAgent {
       ...args,
     ];
     const launch = `${ALIVE} || { setsid "$@" >> /var/log/lab/agent.log 2>&1 & echo $! > ${PID_FILE}; }`;
-    const wait = `until ${SERVING}; do ${ALIVE} || exit 1; sleep 0.3; done`;
+    const wait = `until ${SERVING}; do ${ALIVE} || exit 1; sleep 0.5; done`;
     const { code } = await guest.attempt([
       'timeout',
       '180',

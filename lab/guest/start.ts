@@ -1,8 +1,13 @@
-import { mkdirSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync } from 'node:fs';
+import { inspect } from 'node:util';
+import type { TestProject } from 'vitest/node';
+import writeFileAtomic from 'write-file-atomic';
 import { APP } from '../cluster/cluster.ts';
 import { API_ADDRESS, API_PORT, CONTROL_PLANE, inNetnsOf } from '../cluster/layout.ts';
 import { kubeconfigOf } from '../cluster/pki.ts';
 import { startLab } from '../cluster/start.ts';
+import { until } from '../process.ts';
+import type {} from '../suite.ts';
 import { Guest, MACHINE_FOLDER } from './guest.ts';
 import { ensureImage } from './image.ts';
 import { bootMachine } from './machine.ts';
@@ -13,9 +18,8 @@ const PRIMARY = {
   plugins: [{ type: 'ptp', ipam: { type: 'host-local', subnet: '10.244.0.0/16' } }],
 };
 
-export interface GuestLab extends AsyncDisposable {
-  readonly guest: Guest;
-}
+/** Written when the boot ends: empty after a success, and otherwise the error. */
+const BOOT_OUTCOME = `${MACHINE_FOLDER}/boot-outcome`;
 
 async function join(guest: Guest): Promise<void> {
   const { api } = guest.cluster;
@@ -30,25 +34,36 @@ async function join(guest: Guest): Promise<void> {
   await guest.agent.start();
 }
 
-/** An API server with the CRDs, and the guest as its one Node, with the agent serving. */
-export async function startGuest(label: string): Promise<GuestLab> {
+/**
+ * A suite's global set-up: an API server with the CRDs, and the guest as its one Node. The guest boots in the
+ * background, so that files that do not need it can run meanwhile.
+ */
+export const guestSetup = (label: string) => async (project: TestProject) => {
   const image = await ensureImage();
   const lab = await startLab({ label, workers: 0, install: 'crds' });
+  project.provide('lab', lab.cluster.handle);
+  mkdirSync(MACHINE_FOLDER);
   let machine: AsyncDisposable | undefined;
-  const stop = async () => {
-    await machine?.[Symbol.asyncDispose]();
-    await lab.stop();
-  };
-  try {
-    mkdirSync(MACHINE_FOLDER);
+  const boot = async () => {
     const { logs } = lab.cluster.handle;
     const inNetns = inNetnsOf(CONTROL_PLANE);
     machine = await bootMachine({ image, folder: MACHINE_FOLDER, app: APP, logs, inNetns });
-    const guest = new Guest(lab.cluster);
-    await join(guest);
-    return { guest, [Symbol.asyncDispose]: stop };
-  } catch (error) {
-    await stop();
-    throw error;
-  }
+    await join(new Guest(lab.cluster));
+    return '';
+  };
+  const booting = boot()
+    .catch((error: unknown) => inspect(error))
+    .then((outcome) => writeFileAtomic(BOOT_OUTCOME, outcome));
+  return async () => {
+    await booting;
+    await machine?.[Symbol.asyncDispose]();
+    await lab.stop();
+  };
+};
+
+/** Waits until the guest's agent has served for the first time, and throws if the boot failed. */
+export async function guestBooted(): Promise<void> {
+  await until('the guest to boot', () => existsSync(BOOT_OUTCOME), { timeout: 330_000 });
+  const error = readFileSync(BOOT_OUTCOME, 'utf8');
+  if (error) throw new Error(error);
 }

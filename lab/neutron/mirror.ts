@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { trustJson } from '../cluster/shell.ts';
 import type { Guest, VfRecord } from '../guest/guest.ts';
 import type { NicView } from './nic.ts';
@@ -12,8 +11,18 @@ const SURVEY = `
     echo
   done`;
 
-async function copy(guest: Guest, nic: NicView): Promise<void> {
-  const [links = '', ...vfs] = (await guest.sh(SURVEY)).trim().split('\n');
+/** Prints a survey and an empty line at each change. It stays running, since starting a command is slow in the guest. */
+const WATCH = `
+  last=
+  while :; do
+    now=$(${SURVEY})
+    [ "$now" = "$last" ] || printf '%s\\n\\n' "$now"
+    last=$now
+    sleep 1
+  done`;
+
+function copy(survey: string, nic: NicView): void {
+  const [links = '', ...vfs] = survey.split('\n');
   const [pf] = trustJson<{ vfinfo_list: VfRecord[] }[]>(links);
   for (const [index, line] of vfs.entries()) {
     const [address = '', folder, ...net] = line.split(' ');
@@ -23,14 +32,18 @@ async function copy(guest: Guest, nic: NicView): Promise<void> {
 
 /** Keeps what Neutron's agent sees equal to the guest's real sysfs and PF records. */
 export function mirrorGuest(guest: Guest, nic: NicView): AsyncDisposable {
-  let stopped = false;
-  const loop = (async () => {
-    while (!stopped) await Promise.all([copy(guest, nic), sleep(1000)]);
-  })();
+  const watch = guest.spawn(['sh', '-ec', WATCH]);
+  const timer = setInterval(() => {
+    const surveys = watch.stdout.split('\n\n');
+    watch.stdout = surveys.pop() ?? '';
+    for (const survey of surveys) copy(survey, nic);
+  }, 100);
   return {
     async [Symbol.asyncDispose]() {
-      stopped = true;
-      await loop;
+      clearInterval(timer);
+      const { stderr } = watch;
+      await watch.stop('SIGKILL');
+      if (stderr) throw new Error(`The guest's PF could not be read: ${stderr}`);
     },
   };
 }
