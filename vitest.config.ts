@@ -4,15 +4,15 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 const seconds = 1000;
 
-/** A suite against real components. Its files share one lab, so they run one after another. */
-function suite(name: string, pollTimeout: number) {
+/** A suite against real components. Files that share one lab run one after another. */
+function suite(name: string, pollTimeout: number, filesAtOnce = 1) {
   const setup = `test/${name}/setup.ts`;
   return {
     test: {
       name,
       include: [`test/${name}/**/*.test.ts`],
       globalSetup: existsSync(new URL(setup, import.meta.url)) ? [setup] : [],
-      fileParallelism: false,
+      maxWorkers: filesAtOnce,
       testTimeout: 6 * pollTimeout,
       hookTimeout: 6 * pollTimeout,
       // The summary of a run has each failure's message, and not its diff.
@@ -40,7 +40,8 @@ export default defineConfig({
       suite('cluster', 30 * seconds),
       suite('devices', 60 * seconds),
       suite('neutron', 60 * seconds),
-      suite('package', 60 * seconds),
+      // Each file starts labs of its own. They queue on the lock, and build and install while they wait.
+      suite('package', 60 * seconds, 3),
       suite('upgrade', 60 * seconds),
     ],
   },
