@@ -1,7 +1,7 @@
 import { type Command, until } from './process.ts';
-import { ensureDebianPackages } from './setup/debian.ts';
+import { ensureTools } from './setup/programs.ts';
 
-export const ensureOpenVSwitch = () => ensureDebianPackages(['openvswitch-switch', 'ethtool']);
+export const ensureOpenVSwitch = () => ensureTools('ovs-vswitchd', 'ethtool');
 
 /** Somewhere to run commands: a worker, or a network namespace. */
 interface Runner {

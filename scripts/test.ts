@@ -1,9 +1,9 @@
 // Usage: test.ts, for every check and suite; test.ts SUITE [VITEST ARGS], for one suite.
-import { spawnSync } from 'node:child_process';
-import { existsSync, readdirSync } from 'node:fs';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { join } from 'node:path';
-import { repository, scratchFolder } from '../lab/build.ts';
-import { isRoot } from '../lab/process.ts';
+import { repository, scratchFolder, tsx } from '../lab/build.ts';
+import { type Command, isRoot } from '../lab/process.ts';
 import { readReport } from './test-report.ts';
 
 const CHECKS = {
@@ -27,32 +27,50 @@ interface Tally {
 }
 const NONE: Tally = { passed: 0, failed: 0, skipped: 0 };
 
-function succeeds([tool = '', ...args]: string[]): boolean {
-  const program = join(repository, 'node_modules/.bin', tool);
-  const { status, signal } = spawnSync(program, args, { cwd: repository, stdio: 'inherit' });
-  if (signal === 'SIGINT' || status === 130) process.exit(130);
-  return status === 0;
+interface Result extends Tally {
+  readonly name: string;
+  readonly seconds: number;
 }
 
-function hasTests(suite: string): boolean {
-  const folder = join(repository, suite === 'unit' ? 'src' : `test/${suite}`);
-  const files = existsSync(folder) ? readdirSync(folder, { recursive: true, encoding: 'utf8' }) : [];
-  return files.some((file) => file.endsWith('.test.ts'));
+/** Runs a command and tells whether it succeeded. */
+type Runner = (command: Command) => Promise<boolean>;
+
+/** Its output goes to the terminal, or to `collect`. */
+async function succeeds(
+  [program = '', ...args]: Command,
+  collect?: (text: string) => void,
+): Promise<boolean> {
+  const child = spawn(program, args, {
+    cwd: repository,
+    stdio: collect ? ['ignore', 'pipe', 'pipe'] : 'inherit',
+  });
+  if (collect)
+    for (const stream of [child.stdout, child.stderr]) stream?.setEncoding('utf8').on('data', collect);
+  await once(child, 'close');
+  if (child.signalCode === 'SIGINT' || child.exitCode === 130) process.exit(130);
+  return child.exitCode === 0;
 }
 
-function check(command: string[]): Tally {
-  return succeeds(command)
+const installed = ([tool = '', ...args]: Command) => [join(repository, 'node_modules/.bin', tool), ...args];
+
+async function check(command: Command): Promise<Tally> {
+  return (await succeeds(installed(command)))
     ? { ...NONE, note: 'clean' }
     : { ...NONE, failed: 1, note: 'see its output above' };
 }
 
-function runSuite(suite: string, args: string[], required: boolean): Tally {
+async function runSuite(
+  suite: string,
+  args: string[],
+  required: boolean,
+  run: Runner = succeeds,
+): Promise<Tally> {
   if (suite !== 'unit' && !isRoot())
     return { ...NONE, failed: Number(required), note: 'left out: it needs root' };
   using scratch = scratchFolder('report');
   const file = join(scratch.path, 'report.json');
   const reporters = ['--reporter=default', '--reporter=json', `--outputFile.json=${file}`];
-  const ok = succeeds(['vitest', 'run', '--project', suite, ...reporters, ...args]);
+  const ok = await run(installed(['vitest', 'run', '--project', suite, ...reporters, ...args]));
   const report = readReport(file);
   const { failed, skipped } = report;
   if (!ok && failed === 0) return { ...report, failed: 1, note: 'failed outside its tests' };
@@ -66,26 +84,64 @@ function runSuite(suite: string, args: string[], required: boolean): Tally {
 const counts = ({ passed, failed, skipped }: Tally) =>
   `${passed} passed, ${failed} failed${skipped ? `, ${skipped} skipped` : ''}`;
 
-function stepsFor([suite, ...args]: string[]): [string, () => Tally][] {
-  if (suite === undefined) {
-    return [
-      ...Object.entries(CHECKS).map(([name, command]): [string, () => Tally] => [name, () => check(command)]),
-      ...SUITES.filter(hasTests).map((name): [string, () => Tally] => [name, () => runSuite(name, [], inCi)]),
-    ];
-  }
+async function timed(name: string, work: () => Promise<Tally>): Promise<Result> {
+  const start = performance.now();
+  return { name, ...(await work()), seconds: (performance.now() - start) / 1000 };
+}
+
+function step(name: string, work: () => Promise<Tally>): Promise<Result> {
+  console.log(`\n== ${name}`);
+  return timed(name, work);
+}
+
+const wholeSuite = (suite: string) => step(suite, () => runSuite(suite, [], inCi));
+
+/** The output of `second` is held back until both have ended. */
+async function sideBySide(first: string, second: string): Promise<Result[]> {
+  let output = '';
+  const quietly: Runner = (command) => succeeds(command, (text) => (output += text));
+  const results = await Promise.all([
+    wholeSuite(first),
+    timed(second, () => runSuite(second, [], inCi, quietly)),
+  ]);
+  console.log(`\n== ${second}, which ran beside ${first}\n${output}`);
+  return results;
+}
+
+/** Only a head start: after a failure, the suite that needs the thing tries again and reports it. */
+async function prepare(what: 'programs' | 'images'): Promise<void> {
+  const priority = what === 'images' ? ['nice', '-n', '19'] : [];
+  if (isRoot()) await succeeds([...priority, ...tsx, join(repository, 'scripts/prepare-lab.ts'), what]);
+}
+
+async function runAll(): Promise<Result[]> {
+  const programs = prepare('programs');
+  const images = programs.then(() => prepare('images'));
+  const results: Result[] = [];
+  for (const [name, command] of Object.entries(CHECKS)) results.push(await step(name, () => check(command)));
+  results.push(await wholeSuite('unit'));
+  // A suite would take a program that apt has only unpacked for an installed one.
+  await programs;
+  for (const suite of ['api', 'cluster', 'package']) results.push(await wholeSuite(suite));
+  await images;
+  results.push(await wholeSuite('neutron'));
+  // The guest has one CPU, and the kernel suite needs no lab and mostly waits.
+  results.push(...(await sideBySide('devices', 'kernel')));
+  const order = [...Object.keys(CHECKS), ...SUITES];
+  return results.toSorted((a, b) => order.indexOf(a.name) - order.indexOf(b.name));
+}
+
+async function runNamed(suite: string, args: string[]): Promise<Result[]> {
   const known = [...SUITES, ...OPTIONAL_SUITES];
-  if (known.includes(suite)) return [[suite, () => runSuite(suite, args, true)]];
+  if (known.includes(suite)) return [await step(suite, () => runSuite(suite, args, true))];
   console.error(
     `There is no suite "${suite}". Use npm test, or npm run test:SUITE -- FILE with one of ${known.join(', ')}.`,
   );
   return process.exit(2);
 }
 
-const results = stepsFor(process.argv.slice(2)).map(([name, step]) => {
-  console.log(`\n== ${name}`);
-  const start = performance.now();
-  return { name, ...step(), seconds: (performance.now() - start) / 1000 };
-});
+const [named, ...vitestArgs] = process.argv.slice(2);
+const results = await (named === undefined ? runAll() : runNamed(named, vitestArgs));
 
 // Said again at the end, which is all that some readers of a long log get to see.
 for (const failure of results.flatMap(({ failures = [] }) => failures)) console.log(`\nFAILED ${failure}`);

@@ -4,15 +4,14 @@ import { dirname, join, normalize } from 'node:path';
 import { digestOf, type Layer, packImage, packLayer } from '../oci.ts';
 import { attempt, findProgram, run } from '../process.ts';
 import { cached } from '../setup/cache.ts';
-import { ensurePrograms } from '../setup/debian.ts';
-import { ensureImageNode, goArch } from '../setup/programs.ts';
+import { ensureImageNode, ensureTools, goArch, type Tool } from '../setup/programs.ts';
 import { imageStore } from './image-store.ts';
 
 export const BUSYBOX_IMAGE = 'lab.invalid/busybox:1';
 export const PATCHBAY_IMAGE = 'lab.invalid/patchbay:dev';
 
-/** Programs that the Patchbay image has in /usr/bin, with the Debian package of each. */
-const EXTRA_PROGRAMS = { 'wireguard-go': 'wireguard-go' };
+/** Programs that the Patchbay image has in /usr/bin. */
+const EXTRA_PROGRAMS: Tool[] = ['wireguard-go'];
 
 /** While a worker has this file, its agent's container waits instead of starting the agent. */
 export const AGENT_GATE = '/lab/hold-agent';
@@ -53,9 +52,9 @@ function busyboxLayer(): Promise<Layer> {
 }
 
 async function runtimeLayer(): Promise<Layer> {
-  await ensurePrograms(EXTRA_PROGRAMS);
+  await ensureTools(...EXTRA_PROGRAMS);
   const node = await ensureImageNode();
-  const extras = Object.keys(EXTRA_PROGRAMS).map((name) => ({ name, path: findProgram(name) ?? name }));
+  const extras = EXTRA_PROGRAMS.map((name) => ({ name, path: findProgram(name) ?? name }));
   const recipe = recipeOf([node, ...extras.map(({ path }) => path)]) + LAUNCHER;
   return cached('layers/runtime', recipe, (layer) =>
     packLayer(layer, async (root) => {

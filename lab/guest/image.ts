@@ -3,7 +3,8 @@ import { cpSync, mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeF
 import { join } from 'node:path';
 import { run, systemPath } from '../process.ts';
 import { cached } from '../setup/cache.ts';
-import { ensureDebianPackages, ensurePrograms } from '../setup/debian.ts';
+import { ensureDebianPackages } from '../setup/debian.ts';
+import { ensureTools } from '../setup/programs.ts';
 
 const SUITE = 'trixie';
 const PACKAGES = `
@@ -34,7 +35,7 @@ async function debianMirror(): Promise<string> {
 }
 
 async function extract(root: string): Promise<void> {
-  await ensurePrograms({ mmdebstrap: 'mmdebstrap', xz: 'xz-utils' });
+  await ensureTools('mmdebstrap', 'xz');
   await ensureDebianPackages(['debian-archive-keyring']);
   const settings = (await run(['apt-config', 'dump', 'Acquire'])).split('\n');
   const inherited = settings.filter((line) => /^Acquire::(https?::Proxy|Check-)/.test(line));

@@ -111,21 +111,43 @@ export async function ensureCompiler(): Promise<void> {
   if (!libc.startsWith('/')) await ensureDebianPackages(['libc6-dev']);
 }
 
-/** What tests read the kernel's state and send packets with. */
-export const ensureNetworkTools = () =>
-  ensurePrograms({ ip: 'iproute2', ping: 'iputils-ping', tcpdump: 'tcpdump', nft: 'nftables' });
+/** The Debian package of each program that a lab or a test runs on this machine. */
+const PACKAGE_OF = {
+  busybox: 'busybox-static',
+  conntrack: 'conntrack',
+  containerd: 'containerd',
+  dnsmasq: 'dnsmasq-base',
+  etcd: 'etcd-server',
+  ethtool: 'ethtool',
+  ip: 'iproute2',
+  iptables: 'iptables',
+  mmdebstrap: 'mmdebstrap',
+  nft: 'nftables',
+  openssl: 'openssl',
+  'ovs-vswitchd': 'openvswitch-switch',
+  ping: 'iputils-ping',
+  promtool: 'prometheus',
+  runc: 'runc',
+  tcpdump: 'tcpdump',
+  wg: 'wireguard-tools',
+  'wireguard-go': 'wireguard-go',
+  xz: 'xz-utils',
+};
+export type Tool = keyof typeof PACKAGE_OF;
 
-export const ensureControlPlanePrograms = () =>
-  ensurePrograms({ etcd: 'etcd-server', openssl: 'openssl', ip: 'iproute2' });
+export const ensureTools = (...tools: Tool[]) =>
+  ensurePrograms(Object.fromEntries(tools.map((tool) => [tool, PACKAGE_OF[tool]])));
+
+/** In one run of apt, which is faster than one for each suite. */
+export const ensureAllTools = () => ensurePrograms(PACKAGE_OF);
+
+/** What tests read the kernel's state and send packets with. */
+export const ensureNetworkTools = () => ensureTools('ip', 'ping', 'tcpdump', 'nft');
+
+export const ensureControlPlanePrograms = () => ensureTools('etcd', 'openssl', 'ip');
 
 export const ensureWorkerPrograms = () =>
-  ensurePrograms({
-    containerd: 'containerd',
-    runc: 'runc',
-    busybox: 'busybox-static',
-    conntrack: 'conntrack',
-    iptables: 'iptables',
-  });
+  ensureTools('containerd', 'runc', 'busybox', 'conntrack', 'iptables');
 
 export const ensureHelm = async () =>
   findProgram('helm') ?? join(await ensureCondaPackages('helm', ['kubernetes-helm']), 'bin/helm');

@@ -6,7 +6,7 @@ import YAML from 'yaml';
 import { repository, scratchFolder } from '../../lab/build.ts';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { attempt, run, until } from '../../lab/process.ts';
-import { ensurePrograms } from '../../lab/setup/debian.ts';
+import { ensureTools } from '../../lab/setup/programs.ts';
 import { macvlan, pool, readiness } from './steps.ts';
 
 const cluster = useCluster();
@@ -28,7 +28,7 @@ const fileOf = (name, content) => {
 };
 
 beforeAll(async () => {
-  await ensurePrograms({ promtool: 'prometheus' });
+  await ensureTools('promtool');
   await ns.create({ admission: true });
   await ns.nad('tiny', macvlan(pool('198.18.205.1-198.18.205.1/24')));
   await ns.nad('private', { type: 'patchbay', driver: 'overlay' });

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster, useNamespace } from '../../lab/fixture.ts';
-import { ensurePrograms } from '../../lab/setup/debian.ts';
+import { ensureTools } from '../../lab/setup/programs.ts';
 import { tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import {
   capture,
@@ -20,7 +20,7 @@ const [w1, w2, w3] = cluster.workers;
 const KEY_FILE = '/var/lib/patchbay/overlay/key.json';
 let a, b, c;
 
-beforeAll(() => ensurePrograms({ wg: 'wireguard-tools', dnsmasq: 'dnsmasq-base' }));
+beforeAll(() => ensureTools('wg', 'dnsmasq'));
 
 function startServer(name, node) {
   const serve = `echo hello from ${name} > /tmp/index.html; httpd -h /tmp; trap exit TERM; sleep 86400 & wait`;

@@ -6,7 +6,7 @@ import { onTestFinished } from 'vitest';
 import { scratchFolder } from '../../lab/build.ts';
 import { Shell } from '../../lab/cluster/shell.ts';
 import { run } from '../../lab/process.ts';
-import { ensurePrograms } from '../../lab/setup/debian.ts';
+import { ensureTools } from '../../lab/setup/programs.ts';
 import { openHost } from '../../src/linux/host.ts';
 import { linuxPodNetns } from '../../src/linux/pod-netns.ts';
 import { EMPTY_LEASE } from '../../src/model/lease.ts';
@@ -220,7 +220,7 @@ class OverlayCluster {
 }
 
 export async function overlayCluster(count, options = {}) {
-  await ensurePrograms({ 'wireguard-go': 'wireguard-go', wg: 'wireguard-tools' });
+  await ensureTools('wireguard-go', 'wg');
   const lan = await Netns.create();
   await lan.sh('ip link add lan up type bridge mcast_snooping 0');
   const cluster = new OverlayCluster(lan, options);
