@@ -8,7 +8,11 @@ import type { Stack } from './stack.ts';
 import { upTo } from './statistics.ts';
 
 const ROUNDS = 40;
-const CASES = [{ count: 0 }, { count: 1, most: 1 }, { count: 8, most: 0.4 }];
+const CASES = [
+  { count: 0, most: 1.15 },
+  { count: 1, most: 1 },
+  { count: 8, most: 0.4 },
+];
 
 const List = z.object({ name: z.string(), plugins: z.array(z.looseObject({ type: z.string() })) });
 
@@ -24,20 +28,20 @@ function primaryOf(worker: Worker): Config[] {
 const network = (at: number): Config => macvlan(`local${at}`, hostLocal(`198.18.${at}.0/24`));
 
 export async function benchAttach(stack: Stack): Promise<void> {
-  const { cluster, entry } = stack;
+  const { cluster } = stack;
   const worker = cluster.worker('w1');
   await using ns = await cluster.createNamespace();
   for (const at of upTo(8)) await ns.nad(`local${at}`, network(at));
-  const primary = primaryOf(worker).map((config) => ({ config, ifName: 'eth0' }));
+  const primary = { chain: primaryOf(worker), ifName: 'eth0' };
   const comparisons = CASES.map(async ({ count, most }) => {
     const pod = await ns.startPod(`with-${count}`, {
       networks: upTo(count).map((at) => ({ name: `local${at}` })),
     });
-    const direct = [...primary, ...upTo(count).map((at) => ({ config: network(at), ifName: `net${at}` }))];
+    const direct = [primary, ...upTo(count).map((at) => ({ chain: [network(at)], ifName: `net${at}` }))];
     return {
       name: `CNI ADD, primary + ${count}`,
       baseline: () => timeAdds(worker, pod, direct, count + 1),
-      work: () => timeAdds(worker, pod, [entry], count + 1),
+      work: () => timeAdds(worker, pod, [stack.entry(worker, count > 0)], count + 1),
       most: most && stack.target(most),
     };
   });

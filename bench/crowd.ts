@@ -3,7 +3,7 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Namespace } from '../lab/cluster/namespace.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
-import { callLine, countAddresses, SHIM } from './runtime.ts';
+import { callLine, countAddresses, withPatchbay } from './runtime.ts';
 import { upTo } from './statistics.ts';
 
 const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=1', 'MALLOC_ARENA_MAX=1'];
@@ -76,10 +76,11 @@ export async function deleteNamespaces(worker: Worker, pods: readonly Pod[]): Pr
 
 /** Calls ADD for all at once, and gives the errors. `afterReboot` first has each Pod's former sandbox deleted, as a kubelet does. */
 export async function addAll(worker: Worker, pods: readonly Pod[], afterReboot = false): Promise<string[]> {
-  const add = (pod: Pod): string => callLine('ADD', pod.name, pod, SHIM);
+  const call = withPatchbay(worker);
+  const add = (pod: Pod): string => callLine('ADD', pod.name, pod, call);
   const again = (pod: Pod): string =>
-    `${callLine('DEL', pod.name, pod, SHIM).replace(/CNI_NETNS=\S+/, '')} && ${add(pod).replace('CNI_CONTAINERID=', '$&next-')}`;
-  const calls = pods.map((pod) => `{ out=$(${afterReboot ? again(pod) : add(pod)}) || echo "$out"; } &`);
+    `${callLine('DEL', pod.name, pod, call).replaceAll(/CNI_NETNS=\S+/g, '')} && ${add(pod).replaceAll('CNI_CONTAINERID=', '$&next-')}`;
+  const calls = pods.map((pod) => `{ ${afterReboot ? again(pod) : add(pod)} || echo "$out"; } &`);
   return (await script(worker, [...calls, 'wait'])).split('\n').filter(Boolean);
 }
 

@@ -18,7 +18,7 @@ import {
 import { LOOP_PROBE, LOOP_REPORT } from './loop-probe.ts';
 import { cpuSeconds, familyOf, residentMiB, totalMiB, untilQuiet } from './processes.ts';
 import { figure, progress, say } from './report.ts';
-import { callLine, hostLocal, macvlan, named, SHIM } from './runtime.ts';
+import { callLine, hostLocal, macvlan, named, withPatchbay } from './runtime.ts';
 import { agentOf } from './stack.ts';
 import { upTo } from './statistics.ts';
 
@@ -69,10 +69,13 @@ async function burst(worker: Worker, pods: readonly Pod[], afterReboot = false):
 
 /** From the new process's start to its answer to a repeated ADD. */
 async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promise<void>): Promise<number> {
+  const chain = withPatchbay(worker)
+    .chain.slice(-1)
+    .map((shim) => ({ ...shim, prevResult: {} }));
   await worker.agent.stop();
   const from = performance.now();
   await start(false);
-  await worker.exec(['bash', '-ec', callLine('ADD', pod.name, pod, SHIM)]);
+  await worker.exec(['bash', '-ec', callLine('ADD', pod.name, pod, { chain, ifName: 'eth0' })]);
   return (performance.now() - from) / 1000;
 }
 

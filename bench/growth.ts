@@ -6,7 +6,7 @@ import type { Worker } from '../lab/cluster/worker.ts';
 import { createPods, runBareAgent, startAll } from './crowd.ts';
 import { untilQuiet } from './processes.ts';
 import { figure, progress, say } from './report.ts';
-import { hostLocal, macvlan, SHIM, timeAdds } from './runtime.ts';
+import { hostLocal, macvlan, timeAdds, withPatchbay } from './runtime.ts';
 import { fill, simulateNodes } from './simulated-nodes.ts';
 import { median, quantile, upTo } from './statistics.ts';
 
@@ -21,15 +21,15 @@ const RANGE = '198.19.0.0/18';
  * plugin, whose cost depends on none of them. The ADD of a Pod that asks for nothing is taken off.
  */
 async function cost(worker: Worker, pod: Pod, plain: Pod, label: string): Promise<number> {
-  const direct = [{ config: macvlan('baseline', hostLocal('198.18.9.0/24')), ifName: 'net1' }];
+  const direct = [{ chain: [macvlan('baseline', hostLocal('198.18.9.0/24'))], ifName: 'net1' }];
   const work: number[] = [];
   const bare: number[] = [];
   const baseline: number[] = [];
   await untilQuiet();
   for (const round of upTo(ROUNDS)) {
     progress(`${label}: round ${round} of ${ROUNDS}`);
-    work.push(await timeAdds(worker, pod, [SHIM], 1 + NETWORKS));
-    bare.push(await timeAdds(worker, plain, [SHIM], 1));
+    work.push(await timeAdds(worker, pod, [withPatchbay(worker)], 1 + NETWORKS));
+    bare.push(await timeAdds(worker, plain, [withPatchbay(worker)], 1));
     baseline.push(await timeAdds(worker, pod, direct, 1));
   }
   const each = (median(work) - median(bare)) / NETWORKS;

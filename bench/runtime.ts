@@ -1,5 +1,7 @@
 // Calls CNI plugins on a worker as a container runtime would.
-import type { Pod } from '../lab/cluster/pod.ts';
+import { ANNOTATIONS_CAPABILITY, type ConfigList, OWN_CONFIG } from '../lab/cni-chain.ts';
+import { trustJson } from '../lab/cluster/shell.ts';
+import { NETWORKS, type Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 
 export interface Config {
@@ -7,8 +9,9 @@ export interface Config {
   readonly [key: string]: unknown;
 }
 
+/** One interface's plugins, in the order of ADD. */
 export interface Call {
-  readonly config: Config;
+  readonly chain: readonly Config[];
   readonly ifName: string;
 }
 
@@ -19,18 +22,28 @@ export const hostLocal = (subnet: string) => ({ type: 'host-local', subnet });
 export const macvlan = (name: string, ipam: object): Config =>
   named(name, { type: 'macvlan', master: 'sec0', ipam });
 
-export const SHIM: Call = { config: named('patchbay', { type: 'patchbay' }), ifName: 'eth0' };
+/** The node's primary network and then Patchbay, from the file that the agent wrote, for a Pod that asks for networks or not. */
+export function withPatchbay(worker: Worker, asks = true): Call {
+  const { name, plugins } = trustJson<ConfigList>(worker.readFile(OWN_CONFIG));
+  // The agent reads the annotation from the API, and the shim only looks whether there is one.
+  const annotations = { 'kubernetes.io/config.source': 'api', ...(asks && { [NETWORKS]: 'some' }) };
+  const runtimeConfig = { [ANNOTATIONS_CAPABILITY]: annotations };
+  const chain = plugins.map((plugin) =>
+    named(name, plugin.type === 'patchbay' ? { ...plugin, runtimeConfig } : plugin),
+  );
+  return { chain, ifName: 'eth0' };
+}
 
-/** A line of bash. The sandbox's namespace has the sandbox's name. */
-export function callLine(
-  command: 'ADD' | 'DEL',
-  sandbox: string,
-  pod: Pod,
-  { config, ifName }: Call,
-): string {
+/** A line of bash, which leaves the last plugin's output in $out. The sandbox's namespace has the sandbox's name. */
+export function callLine(command: 'ADD' | 'DEL', sandbox: string, pod: Pod, { chain, ifName }: Call): string {
   const args = `IgnoreUnknown=1;K8S_POD_NAMESPACE=${pod.namespace};K8S_POD_NAME=${pod.name};K8S_POD_UID=${pod.uid}`;
   const env = `CNI_COMMAND=${command} CNI_CONTAINERID=${sandbox} CNI_NETNS=/run/netns/${sandbox} CNI_IFNAME=${ifName}`;
-  return `${env} CNI_PATH=/opt/cni/bin CNI_ARGS='${args}' /opt/cni/bin/${config.type} <<< '${JSON.stringify(config)}'`;
+  const calls = (command === 'ADD' ? chain : chain.toReversed()).map((config, at) => {
+    const prevResult = command === 'ADD' && at > 0 ? `,"prevResult":'"$out"'` : '';
+    const stdin = `'${JSON.stringify(config).slice(0, -1)}${prevResult}}'`;
+    return `out=$(${env} CNI_PATH=/opt/cni/bin CNI_ARGS='${args}' exec /opt/cni/bin/${config.type} <<< ${stdin})`;
+  });
+  return calls.join(' && ');
 }
 
 export const countAddresses = (sandbox: string): string =>
@@ -44,10 +57,11 @@ export async function timeAdds(
   addresses: number,
 ): Promise<number> {
   const lines = (command: 'ADD' | 'DEL'): string =>
-    calls.map((call) => `${callLine(command, 'bench', pod, call)} >> /run/bench.out`).join('\n');
+    calls
+      .map((call) => `${callLine(command, 'bench', pod, call)} || { echo "$out" >&2; exit 1; }`)
+      .join('\n');
   // The pause lets the last sample's teardown and status writes end.
-  const script = `trap 'cat /run/bench.out >&2' ERR; : > /run/bench.out
-    ip netns add bench; sleep 0.1; from=\${EPOCHREALTIME/./}
+  const script = `    ip netns add bench; sleep 0.1; from=\${EPOCHREALTIME/./}
     ${lines('ADD')}
     echo $((\${EPOCHREALTIME/./} - from)) $(${countAddresses('bench')})
     ${lines('DEL')}

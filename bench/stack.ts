@@ -3,13 +3,13 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
 import { MULTUS_CONFIG, startMultus } from '../lab/multus.ts';
 import { familyOf } from './processes.ts';
-import { type Call, SHIM } from './runtime.ts';
+import { type Call, withPatchbay } from './runtime.ts';
 
 /** What attaches networks in a lab: Patchbay, or the systems that it replaces. */
 export interface Stack {
   readonly cluster: Cluster;
-  /** What the runtime calls. */
-  readonly entry: Call;
+  /** What the runtime calls for a Pod that asks for networks, or for none. */
+  entry(worker: Worker, asks: boolean): Call;
   /** Its processes on a node. */
   processes(worker: Worker): number[];
   /** Gives the target back where it applies to this stack. */
@@ -23,7 +23,12 @@ export function agentOf(worker: Worker): number {
 }
 
 export function patchbayStack(cluster: Cluster): Stack {
-  return { cluster, entry: SHIM, processes: (worker) => familyOf(agentOf(worker)), target: (most) => most };
+  return {
+    cluster,
+    entry: withPatchbay,
+    processes: (worker) => familyOf(agentOf(worker)),
+    target: (most) => most,
+  };
 }
 
 export async function multusStack(cluster: Cluster, folder: string): Promise<Stack> {
@@ -35,5 +40,5 @@ export async function multusStack(cluster: Cluster, folder: string): Promise<Sta
     const { daemon, hotPlug } = nodes.get(name) ?? {};
     return [daemon?.pid, hotPlug?.pid].flatMap((pid) => (pid ? familyOf(pid) : []));
   };
-  return { cluster, entry: { config, ifName: 'eth0' }, processes, target: () => undefined };
+  return { cluster, entry: () => ({ chain: [config], ifName: 'eth0' }), processes, target: () => undefined };
 }

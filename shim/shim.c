@@ -1,8 +1,16 @@
-// The CNI plugin that runtimes execute. It hands each call to the agent and prints the answer.
+// The CNI plugin that runtimes execute, as the member that follows the primary network's own. It lets a Pod that
+// asks for nothing pass at once. Any other call goes to the agent, and its answer is printed.
 //
 // Protocol 1, over <run folder>/cni.sock. The request is a series of NUL-terminated strings: "patchbay/1",
 // argv[0], each forwarded NAME=value, and an empty one; the standard input follows, up to the end of the
-// stream. The reply is one digit, the exit code, then the standard output, then a NUL.
+// stream. The reply is a space for each second that the agent works on it, then one digit, the exit code, then
+// the standard output, then a NUL.
+//
+// Files, of which the first two hold a request:
+//   <run folder>/started/<container ID>.add   an ADD that was let pass
+//   <state folder>/spool/*.del                a DEL that the agent has not answered
+//   <state folder>/default-networks           there while defaultNetworks is set: the line "patchbay/1", then a
+//                                             line for each namespace whose Pods do not get them
 //
 // With --exec it is the agent's step for running a plugin instead.
 #define _GNU_SOURCE
@@ -17,24 +25,40 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_MESSAGE = 1024 * 1024, MAX_HEADER = 256 * 1024, MAX_PATH = 512 };
-// The kubelet gives a sandbox's start or stop two minutes; an answer must come before that.
-enum { ADD_WAITS_FOR_AGENT_MS = 10000, REPLY_TIMEOUT_S = 110, DEL_REPLY_TIMEOUT_S = 30 };
-// A failed STATUS makes the node NotReady, which a restart of the agent must not do.
-enum { STATUS_GRACE_S = 300 };
-enum { ERR_IO = 5, ERR_INVALID_CONFIG = 7, ERR_TRY_AGAIN = 11, ERR_NOT_AVAILABLE = 50 };
+#include "config.h"
+
+// A Pod's 256 KiB of annotations can grow sixfold as JSON. They are left out of a request that they make too long.
+enum { MAX_INPUT = 4 * 1024 * 1024, MAX_MESSAGE = 1024 * 1024, MAX_HEADER = 256 * 1024, MAX_PATH = 512 };
+enum { ERR_IO = 5, ERR_INVALID_CONFIG = 7, ERR_TRY_AGAIN = 11 };
+
+// How long to wait: for the socket to appear, for any sign of life, and in all.
+struct limits {
+  int connect_ms, silence_s, total_s;
+};
+// containerd holds new ADDs back while it reloads its config, and that waits for each ADD under way.
+// The kubelet gives a sandbox two minutes.
+static const struct limits ADD_LIMITS = {3000, 10, 110}, CHECK_LIMITS = {0, 10, 110}, GC_LIMITS = {0, 3, 110},
+                           STATUS_LIMITS = {0, 3, 3}, DEL_LIMITS = {0, 3, 4}, DELEGATE_DEL_LIMITS = {0, 3, 30};
 
 // The agent writes its own folders over these when it installs the shim.
-char run_folder[MAX_PATH] = "@run:/run/patchbay";
-char spool_folder[MAX_PATH] = "@spool:/var/lib/patchbay/spool";
+char run_setting[MAX_PATH] = "@run:/run/patchbay";
+char state_setting[MAX_PATH] = "@state:/var/lib/patchbay";
 
-static char request[MAX_HEADER + MAX_MESSAGE + 1];
+static char request[MAX_HEADER + MAX_INPUT + 1];
 static size_t request_size;
 static char reply[2 * MAX_MESSAGE];
+
+// The path of `name` in one of those folders. It is good until the next call.
+static const char *path_in(const char *setting, const char *name) {
+  static char path[2 * MAX_PATH];
+  snprintf(path, sizeof path, "%s/%s", strchr(setting, ':') + 1, name);
+  return path;
+}
 
 static int fail(int code, const char *message, const char *details) {
   printf("{\"cniVersion\":\"1.1.0\",\"code\":%d,\"msg\":\"%s\",\"details\":\"%s\"}\n", code, message, details);
@@ -69,24 +93,57 @@ static int append(const char *text) {
   return 0;
 }
 
-static int read_request(const char *self) {
-  if (append("patchbay/1") || append(self)) return -1;
-  for (char **variable = environ; *variable; variable++) {
-    int forwarded = !strncmp(*variable, "CNI_", 4) || !strncmp(*variable, "PATCHBAY_", 9);
-    if (forwarded && append(*variable)) return -1;
-  }
-  if (append("")) return -1;
-  ssize_t size = read_all(STDIN_FILENO, request + request_size, MAX_MESSAGE + 1);
-  if (size < 0 || size > MAX_MESSAGE) return -1;
-  request_size += (size_t)size;
-  return 0;
+// Reads a small file as a string. Returns -1, with errno, if it cannot.
+static int read_file(const char *path, char *text, size_t capacity) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  ssize_t size = fd < 0 ? -1 : read_all(fd, text, capacity - 1);
+  if (size < 0) return -1;
+  text[size] = '\0';
+  return close(fd);
 }
 
-static int connect_to_agent(int wait_ms, int timeout_s) {
+// Names the runtime's process by its ID and its start time, so that the agent can run plugins in its mount namespace.
+static int append_caller(void) {
+  char path[32], stat[1024], variable[96];
+  int pid = getppid();
+  snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  // The second field, the name, may hold spaces. The start time is the twentieth after it.
+  const char *field = read_file(path, stat, sizeof stat) ? NULL : strrchr(stat, ')');
+  for (int skipped = 0; field && skipped < 20; skipped++) field = strchr(field + 1, ' ');
+  if (!field) return 0;
+  snprintf(variable, sizeof variable, "PATCHBAY_CALLER=%d:%llu", pid, strtoull(field, NULL, 10));
+  return append(variable);
+}
+
+// Returns where the standard input starts in the request, or NULL.
+static char *read_request(const char *self) {
+  if (append("patchbay/1") || append(self)) return NULL;
+  for (char **variable = environ; *variable; variable++) {
+    bool forwarded = !strncmp(*variable, "CNI_", 4) || !strncmp(*variable, "PATCHBAY_", 9) || !strncmp(*variable, "PATH=", 5);
+    if (forwarded && append(*variable)) return NULL;
+  }
+  if (append_caller() || append("")) return NULL;
+  char *input = request + request_size;
+  ssize_t size = read_all(STDIN_FILENO, input, MAX_INPUT + 1);
+  if (size < 0 || size > MAX_INPUT) return NULL;
+  request_size += (size_t)size;
+  return input;
+}
+
+// Leaves "{}" in the request in place of the annotations. Other spans mean nothing afterwards.
+static void drop_annotations(struct span annotations) {
+  if (!annotations.start) return;
+  size_t from = (size_t)(annotations.end - 1 - request), to = (size_t)(annotations.start + 1 - request);
+  memmove(request + to, request + from, request_size - from);
+  request_size -= from - to;
+}
+
+static int connect_to_agent(struct limits limits) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  int length = snprintf(address.sun_path, sizeof address.sun_path, "%s/cni.sock", strchr(run_folder, ':') + 1);
-  if (length >= (int)sizeof address.sun_path) return errno = ENAMETOOLONG, -1;
-  struct timeval timeout = {.tv_sec = timeout_s};
+  const char *path = path_in(run_setting, "cni.sock");
+  if (strlen(path) >= sizeof address.sun_path) return errno = ENAMETOOLONG, -1;
+  strcpy(address.sun_path, path);
+  struct timeval timeout = {.tv_sec = limits.silence_s};
   for (int waited = 0;; waited += 20) {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0) return -1;
@@ -95,56 +152,104 @@ static int connect_to_agent(int wait_ms, int timeout_s) {
     if (!connect(fd, (struct sockaddr *)&address, sizeof address)) return fd;
     int cause = errno;
     close(fd);
-    if (waited >= wait_ms || (cause != ENOENT && cause != ECONNREFUSED)) return errno = cause, -1;
+    if (waited >= limits.connect_ms || (cause != ENOENT && cause != ECONNREFUSED)) return errno = cause, -1;
     usleep(20 * 1000);
   }
 }
 
-// Returns the agent's exit code, or -1 where no whole reply came.
-static int ask_agent(int wait_ms, int timeout_s) {
-  int fd = connect_to_agent(wait_ms, timeout_s);
-  if (fd < 0 || write_all(fd, request, request_size) || shutdown(fd, SHUT_WR)) return -1;
+// Its only effect is to interrupt the call that is waiting.
+static void on_alarm(int signal) { (void)signal; }
+
+// Returns the agent's exit code and sets `output`, or returns -1 where no whole reply came in time.
+static int ask_agent(struct limits limits, const char **output) {
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+  // It repeats, in case the first one comes between two calls.
+  setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_sec = limits.total_s, .it_interval.tv_usec = 100000}, NULL);
+  int fd = connect_to_agent(limits);
+  if (fd < 0) return -1;
+  ssize_t sent = write(fd, request, request_size);
+  if (sent >= 0 && (size_t)sent < request_size) errno = ETIMEDOUT;
+  if ((size_t)sent != request_size || shutdown(fd, SHUT_WR)) return -1;
   // The NUL comes sooner than the end of the stream.
-  ssize_t size = 0, got;
-  do {
-    got = read(fd, reply + size, sizeof reply - (size_t)size);
-    if (got < 0 && errno != EINTR) return -1;
-    if (got > 0) size += got;
-  } while (got != 0 && (size == 0 || reply[size - 1] != '\0'));
-  if (size < 2 || reply[size - 1] != '\0') return errno = ECONNRESET, -1;
-  return write_all(STDOUT_FILENO, reply + 1, (size_t)size - 2) ? 1 : reply[0] - '0';
+  size_t size = 0;
+  while (size == 0 || reply[size - 1] != '\0') {
+    ssize_t got = read(fd, reply + size, sizeof reply - size);
+    if (got <= 0) return errno = got == 0 ? ECONNRESET : ETIMEDOUT, -1;
+    size += (size_t)got;
+  }
+  const char *code = reply + strspn(reply, " ");
+  if (*code != '0' && *code != '1') return errno = EPROTO, -1;
+  *output = code + 1;
+  return *code - '0';
 }
 
-// Leaves the request on disk, whole and synced, for the agent to carry out when it is back.
-static int spool(void) {
-  const char *path = strchr(spool_folder, ':') + 1;
-  mkdir(path, 0700);
-  int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return -1;
+// Leaves the request for the agent, whole or not at all. A `synced` one outlives a power cut.
+static void leave_request(const char *folder_path, const char *name, bool synced) {
+  mkdir(folder_path, 0700);
+  int folder = open(folder_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  char draft[32];
+  snprintf(draft, sizeof draft, "%d.new", getpid());
+  int fd = openat(folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+  if (fd < 0) return;
+  if (write_all(fd, request, request_size) || (synced && fsync(fd)) || renameat(folder, draft, folder, name))
+    unlinkat(folder, draft, 0);
+  else if (synced)
+    fsync(folder);
+}
+
+// Where even this fails, the agent's sweep finds that the sandbox's namespace is gone.
+static void spool(void) {
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
-  char draft[80], name[80];
-  snprintf(draft, sizeof draft, "%lld%09ld-%d.new", (long long)now.tv_sec, now.tv_nsec, getpid());
+  char name[80];
   snprintf(name, sizeof name, "%lld%09ld-%d.del", (long long)now.tv_sec, now.tv_nsec, getpid());
-  int fd = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (fd < 0) return -1;
-  if (write_all(fd, request, request_size) || fsync(fd) || renameat(folder, draft, folder, name)) {
-    int cause = errno;
-    unlinkat(folder, draft, 0);
-    return errno = cause, -1;
-  }
-  return fsync(folder);
+  leave_request(path_in(state_setting, "spool"), name, true);
 }
 
-// The first call that misses the agent leaves a mark, and the agent removes it when it serves again.
-static int only_briefly_away(void) {
-  int cause = errno;
-  char path[MAX_PATH + 8];
-  snprintf(path, sizeof path, "%s/away", strchr(run_folder, ':') + 1);
-  int fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
-  struct stat mark;
-  int brief = fd >= 0 && !fstat(fd, &mark) && time(NULL) - mark.st_mtime < STATUS_GRACE_S;
-  return errno = cause, brief;
+// The sandbox's file in the run folder, or NULL if its ID is not fit for a file's name.
+static const char *started_file(void) {
+  static char name[160];
+  const char *id = getenv("CNI_CONTAINERID");
+  if (!id || !*id || strlen(id) > 128 || strchr(id, '/')) return NULL;
+  snprintf(name, sizeof name, "started/%s.add", id);
+  return name;
+}
+
+static bool default_networks_may_apply(void) {
+  static char exempt[64 * 1024];
+  if (read_file(path_in(state_setting, "default-networks"), exempt, sizeof exempt)) return errno != ENOENT;
+  static const char key[] = "K8S_POD_NAMESPACE=";
+  const char *pair = getenv("CNI_ARGS");
+  while (pair && strncmp(pair, key, sizeof key - 1))
+    if ((pair = strchr(pair, ';'))) pair++;
+  if (!pair) return true;
+  const char *namespace = pair + sizeof key - 1;
+  char line[80];
+  snprintf(line, sizeof line, "\n%.*s\n", (int)strcspn(namespace, ";"), namespace);
+  return line[strlen(line) - 1] != '\n' || !strstr(exempt, line);
+}
+
+// Answers with the primary network's result. Where the file cannot be written, the agent finds the sandbox
+// through the CRI once its Pod asks for a network.
+static int let_pass(struct config config) {
+  if (write_all(STDOUT_FILENO, config.prev_result.start, (size_t)(config.prev_result.end - config.prev_result.start)))
+    return 1;
+  drop_annotations(config.annotations);
+  mkdir(path_in(run_setting, ""), 0700);
+  leave_request(path_in(run_setting, "started"), strchr(started_file(), '/') + 1, false);
+  return 0;
+}
+
+// Only a delegate's DEL can fail, since its caller removes one interface from a Pod that goes on running.
+static int del(struct config config, bool nested) {
+  if (!config.is_delegate && !nested && started_file()) unlink(path_in(run_setting, started_file()));
+  drop_annotations(config.annotations);
+  const char *output = "";
+  int code = ask_agent(config.is_delegate ? DELEGATE_DEL_LIMITS : DEL_LIMITS, &output);
+  if (code == 1 && config.is_delegate) return fputs(output, stdout), 1;
+  setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+  if (code != 0 && !nested) spool();
+  return 0;
 }
 
 // A threaded process cannot enter a mount namespace, so the agent has this step do it.
@@ -152,7 +257,7 @@ static int exec_plugin(const char *mount_namespace, char **plugin) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (*mount_namespace) {
     int fd = open(mount_namespace, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || setns(fd, CLONE_NEWNS)) return fail(ERR_IO, "cannot enter the host's mount namespace", strerror(errno));
+    if (fd < 0 || setns(fd, CLONE_NEWNS)) return fail(ERR_IO, "cannot enter the runtime's mount namespace", strerror(errno));
   }
   // The agent's own descriptors close on exec, but not those that it inherited. Linux before 5.9 keeps them.
   syscall(SYS_close_range, 3, ~0U, 0);
@@ -177,20 +282,26 @@ int main(int argc, char **argv) {
     return 0;
   }
   signal(SIGPIPE, SIG_IGN);
-  if (read_request(argv[0])) return fail(ERR_INVALID_CONFIG, "the request is unreadable or over the limit of 1 MiB", "");
-
+  bool is_add = !strcmp(command, "ADD"), is_del = !strcmp(command, "DEL"), is_check = !strcmp(command, "CHECK");
+  const char *too_long = "the request is unreadable or over the limit of 1 MiB";
+  const char *input = read_request(argv[0]);
+  if (!input) return is_del ? 0 : fail(ERR_INVALID_CONFIG, too_long, "");
+  struct config config = read_config(input, (size_t)(request + request_size - input));
   // A plugin that the agent started has nobody to wait for once that agent is gone.
-  int nested = getenv("PATCHBAY_PLUGIN_OF") != NULL;
-  int is_del = !strcmp(command, "DEL");
-  int wait_ms = !strcmp(command, "ADD") && !nested ? ADD_WAITS_FOR_AGENT_MS : 0;
-  int code = ask_agent(wait_ms, is_del ? DEL_REPLY_TIMEOUT_S : REPLY_TIMEOUT_S);
-  if (code >= 0) return code;
-  if (is_del) {
-    if (nested || !spool()) return 0;
-    return fail(ERR_IO, "the Patchbay agent is away, and the DEL cannot be kept for it", strerror(errno));
-  }
-  int is_status = !strcmp(command, "STATUS");
-  if (is_status && only_briefly_away()) return 0;
-  return fail(is_status ? ERR_NOT_AVAILABLE : ERR_TRY_AGAIN,
-              "the Patchbay agent on this node does not answer; see its Pod's status and log", strerror(errno));
+  bool nested = getenv("PATCHBAY_PLUGIN_OF");
+  if (is_del) return del(config, nested);
+  if (is_add && !nested && !config.is_delegate && config.prev_result.start && config.asks_for_nothing &&
+      started_file() && !default_networks_may_apply())
+    return let_pass(config);
+
+  if (request + request_size - input > MAX_MESSAGE) drop_annotations(config.annotations);
+  if (request + request_size - input > MAX_MESSAGE) return fail(ERR_INVALID_CONFIG, too_long, "");
+  struct limits limits = !strcmp(command, "STATUS") ? STATUS_LIMITS : GC_LIMITS;
+  if (is_add || is_check) limits = is_add && !nested ? ADD_LIMITS : CHECK_LIMITS;
+  const char *output;
+  int code = ask_agent(limits, &output);
+  if (code >= 0) return write_all(STDOUT_FILENO, output, strlen(output)) ? 1 : code;
+  // A failed STATUS would make the node NotReady, and so stop the Pods that need nothing from the agent.
+  if (!is_add && !is_check) return 0;
+  return fail(ERR_TRY_AGAIN, "the Patchbay agent on this node does not answer; see its Pod's status and log", strerror(errno));
 }

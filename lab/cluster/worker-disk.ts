@@ -27,6 +27,10 @@ const containerdConfig = () => `version = 2
   disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".containerd]
   snapshotter = "${snapshotter()}"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+  runc = { runtime_type = "io.containerd.runc.v2" }
+  # Only its name is Kata's.
+  kata-qemu = { runtime_type = "io.containerd.runc.v2" }
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "/opt/cni/bin"
 `;

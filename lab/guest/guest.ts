@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Cluster } from '../cluster/cluster.ts';
 import { state } from '../cluster/layout.ts';
 import { Shell, trustJson } from '../cluster/shell.ts';
+import { type ConfigList, OWN_CONFIG } from '../cni-chain.ts';
 import { type Command, until } from '../process.ts';
 import { GuestAgent } from './agent.ts';
 import { entranceOf } from './machine.ts';
@@ -31,7 +32,7 @@ export class Guest extends Shell {
   /** The API server beside it. */
   readonly cluster: Cluster;
   readonly agent = new GuestAgent(this);
-  #shimConfig: object | undefined;
+  #configList: ConfigList | undefined;
 
   constructor(cluster: Cluster) {
     super();
@@ -67,14 +68,9 @@ export class Guest extends Shell {
     });
   }
 
-  /** What a runtime passes to the shim, from the file that the agent wrote. */
-  async shimConfig(): Promise<object> {
-    if (this.#shimConfig) return this.#shimConfig;
-    const file = await this.exec(['cat', '/etc/cni/net.d/00-0-patchbay.conflist']);
-    const { cniVersion, name, plugins } = trustJson<{ cniVersion: string; name: string; plugins: object[] }>(
-      file,
-    );
-    return (this.#shimConfig = { cniVersion, name, ...plugins[0] });
+  /** The runtime's config, from the file that the agent wrote. */
+  async configList(): Promise<ConfigList> {
+    return (this.#configList ??= trustJson<ConfigList>(await this.exec(['cat', OWN_CONFIG])));
   }
 
   /** The PCI address of a VF of pf0. */

@@ -2,6 +2,7 @@ import type { V1Pod } from '@kubernetes/client-node';
 import { Pod, type Sandbox } from '../cluster/pod.ts';
 import { trustJson } from '../cluster/shell.ts';
 import type { Command } from '../process.ts';
+import { callChain } from '../cni-chain.ts';
 import type { Guest } from './guest.ts';
 import { GRANTS } from './protocol.ts';
 
@@ -37,7 +38,7 @@ export class GuestPod extends Pod {
     await this.#guest.writeFile(`${GRANTS}/${this.uid}.json`, JSON.stringify(entry));
   }
 
-  /** Calls the installed shim, or with `config` that plugin, as a runtime does. Throws the plugin's error. */
+  /** Calls the node's config list, or with `config` that plugin, as a runtime does. Throws the plugin's error. */
   async cni(verb: 'ADD' | 'DEL' | 'CHECK', config?: object, name = 'eth0'): Promise<CniResult> {
     const { id, netns } = this.sandbox();
     const pod = `K8S_POD_NAMESPACE=${this.namespace};K8S_POD_NAME=${this.name};K8S_POD_UID=${this.uid}`;
@@ -49,7 +50,12 @@ export class GuestPod extends Pod {
       CNI_PATH: '/opt/cni/bin',
       CNI_ARGS: `IgnoreUnknown=1;${pod};K8S_POD_INFRA_CONTAINER_ID=${id}`,
     };
-    const stdin = JSON.stringify(config ?? (await this.#guest.shimConfig()));
+    if (!config && verb !== 'CHECK') {
+      const { code, stdout } = await callChain(this.#guest, await this.#guest.configList(), verb, { env });
+      if (code !== 0) throw new Error(stdout);
+      return trustJson<CniResult>(stdout.trim() || '{}');
+    }
+    const stdin = JSON.stringify(config ?? { cniVersion: '1.0.0', type: 'patchbay' });
     const plugin = `/opt/cni/bin/${trustJson<{ type: string }>(stdin).type}`;
     return trustJson<CniResult>((await this.#guest.exec([plugin], { env, stdin })).trim() || '{}');
   }

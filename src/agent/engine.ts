@@ -10,6 +10,7 @@ import { nodeSubject } from '../kube/events.ts';
 import type { DesiredStateSource } from '../model/desired-state.ts';
 import { clusterObserver, hasEnded, repairPausedBy } from '../pods/engine-hooks.ts';
 import type { Meters } from '../pods/metrics.ts';
+import { sandboxedRuntimes } from '../pods/runtime-class.ts';
 import { systemClock } from '../runtime/clock.ts';
 import type { Scheduler } from '../runtime/scheduler.ts';
 import type { AgentContext } from './context.ts';
@@ -30,7 +31,7 @@ export async function openEngine(
   { runtime, annotated }: Watches,
   { workers, desiredState, meters, scheduler }: EngineOptions,
 ): Promise<Engine> {
-  const { options, nodes, events, podNetns, idleGate, log, signal } = context;
+  const { options, kube, nodes, events, podNetns, idleGate, log, signal } = context;
   const firstLists = Promise.all([nodes.whenLoaded(), annotated?.pods.whenLoaded()]);
   const journal = new Journal(join(options.stateDir, 'journal'));
   const { records, damaged } = await journal.load();
@@ -45,6 +46,7 @@ export async function openEngine(
       desiredState,
       informed: Promise.race([firstLists, sleep(FIRST_LISTS_MS, undefined, { ref: false })]),
       repairPausedBy: (record) => repairPausedBy(record, nodes, annotated?.lookup),
+      sandboxedRuntime: annotated && sandboxedRuntimes(kube, annotated.lookup),
       hasEnded: (sandbox) => hasEnded(sandbox, runtime),
       observer: clusterObserver(events, meters, annotated?.lookup),
       podNetns,

@@ -2,8 +2,8 @@
 import { join } from 'node:path';
 import { ConfigFolder } from '../cni/config-folder.ts';
 import { MultusCache } from '../cni/multus-cache.ts';
-import type { Plugins } from '../cni/plugin-call.ts';
 import type { CniHandler } from '../cni/server.ts';
+import { isAwaitingRecord } from '../cni/spool.ts';
 import type { Engine } from '../engine/engine.ts';
 import type { NodeHalf } from '../features/feature.ts';
 import { type Nad, NADS, type Pod, PODS } from '../kube/core.ts';
@@ -11,9 +11,13 @@ import { nodeSubject, podSubject } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kubelet/cri.ts';
 import { type PodDevices, podDevicesAt } from '../kubelet/pod-resources.ts';
+import { messageOf } from '../model/fault.ts';
 import { VERSION } from '../model/version.ts';
 import { discoverMissedPods } from '../pods/adoption/discovery.ts';
 import { MultusAdoption } from '../pods/adoption/multus.ts';
+import { adoptForTeardown } from '../pods/adoption/teardown.ts';
+import { takeoverObstacle } from '../pods/crio-guard.ts';
+import { keepDefaultNetworksFile } from '../pods/default-networks-file.ts';
 import { podVerbs } from '../pods/cni-handler.ts';
 import type { NetworkVerbs } from '../pods/gc-status.ts';
 import { Networks } from '../pods/networks.ts';
@@ -26,6 +30,8 @@ import type { AgentStatus } from '../pods/settings.ts';
 import { followAnnotations } from '../pods/triggers.ts';
 import { systemClock } from '../runtime/clock.ts';
 import type { AgentContext } from './context.ts';
+
+const OBSTACLE_RECHECK_MS = 10_000;
 
 export interface Watches {
   readonly nads: Informer<Nad>;
@@ -54,20 +60,23 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
   return { nads, networks, runtime, podDevices, annotated: { pods, lookup, resolver } };
 }
 
-export function publishAgentStatus({ options, publisher }: AgentContext, folder?: ConfigFolder): void {
+export function publishAgentStatus(
+  { options, publisher }: AgentContext,
+  folder?: ConfigFolder,
+  obstacle?: string,
+): void {
   const status: AgentStatus = {
     version: VERSION,
     mode: options.mode,
     pod: options.podName,
     primaryNetwork: folder?.primary?.name,
-    problem: folder?.problem,
+    problem: obstacle ?? folder?.problem,
   };
   publisher.publish('agent', status);
 }
 
 interface Running {
   readonly engine: Engine;
-  readonly plugins: Plugins;
   readonly networkVerbs: NetworkVerbs;
   readonly halves: readonly NodeHalf[];
 }
@@ -76,8 +85,8 @@ interface Running {
 export function startPods(
   context: AgentContext,
   { nads, networks, runtime, annotated }: Watches,
-  { engine, plugins, networkVerbs, halves }: Running,
-): { folder: ConfigFolder; serve: CniHandler } | undefined {
+  { engine, networkVerbs, halves }: Running,
+): { serve: CniHandler; takeOver: () => Promise<void> } | undefined {
   if (!annotated) return undefined;
   const { pods, lookup, resolver } = annotated;
   const { options, namespace, kube, settings, events, podNetns, idleGate, log, signal } = context;
@@ -116,28 +125,39 @@ export function startPods(
   });
   engine.onReconciled((outcome) => reporter.report(outcome));
   followAnnotations(engine, { pods, nads, settings, resolver });
-  const multus = new MultusAdoption(engine, networks, new MultusCache(options.multusDir), log);
-  discoverMissedPods({
-    engine,
-    multus,
-    pods,
-    settings,
-    runtime,
-    podNetns,
-    folder,
-    reporter,
-    events,
-    log,
-    signal,
-  });
+  const multus = new MultusAdoption(engine, networks, new MultusCache(options.multusDir));
+  keepDefaultNetworksFile(options.stateDir, settings, log);
+  const isAwaiting = (id: string): boolean => isAwaitingRecord(options.runDir, id);
   const serve = podVerbs({
     engine,
-    folder,
-    plugins,
+    isAwaitingRecord: isAwaiting,
     networkVerbs,
     resolveStart: (request) => resolveStart({ settings, lookup, resolver, folder }, request),
     onStartFailed: (pod, fault) => reporter.startFailed(pod, fault),
-    adopt: (sandbox, primaryInterface) => multus.adoptForTeardown(sandbox, primaryInterface),
+    adoptForTeardown: (request) => adoptForTeardown({ engine, multus, folder, log }, request),
   });
-  return { folder, serve };
+  const takeOver = async (): Promise<void> => {
+    const obstacle = await takeoverObstacle(options.cniConfDir, runtime).catch(messageOf);
+    if (obstacle !== undefined) {
+      publishAgentStatus(context, folder, obstacle);
+      setTimeout(() => void takeOver(), OBSTACLE_RECHECK_MS).unref();
+      return;
+    }
+    folder.serve();
+    discoverMissedPods({
+      engine,
+      isAwaitingRecord: isAwaiting,
+      multus,
+      pods,
+      settings,
+      runtime,
+      podNetns,
+      folder,
+      reporter,
+      events,
+      log,
+      signal,
+    });
+  };
+  return { serve, takeOver };
 }

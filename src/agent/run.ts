@@ -3,16 +3,19 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { withdrawOwnConfig } from '../cni/config-folder.ts';
-import { endLeftoverPlugins, Executor, hostMountNamespace } from '../cni/exec.ts';
+import { endLeftoverPlugins, Executor } from '../cni/exec.ts';
 import { executedWorkers } from '../cni/executed/workers.ts';
 import { PluginRunner } from '../cni/plugin-runner.ts';
+import { RuntimeProcess } from '../cni/runtime-process.ts';
 import { type CniHandler, isServed, serveCni } from '../cni/server.ts';
 import { installShim, servedFolderIn } from '../cni/shim-install.ts';
-import { drainSpool } from '../cni/spool.ts';
+import { drainSpool, spoolFolderIn, startedFolderIn } from '../cni/spool.ts';
 import type { Engine } from '../engine/engine.ts';
 import { Workers } from '../engine/workers.ts';
 import { uninstallReason } from '../kube/daemon-set.ts';
+import { lockForLife } from '../linux/file-lock.ts';
 import { launch } from '../linux/spawn.ts';
+import { qualifiedName } from '../model/attachment.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { cniHandler } from '../pods/cni-handler.ts';
 import { delegatedSpec } from '../pods/delegate/spec.ts';
@@ -36,12 +39,16 @@ const REPLAY_MS = 1500;
 /** How long calls under way get when the agent stops. The journal covers those that take longer. */
 const DRAIN_MS = 5000;
 
-function installPlugins({ options, log }: AgentContext, shimSource: string, spool: string): PluginRunner {
-  const { cniBinDir, runDir } = options;
+function installPlugins(
+  { options, log }: AgentContext,
+  shimSource: string,
+  runtime: RuntimeProcess,
+): PluginRunner {
+  const { cniBinDir, runDir, stateDir } = options;
   const ended = endLeftoverPlugins(runDir);
   if (ended > 0) log.warn({ processes: ended }, 'ended plugins that the last agent left running');
-  const shim = installShim(shimSource, { bin: cniBinDir, run: runDir, spool });
-  const executor = new Executor({ launch, shim, mark: runDir, mountNamespace: hostMountNamespace() });
+  const shim = installShim(shimSource, { bin: cniBinDir, run: runDir, state: stateDir });
+  const executor = new Executor({ launch, shim, mark: runDir, runtime });
   return new PluginRunner(executor, { plugins: [cniBinDir], served: servedFolderIn(cniBinDir) });
 }
 
@@ -49,11 +56,13 @@ function installPlugins({ options, log }: AgentContext, shimSource: string, spoo
 async function assemble(
   context: AgentContext,
   watches: Watches,
-  plugins: PluginRunner,
+  shimSource: string,
   scheduler: Scheduler,
-): Promise<{ engine: Engine; handle: CniHandler; takeOver: () => void }> {
+): Promise<{ engine: Engine; handle: CniHandler; takeOver: () => Promise<void> }> {
   const { options, kube, host, nodes, podNetns, publisher, metrics, log, signal } = context;
   const { networks, podDevices, annotated } = watches;
+  const runtime = new RuntimeProcess(join(options.runDir, 'runtime.json'));
+  const plugins = installPlugins(context, shimSource, runtime);
   const halves = await loadNodeHalves(context);
   const workers = new Workers(
     {
@@ -69,7 +78,7 @@ async function assemble(
   for (const half of halves) await half.start?.(engine);
 
   const networkVerbs = new NetworkVerbs(engine, plugins, log);
-  const pods = startPods(context, watches, { engine, plugins, networkVerbs, halves });
+  const pods = startPods(context, watches, { engine, networkVerbs, halves });
   if (!pods) publishAgentStatus(context);
   followKernel(engine, { host, nodes, log, signal });
   publishPendingCleanup(engine, publisher, metrics);
@@ -83,8 +92,8 @@ async function assemble(
   const servedFolder = servedFolderIn(options.cniBinDir);
   return {
     engine,
-    handle: cniHandler({ engine, servePod: pods?.serve, serveDelegate, servedFolder, meters, log }),
-    takeOver: () => (pods ? pods.folder.serve() : withdrawOwnConfig(options.cniConfDir)),
+    handle: cniHandler({ engine, servePod: pods?.serve, serveDelegate, servedFolder, runtime, meters, log }),
+    takeOver: pods?.takeOver ?? (async () => withdrawOwnConfig(options.cniConfDir, log)),
   };
 }
 
@@ -96,8 +105,22 @@ async function handBackIfLast(
   const pod = annotated?.pods.get({ namespace, name: options.podName ?? '' });
   const cause = await uninstallReason(kube, pod, nodes.get({ name: options.nodeName }));
   if (cause === undefined) return;
-  withdrawOwnConfig(options.cniConfDir);
+  withdrawOwnConfig(options.cniConfDir, log);
   log.info({ cause }, 'handed the node back to its previous CNI');
+}
+
+/** Two agents would share one journal, or one socket. An agent of release 0.1.0 holds no lock, but answers. */
+async function requireOnlyAgent({ stateDir, runDir }: AgentOptions, socket: string): Promise<void> {
+  for (const folder of new Set([stateDir, runDir])) {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    if (!lockForLife(folder))
+      throw new Fault(
+        'InvalidConfig',
+        `another agent serves this node, and holds ${folder}; stop that one first`,
+      );
+  }
+  if (await isServed(socket))
+    throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
 }
 
 /** Serves until the signal is aborted. */
@@ -107,10 +130,7 @@ export async function runAgent(
   signal: AbortSignal,
 ): Promise<void> {
   const socket = join(options.runDir, 'cni.sock');
-  const spool = join(options.stateDir, 'spool');
-  if (await isServed(socket))
-    throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
-  for (const folder of [options.runDir, spool]) mkdirSync(folder, { recursive: true, mode: 0o700 });
+  await requireOnlyAgent(options, socket);
   const log = openLog(options.logLevel);
   const metrics = new Metrics(log);
   const context = await openContext({ options, log, signal, metrics });
@@ -119,23 +139,32 @@ export async function runAgent(
 
   const watches = startWatches(context);
   const scheduler = new Scheduler();
-  const { engine, handle, takeOver } = await assemble(
-    context,
-    watches,
-    installPlugins(context, shimSource, spool),
-    scheduler,
+  const { engine, handle, takeOver } = await assemble(context, watches, shimSource, scheduler);
+  const drained = [spoolFolderIn(options.stateDir), startedFolderIn(options.runDir)].map((folder) =>
+    drainSpool(folder, handle, { log, signal }),
   );
-  await Promise.race([
-    Promise.all([drainSpool(spool, handle, { log, signal }), engine.start()]),
-    sleep(REPLAY_MS),
-  ]);
+  // The first install has no copy of the settings, and the shim must know of default networks from its first call.
+  const settingsKnown = context.settings.known || context.settings.whenLoaded();
+  await Promise.race([Promise.all([...drained, engine.start(), settingsKnown]), sleep(REPLAY_MS)]);
   const server = await serveCni(socket, handle, scheduler);
-  takeOver();
+  await takeOver();
+  const isAlive = (): boolean => {
+    const stuck = engine.stuck();
+    if (stuck)
+      log.error(
+        { pod: qualifiedName(stuck.sandbox.pod) },
+        'work on a sandbox is stuck, so the liveness probe fails',
+      );
+    return !stuck;
+  };
   if (options.metricsAddress) {
     // Pods' networks matter more than their metrics.
-    await serveMonitor({ address: options.metricsAddress, metrics, isReady: () => !signal.aborted }).catch(
-      (error: unknown) => log.error({ cause: messageOf(error) }, 'cannot serve metrics and probes'),
-    );
+    await serveMonitor({
+      address: options.metricsAddress,
+      metrics,
+      isReady: () => !signal.aborted,
+      isAlive,
+    }).catch((error: unknown) => log.error({ cause: messageOf(error) }, 'cannot serve metrics and probes'));
   }
   log.info({ node: options.nodeName, mode: options.mode, sandboxes: engine.records().length }, 'serving');
 

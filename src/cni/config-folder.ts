@@ -1,17 +1,12 @@
 import { mkdirSync, readdirSync, rmSync, watch } from 'node:fs';
 import { join } from 'node:path';
-import type { NetworkConfig, PluginConfig } from '../model/attachment.ts';
-import { isAtLeast } from '../model/cni-version.ts';
+import { CNI_VERSIONS } from '../model/cni-version.ts';
+import { same } from '../model/equality.ts';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
-import { PLUGIN_TYPE } from '../model/names.ts';
-import { same } from '../model/equality.ts';
-import { isObject } from '../model/schema.ts';
-import { isMultiplexer, readConfigFiles } from './config-files.ts';
+import { type ConfigFile, type ConfigList, readConfigFiles } from './config-files.ts';
+import { composeOwnConfig, findPrimary, holdsPatchbay, OWN_CONFIG, planHandBack } from './own-config.ts';
 import { installFile } from './shim-install.ts';
-
-/** It must sort before `00-multus.conf`. */
-export const OWN_CONFIG = '00-0-patchbay.conflist';
 
 const DEBOUNCE_MS = 50;
 const RESCAN_MS = 30_000;
@@ -19,23 +14,21 @@ const RESCAN_MS = 30_000;
 const RESTORE_WAITS_MS = [0, 1000, 5000, 60_000, 300_000, 600_000];
 const FIGHT_OVER_MS = 1_800_000;
 
-/** It has the primary's version, which the runtime is known to speak, and then whatever others have appended. */
-function ownConfig(primary: NetworkConfig, appended: readonly PluginConfig[]): NetworkConfig {
-  const declared = primary.plugins.flatMap(({ capabilities }) =>
-    isObject(capabilities) ? Object.entries(capabilities) : [],
-  );
-  const capabilities = {
-    portMappings: true,
-    bandwidth: true,
-    ...Object.fromEntries(declared.filter(([, on]) => on === true)),
-  };
-  const cniVersion = isAtLeast(primary.cniVersion, '0.3.1') ? primary.cniVersion : '0.3.1';
-  return { cniVersion, name: PLUGIN_TYPE, plugins: [{ type: PLUGIN_TYPE, capabilities }, ...appended] };
+function writeConfig(folder: string, { name, mode, list }: ConfigFile): void {
+  installFile(join(folder, name), `${JSON.stringify(list, null, 2)}\n`, mode);
 }
 
-/** Hands the node back to the next config, after an earlier agent was its primary CNI. */
-export function withdrawOwnConfig(folder: string): void {
-  rmSync(join(folder, OWN_CONFIG), { force: true });
+/** Takes Patchbay out of the runtime's config folder, and out of the copies that chainers made of its config. */
+export function withdrawOwnConfig(folder: string, log: Log): void {
+  const { edits, orphans } = planHandBack(readConfigFiles(folder).files);
+  // Patchbay's own file is last, so that the runtime never loads a copy that still has Patchbay.
+  for (const { file, list } of edits.toReversed()) {
+    if (list) writeConfig(folder, { ...file, list });
+    else rmSync(join(folder, file.name));
+  }
+  if (orphans.length === 0) return;
+  const fields = { file: join(folder, OWN_CONFIG), plugins: orphans };
+  log.warn(fields, 'this file stays for other plugins; delete it, and then restart what installed them');
 }
 
 export interface ConfigFolderOptions {
@@ -51,10 +44,10 @@ export interface ConfigFolderOptions {
 export class ConfigFolder {
   readonly #folder: string;
   readonly #options: ConfigFolderOptions;
-  #primary: NetworkConfig | undefined;
-  #lastPrimary: NetworkConfig | undefined;
+  #primary: ConfigFile | undefined;
+  /** As it was last seen or written. It keeps other programs' members while the file is gone. */
+  #own: ConfigList | undefined;
   #state: 'unwritten' | 'written' | 'waiting' = 'unwritten';
-  #writtenFor: NetworkConfig | undefined;
   #restores = { count: 0, at: -Infinity };
   #reported = new Set<string>();
   #bypassCause: string | undefined;
@@ -67,13 +60,12 @@ export class ConfigFolder {
     this.#scan();
   }
 
-  get primary(): NetworkConfig | undefined {
-    return this.#primary;
+  get primary(): ConfigList | undefined {
+    return this.#primary?.list;
   }
 
-  /** For DEL, which should still work while the primary CNI is being replaced. */
-  get lastPrimary(): NetworkConfig | undefined {
-    return this.#lastPrimary;
+  get own(): ConfigList | undefined {
+    return this.#own;
   }
 
   /** Why Pods last could bypass Patchbay, if that was seen. */
@@ -85,6 +77,8 @@ export class ConfigFolder {
   get problem(): string | undefined {
     if (this.#outranked || this.#state === 'waiting') return this.#bypassCause;
     if (!this.#primary) return `${this.#folder} has no primary network; install one, or check the preset`;
+    if (!this.#speaksPrimarys())
+      return `the cniVersion of ${this.#primary.name} is not one of ${CNI_VERSIONS.join(', ')}; upgrade Patchbay`;
     return this.#state === 'written' ? undefined : `${OWN_CONFIG} cannot be written; see the agent's log`;
   }
 
@@ -100,50 +94,58 @@ export class ConfigFolder {
     const { signal, log } = this.#options;
     if (signal.aborted) return;
     try {
-      this.#scan();
-      this.#keepOwn();
+      this.#keepOwn(this.#scan());
     } catch (error) {
       log.error({ folder: this.#folder, cause: messageOf(error) }, 'cannot keep the CNI config');
     }
     this.#options.onRefresh?.();
   }
 
-  #scan(): void {
+  #scan(): ConfigFile[] {
     const { log } = this.#options;
-    const files = readConfigFiles(this.#folder).filter(({ name }) => name !== OWN_CONFIG);
-    const found = files.find(({ config }) => config && !isMultiplexer(config));
-    const reported = new Set<string>();
-    for (const file of files.filter(({ name }) => !found || name <= found.name)) {
-      const ahead = file.name < OWN_CONFIG;
-      const note = file.config
-        ? `${file.name} sorts before ${OWN_CONFIG}, so the runtime uses it instead; rename it`
-        : `${file.name} is skipped: ${file.error}`;
-      if (file.config && !ahead) continue;
-      reported.add(note);
-      if (this.#reported.has(note)) continue;
-      if (file.config) this.#bypassed(note);
-      else log.warn({ folder: this.#folder }, note);
-    }
-    this.#reported = reported;
-    this.#outranked = files.some(({ name, config }) => config && name < OWN_CONFIG);
-    if (!same(found?.config, this.#primary))
-      log.info({ file: found?.name ?? null }, 'the primary network changed');
-    this.#primary = found?.config;
-    this.#lastPrimary = found?.config ?? this.#lastPrimary;
+    const { files, broken } = readConfigFiles(this.#folder);
+    const primary = findPrimary(files);
+    const ahead = files
+      .filter(({ name, list }) => name < OWN_CONFIG && !holdsPatchbay(list))
+      .map(({ name }) => `${name} sorts before ${OWN_CONFIG}, so the runtime uses it instead; rename it`);
+    const skipped = broken
+      .filter(({ name }) => name !== OWN_CONFIG && (!primary || name < primary.name))
+      .map(({ name, cause }) => `${name} is skipped: ${cause}`);
+    for (const note of ahead) if (!this.#reported.has(note)) this.#bypassed(note);
+    for (const note of skipped) if (!this.#reported.has(note)) log.warn({ folder: this.#folder }, note);
+    this.#reported = new Set([...ahead, ...skipped]);
+    this.#outranked = ahead.length > 0;
+    if (!same(primary, this.#primary))
+      log.info({ file: primary?.name ?? null }, 'the primary network changed');
+    this.#primary = primary;
+    return files;
   }
 
-  /** A service mesh chains its own plugin onto the first config, and would put it back if it were removed. */
-  #keepOwn(): void {
-    if (!this.#primary || this.#state === 'waiting') return;
-    const own = readConfigFiles(this.#folder).find(({ name }) => name === OWN_CONFIG)?.config;
-    const whole = own?.plugins[0]?.type === PLUGIN_TYPE;
-    if (this.#state === 'written' && !whole) return this.#restoreLater();
-    const wanted = ownConfig(this.#primary, whole ? own.plugins.slice(1) : []);
-    if (!same(own, wanted) && (this.#state === 'unwritten' || !same(this.#writtenFor, this.#primary))) {
-      installFile(join(this.#folder, OWN_CONFIG), `${JSON.stringify(wanted, null, 2)}\n`, 0o644);
+  /** A runtime that has a version in common with the config picks the newest. */
+  #speaksPrimarys(): boolean {
+    const { cniVersion, cniVersions } = this.primary ?? { cniVersion: undefined, cniVersions: undefined };
+    return [cniVersion || '0.1.0', cniVersions]
+      .flat()
+      .some((one) => typeof one === 'string' && CNI_VERSIONS.includes(one));
+  }
+
+  #keepOwn(files: readonly ConfigFile[]): void {
+    if (this.#state === 'waiting') return;
+    const found = files.find(({ name }) => name === OWN_CONFIG);
+    if (this.#state === 'written' && !(found && holdsPatchbay(found.list))) return this.#restoreLater();
+    if (found && (holdsPatchbay(found.list) || !this.#own)) this.#own = found.list;
+    const primary = this.#speaksPrimarys() ? this.#primary : undefined;
+    if (!primary) {
+      // The runtime must see that the node has no network, as it would without Patchbay.
+      rmSync(join(this.#folder, OWN_CONFIG), { force: true });
+      this.#state = 'unwritten';
+      return;
     }
+    const list = composeOwnConfig(primary, files, this.#own);
+    if (!same(found?.list, list) || found?.mode !== primary.mode)
+      writeConfig(this.#folder, { name: OWN_CONFIG, mode: primary.mode, list });
+    this.#own = list;
     this.#state = 'written';
-    this.#writtenFor = this.#primary;
   }
 
   #restoreLater(): void {

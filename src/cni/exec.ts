@@ -10,6 +10,7 @@ import { PluginFault } from './plugin-call.ts';
 import type { JsonObject } from '../model/schema.ts';
 
 import { PLUGIN_MARK } from './protocol.ts';
+import type { RuntimeProcess } from './runtime-process.ts';
 
 export interface ExecOptions {
   readonly launch: Launch;
@@ -17,8 +18,7 @@ export interface ExecOptions {
   readonly shim: string;
   /** Marks this agent's plugins, so that the next agent can find those that outlived it. */
   readonly mark: string;
-  /** The host's mount namespace, where that is not the agent's own. */
-  readonly mountNamespace?: string;
+  readonly runtime: Pick<RuntimeProcess, 'environment'>;
   readonly timeoutMs?: number;
 }
 
@@ -27,18 +27,17 @@ export interface Execution {
   readonly folders: readonly string[];
   readonly env: Readonly<Record<string, string>>;
   readonly config: JsonObject;
-  /** The plugin starts at once, and gets its config when this resolves. If it rejects, the plugin is killed. */
-  readonly journaled?: Promise<void>;
+  /** What the limits on processes count it under. */
+  readonly network: string;
 }
 
 const CniError = z.object({ code: z.int().optional(), msg: z.string(), details: z.string().nullish() });
 const NOT_FOUND = 127;
 const INVALID_CONFIG = 7;
-/** For each type and verb, so that a plugin that hangs holds up only its own networks. */
+/** For each network and verb, so that a plugin that hangs holds up only its own network. */
 const MAX_PER_VERB = 6;
-/** For a type's ADDs and DELs together, which bounds memory after a reboot. Either always leaves the other some. */
+/** For a network's ADDs and DELs together, which bounds memory after a reboot. Either always leaves the other some. */
 const MAX_CHANGES = 8;
-const HOST_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
 function killGroup(pid: number): void {
   try {
@@ -70,7 +69,7 @@ function failureOf(
 }
 
 function converse(child: Child, execution: Execution, timeoutMs: number): Promise<string> {
-  const { type, config, journaled = Promise.resolve() } = execution;
+  const { type, config } = execution;
   return new Promise((resolve, reject) => {
     const abandon = (cause: unknown): void => {
       clearTimeout(timer);
@@ -84,7 +83,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
     );
     // A plugin may exit without reading its config.
     child.stdin.on('error', () => {});
-    journaled.then(() => child.stdin.end(JSON.stringify(config)), abandon);
+    child.stdin.end(JSON.stringify(config));
     const stdout: Buffer[] = [];
     let size = 0;
     let stderr = '';
@@ -97,7 +96,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
     const closed = [child.stdout, child.stderr].map(
       (stream) => new Promise<void>((done) => stream.on('close', done)),
     );
-    Promise.all([child.exited, journaled, ...closed]).then(([status]) => {
+    Promise.all([child.exited, ...closed]).then(([status]) => {
       clearTimeout(timer);
       const output = Buffer.concat(stdout).toString();
       if (status === 0) resolve(output);
@@ -109,7 +108,7 @@ function converse(child: Child, execution: Execution, timeoutMs: number): Promis
 /** Runs plugin binaries, each in a process group of its own. */
 export class Executor {
   readonly #options: ExecOptions;
-  readonly #lanes = new Map<string, LimitFunction>();
+  readonly #lanes = new Map<string, { readonly limit: LimitFunction; users: number }>();
 
   constructor(options: ExecOptions) {
     this.#options = options;
@@ -117,13 +116,20 @@ export class Executor {
 
   /** The plugin's output, or undefined where it printed nothing. */
   async run(execution: Execution): Promise<unknown> {
-    const { type, env } = execution;
+    const { type, network, env } = execution;
+    const { timeoutMs = PLUGIN_TIMEOUT_MS } = this.#options;
     const verb = env['CNI_COMMAND'];
-    const spawn = (): Promise<string> => this.#spawn(execution);
-    const output = await this.#lane(
-      `${type}/${verb}`,
-      MAX_PER_VERB,
-    )(() => (verb === 'ADD' || verb === 'DEL' ? this.#lane(type, MAX_CHANGES)(spawn) : spawn()));
+    const queuedAt = performance.now();
+    const spawn = async (): Promise<string> => {
+      if (performance.now() - queuedAt < timeoutMs) return this.#spawn(execution, timeoutMs);
+      throw new PluginFault(
+        type,
+        `was not started: its network's other calls held it up for ${timeoutMs / 1000} s`,
+      );
+    };
+    const output = await this.#inLane(`${network} ${verb}`, MAX_PER_VERB, () =>
+      verb === 'ADD' || verb === 'DEL' ? this.#inLane(network, MAX_CHANGES, spawn) : spawn(),
+    );
     if (verb !== 'ADD' || output.trim() === '') return undefined;
     try {
       return parseJson(output, 'PluginFailed');
@@ -132,16 +138,22 @@ export class Executor {
     }
   }
 
-  #lane(name: string, size: number): LimitFunction {
-    const lane = this.#lanes.get(name) ?? pLimit(size);
+  async #inLane(name: string, size: number, work: () => Promise<string>): Promise<string> {
+    const lane = this.#lanes.get(name) ?? { limit: pLimit(size), users: 0 };
     this.#lanes.set(name, lane);
-    return lane;
+    lane.users++;
+    try {
+      return await lane.limit(work);
+    } finally {
+      if (--lane.users === 0) this.#lanes.delete(name);
+    }
   }
 
-  async #spawn(execution: Execution): Promise<string> {
-    const { launch, shim, mark, mountNamespace = '', timeoutMs = PLUGIN_TIMEOUT_MS } = this.#options;
+  async #spawn(execution: Execution, timeoutMs: number): Promise<string> {
+    const { launch, shim, mark, runtime } = this.#options;
+    const { path, mountNamespace = '' } = runtime.environment();
     const { type, folders } = execution;
-    const env = { PATH: HOST_PATH, ...execution.env, CNI_PATH: folders.join(':'), [PLUGIN_MARK]: mark };
+    const env = { PATH: path, ...execution.env, CNI_PATH: folders.join(':'), [PLUGIN_MARK]: mark };
     let child;
     try {
       child = launch(shim, ['--exec', mountNamespace, ...folders.map((folder) => join(folder, type))], env);
@@ -150,11 +162,6 @@ export class Executor {
     }
     return converse(child, execution, timeoutMs);
   }
-}
-
-/** PID 1's mount namespace, if the agent is in another, as it is in a Pod with `hostPID`. */
-export function hostMountNamespace(): string | undefined {
-  return readlinkSync('/proc/1/ns/mnt') === readlinkSync('/proc/self/ns/mnt') ? undefined : '/proc/1/ns/mnt';
 }
 
 /** Kills what an earlier agent with this mark, in this PID namespace, left running. Returns their number. */

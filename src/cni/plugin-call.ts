@@ -9,8 +9,6 @@ export interface PluginCall {
   /** Undefined once the namespace is gone. */
   readonly netns: string | undefined;
   readonly prevResult?: Result;
-  /** Where the plugin may start before its intent is synced. It gets its config only once this resolves. */
-  readonly journaled?: Promise<void>;
   /**
    * - `served`: the agent answers the plugin's own call for addresses, from the attachment's lease.
    * - `only`: the IPAM plugin is run instead of the plugin, on behalf of a native driver.

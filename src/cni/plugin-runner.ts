@@ -1,3 +1,4 @@
+import { qualifiedName } from '../model/attachment.ts';
 import { isAtLeast } from '../model/cni-version.ts';
 import { faultAbout } from '../model/fault.ts';
 import { ipamOf } from '../model/network.ts';
@@ -49,26 +50,38 @@ export class PluginRunner implements Plugins {
 
   async status(call: NetworkCall): Promise<void> {
     if (!isAtLeast(call.config.cniVersion, '1.1.0')) return;
-    await this.#run(call, { CNI_COMMAND: 'STATUS' }, memberConfig(call.config, call.plugin));
+    await this.#run(
+      { ...call, network: call.config.name },
+      { CNI_COMMAND: 'STATUS' },
+      memberConfig(call.config, call.plugin),
+    );
   }
 
   /** Plugins built on early releases of libcni 1.2 read the list under its second name. */
   async gc(call: NetworkCall, valid: readonly ValidAttachment[]): Promise<void> {
     if (!isAtLeast(call.config.cniVersion, '1.1.0') || call.config.disableGC) return;
     const lists = { 'cni.dev/valid-attachments': valid, 'cni.dev/attachments': valid };
-    await this.#run(call, { CNI_COMMAND: 'GC' }, { ...memberConfig(call.config, call.plugin), ...lists });
+    await this.#run(
+      { ...call, network: call.config.name },
+      { CNI_COMMAND: 'GC' },
+      { ...memberConfig(call.config, call.plugin), ...lists },
+    );
   }
 
   #attachmentVerb(command: AttachmentCommand, call: PluginCall): Promise<unknown> {
     return this.#run(
-      { ...call, folders: call.attachment.sandbox.pluginFolders },
+      {
+        ...call,
+        network: qualifiedName(call.attachment.network),
+        folders: call.attachment.sandbox.pluginFolders,
+      },
       pluginEnv(command, call),
       pluginConfig(command, call),
     );
   }
 
   #run(
-    { plugin, ipam, folders = [], journaled }: Omit<NetworkCall, 'config'> & Pick<PluginCall, 'journaled'>,
+    { plugin, ipam, network, folders = [] }: Omit<NetworkCall, 'config'> & { readonly network: string },
     env: Record<string, string>,
     config: JsonObject,
   ): Promise<unknown> {
@@ -80,7 +93,7 @@ export class PluginRunner implements Plugins {
       folders: ipam === 'served' ? [served, ...plugins] : plugins,
       env,
       config,
-      journaled,
+      network,
     });
   }
 }

@@ -17,6 +17,11 @@ export interface CniRequest {
   readonly program: string;
   /** Whether a plugin that the agent executes made this call. */
   readonly nested: boolean;
+  /** Set where the shim has let the call pass, so that the agent is only being told of it. */
+  readonly answered?: boolean;
+  /** The caller's PATH, and its process as `ID:START TIME`. */
+  readonly path?: string;
+  readonly caller?: string;
   /** These three are empty where the command has none. */
   readonly containerId: string;
   readonly netns: string;
@@ -80,6 +85,8 @@ export function decodeRequest(frame: Buffer): CniRequest {
     command: env.CNI_COMMAND,
     program,
     nested: PLUGIN_MARK in given,
+    path: given['PATH'],
+    caller: given['PATCHBAY_CALLER'],
     containerId: env.CNI_CONTAINERID,
     netns: env.CNI_NETNS,
     ifName: env.CNI_IFNAME,

@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { chmod, rename, rm } from 'node:fs/promises';
 import { connect, createServer, type Socket } from 'node:net';
-import { dirname, join } from 'node:path';
 import { Fault } from '../model/fault.ts';
 import { MAX_MESSAGE_BYTES } from '../model/limits.ts';
 import type { Scheduler } from '../runtime/scheduler.ts';
@@ -10,6 +9,7 @@ import { type CniRequest, decodeRequest, encodeFailure, encodeSuccess } from './
 /** Resolves with what the plugin prints. */
 export type CniHandler = (request: CniRequest) => Promise<object | undefined>;
 
+const HEARTBEAT_MS = 1000;
 const MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 256 * 1024;
 
 async function answer(frame: Buffer | undefined, handle: CniHandler, scheduler: Scheduler): Promise<string> {
@@ -54,7 +54,14 @@ export async function serveCni(
   const server = createServer({ allowHalfOpen: true }, (socket) => {
     // The runtime may give up and kill the shim. The call is carried out all the same.
     socket.on('error', () => {});
-    void readFrame(socket).then(async (frame) => socket.end(await answer(frame, handle, scheduler)));
+    // The shim tells a slow call from a hung agent by these.
+    const heartbeat = setInterval(() => socket.write(' '), HEARTBEAT_MS);
+    socket.on('close', () => clearInterval(heartbeat));
+    void readFrame(socket).then(async (frame) => {
+      const reply = await answer(frame, handle, scheduler);
+      clearInterval(heartbeat);
+      socket.end(reply);
+    });
   });
   const draft = `${path}.new`;
   await rm(draft, { force: true });
@@ -62,8 +69,6 @@ export async function serveCni(
   await once(server, 'listening');
   await chmod(draft, 0o600);
   await rename(draft, path);
-  // The shim's mark of how long the agent has been down.
-  await rm(join(dirname(path), 'away'), { force: true });
   return {
     close: async () => {
       await rm(path, { force: true });

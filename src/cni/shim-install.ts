@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { chmodSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { Fault } from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
@@ -10,9 +10,10 @@ const SERVED_IPAM_TYPES = ['whereabouts', PLUGIN_TYPE];
 
 /** Readers see the old file or the new one, and a running binary never meets "text file busy". */
 export function installFile(path: string, content: Buffer | string, mode: number): void {
-  if (existsSync(path) && readFileSync(path).equals(Buffer.from(content))) return;
   // A runtime takes any file in these folders for a plugin or a config, unless it is hidden or has another ending.
   replaceFile(path, content, { temporary: join(dirname(path), `.${basename(path)}.new`), mode });
+  // The mode of a new file is subject to the umask.
+  chmodSync(path, mode);
 }
 
 export function servedFolderIn(binFolder: string): string {
@@ -20,9 +21,9 @@ export function servedFolderIn(binFolder: string): string {
 }
 
 /** Puts the shim in the runtime's plugin folder, with the agent's folders written into it. Returns its path. */
-export function installShim(source: string, folders: { bin: string; run: string; spool: string }): string {
+export function installShim(source: string, folders: { bin: string; run: string; state: string }): string {
   const binary = readFileSync(source);
-  for (const name of ['run', 'spool'] as const) {
+  for (const name of ['run', 'state'] as const) {
     const setting = Buffer.from(`@${name}:${folders[name]}`);
     const at = binary.indexOf(`@${name}:/`);
     if (at < 0) throw new Fault('InternalError', `${source} is not Patchbay's shim`);
@@ -33,7 +34,7 @@ export function installShim(source: string, folders: { bin: string; run: string;
   const served = servedFolderIn(folders.bin);
   mkdirSync(served, { recursive: true });
   const path = join(folders.bin, PLUGIN_TYPE);
-  installFile(path, binary, 0o755);
+  if (!existsSync(path) || !readFileSync(path).equals(binary)) installFile(path, binary, 0o755);
   for (const link of SERVED_IPAM_TYPES.map((type) => join(served, type))) {
     if (!existsSync(link)) symlinkSync(`../${PLUGIN_TYPE}`, link);
   }

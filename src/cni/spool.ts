@@ -1,4 +1,4 @@
-import { readdirSync, watch } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, watch } from 'node:fs';
 import { readFile, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, messageOf } from '../model/fault.ts';
@@ -7,9 +7,19 @@ import { WorkQueue } from '../runtime/work-queue.ts';
 import { type CniRequest, decodeRequest } from './protocol.ts';
 import type { CniHandler } from './server.ts';
 
+/** Where the shim leaves requests; shim.c describes both. */
+export const spoolFolderIn = (stateDir: string): string => join(stateDir, 'spool');
+export const startedFolderIn = (runDir: string): string => join(runDir, 'started');
+
+/** Whether the shim let this sandbox pass, and the agent has yet to take note of it. A DEL withdraws that. */
+export const isAwaitingRecord = (runDir: string, id: string): boolean =>
+  existsSync(join(startedFolderIn(runDir), `${id}.add`));
+
+const isRequest = (name: string): boolean => /\.(add|del)$/.test(name);
+
 /**
- * Carries out the DELs that the shim spooled while the agent was down, now and as more arrive, retrying each until
- * it succeeds. Resolves when those that were waiting have had one try.
+ * Carries out the requests that the shim has left in a folder, now and as more arrive, and retries each until it
+ * succeeds. Resolves when those that were waiting have had one try.
  */
 export async function drainSpool(
   folder: string,
@@ -17,6 +27,7 @@ export async function drainSpool(
   context: { log: Log; signal: AbortSignal },
 ): Promise<void> {
   const { log, signal } = context;
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
   const firstTries = new Map<string, () => void>();
 
   // An error in reading the file is retried like a failed DEL. Only what it holds can make it damaged.
@@ -31,7 +42,7 @@ export async function drainSpool(
     } catch (error) {
       log.error(
         { file: `${path}.damaged`, cause: messageOf(error) },
-        'a spooled DEL cannot be read, and is set aside',
+        'a spooled request cannot be read, and is set aside',
       );
       await rename(path, `${path}.damaged`);
       return undefined;
@@ -39,7 +50,13 @@ export async function drainSpool(
   };
   const carryOut = async (name: string): Promise<void> => {
     const request = await read(join(folder, name));
-    if (request) await handle(request);
+    // A DEL may be from before a reboot, when its caller's process ID meant something else.
+    if (request)
+      await handle({
+        ...request,
+        answered: true,
+        caller: request.command === 'DEL' ? undefined : request.caller,
+      });
     await rm(join(folder, name), { force: true });
   };
   const queue = new WorkQueue({
@@ -47,14 +64,14 @@ export async function drainSpool(
     concurrency: 16,
     work: (name) => carryOut(name).finally(firstTries.get(name)),
     onError: (name, error) =>
-      log.warn({ file: name, cause: messageOf(error) }, 'a spooled DEL failed; will retry'),
+      log.warn({ file: name, cause: messageOf(error) }, 'a spooled request failed; will retry'),
   });
 
   // The shim may have missed the socket a moment before it opened, or given up on a slow reply.
   watch(folder, { signal }, (_, name) => {
-    if (name?.endsWith('.del')) queue.add(name);
+    if (name && isRequest(name)) queue.add(name);
   });
-  const waiting = readdirSync(folder).filter((name) => name.endsWith('.del'));
+  const waiting = readdirSync(folder).filter(isRequest);
   const tried = waiting.map((name) => new Promise<void>((resolve) => firstTries.set(name, resolve)));
   for (const name of waiting) queue.add(name);
   await Promise.all(tried);

@@ -66,3 +66,17 @@ export async function recordAdopted(
   }
   await writer.trySave();
 }
+
+/** Journals that the attachment is to go. The next cleanup executes its plugins' DEL. */
+export async function recordReplaced(
+  sandbox: SandboxState,
+  { spec, result }: Adopted,
+  workers: Workers,
+): Promise<void> {
+  sandbox.writer.insert('removing', {
+    spec,
+    result,
+    ...workers.assignAdopted(sandbox.attachmentOf(spec), result),
+  });
+  await sandbox.writer.save('intent');
+}

@@ -171,7 +171,9 @@ export class Applier {
     const { links, cleanup, afterGc } = this.#deps;
     const { writer } = sandbox;
     const assigned = arriving.map((spec) => this.#assign(sandbox, spec, leaving));
-    const needNames = assigned.filter(({ way }) => !isInPlace(way)).map(({ spec }) => spec);
+    const needNames = assigned
+      .filter(({ spec, way }) => !isInPlace(way) && !spec.prevResult)
+      .map(({ spec }) => spec);
     await cleanup.requireFreeNames(sandbox, needNames, leaving);
     const arrivals = assigned.map((one) => {
       const { id } = writer.insert('claiming', { spec: one.spec, ...one.assignment }, one.way.before?.id);
@@ -235,27 +237,19 @@ export class Applier {
   async #addAll(sandbox: SandboxState, arrivals: readonly Arrival[], live: boolean): Promise<void> {
     const { links, claims } = this.#deps;
     const { writer } = sandbox;
-    writer.move(...allTo('adding', arrivals));
-    const journaled = writer.save('intent');
-    const claimed = arrivals.map(({ id }) => journaled.then(() => claims.claim(sandbox, id, [])));
+    await writer.commit(allTo('adding', arrivals), 'intent');
+    const claimed = arrivals.map(({ id }) => claims.claim(sandbox, id, []));
     const allClaimed = Promise.allSettled(claimed);
     let begun = 0;
     try {
-      for (const [at, { id, spec, assignment }] of arrivals.entries()) {
-        const startsEarly =
-          !assignment.source && !spec.device && links.chainOf(sandbox, id).driver.startsEarly;
-        if (!startsEarly) await claimed[at];
+      for (const { id } of arrivals) {
+        await claimed[begun];
         begun++;
-        await links.plug(sandbox, id, { live, journaled });
+        await links.plug(sandbox, id, { live });
       }
     } catch (error) {
       await allClaimed;
-      // Nothing has had an effect if the intent could not be written.
-      const untouched = await journaled.then(
-        () => arrivals.slice(begun),
-        () => arrivals,
-      );
-      writer.move(...allTo('claiming', untouched));
+      writer.move(...allTo('claiming', arrivals.slice(begun)));
       throw error;
     }
   }

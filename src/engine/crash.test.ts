@@ -132,6 +132,30 @@ test('an ADD that is interrupted anywhere is whole or undone, and can be repeate
   expectKillsAt(kills, ['veth ADD', 'claim', 'set up', 'tuning ADD', 'take device', 'remove default route']);
 });
 
+test("an ADD that replaces the runtime's primary network takes that down, wherever it is interrupted once journaled", async () => {
+  const prepare = (node) => {
+    node.world.addNamespace('/run/netns/web');
+    node.world.addLink('/run/netns/web', { name: 'eth0' });
+    node.world.pluginState.add('veth web/eth0');
+  };
+  const act = (node) => {
+    const spec = {
+      interface: 'eth0',
+      selection: entry('executed@eth0'),
+      network: node.network('executed'),
+      primary: true,
+    };
+    return node.add('web', [], { spec, replaces: { spec: node.primary() } });
+  };
+  const kills = await killAtEachEffect(prepare, act, async (node, context) => {
+    if (node.world.journal.size === 0) return expect(node.world.trace, context).toEqual([]);
+    await node.startAgent();
+    await node.engine.delete('web');
+    return expectConsistent(node, [], context);
+  });
+  expectKillsAt(kills, ['veth DEL', 'claim', 'veth ADD']);
+});
+
 test('a DEL that is interrupted anywhere finishes when it is repeated', async () => {
   const recover = async (node, context) => {
     await node.startAgent();

@@ -6,7 +6,7 @@ import { MAX_ATTACHMENTS } from '../model/limits.ts';
 import { type Plan, plan } from '../model/plan.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
-import { AttachmentFault } from './problem.ts';
+import { AttachmentFault, problemOf } from './problem.ts';
 
 /** All sources' entries, in the sources' order. Undefined while any source's part is unknown. */
 export async function readDesiredState(
@@ -59,4 +59,22 @@ export function startingSpecs(own: AttachmentSpec, planned: Plan | undefined): A
   if (others.some((spec) => spec.interface === own.interface))
     throw new Fault('NotAllowed', `the interface ${own.interface} is the Pod's own; choose another name`);
   return [own, ...others];
+}
+
+/** The plan with each of its changes as a problem, for a sandbox whose runtime has taken its links over. */
+export function refusingChanges(planned: Plan, present: readonly AttachmentRecord[], runtime: string): Plan {
+  const fault = new Fault(
+    'SandboxedRuntime',
+    `under ${runtime} a running Pod's interfaces cannot change; recreate the Pod`,
+  );
+  const refused = planned.changes.flatMap(({ leaving, arriving }) =>
+    arriving.length > 0
+      ? arriving
+      : present.map(({ spec }) => spec).filter((spec) => leaving.includes(spec.interface)),
+  );
+  return {
+    ...planned,
+    changes: [],
+    problems: [...planned.problems, ...refused.map((spec) => problemOf(spec, fault))],
+  };
 }

@@ -304,3 +304,32 @@ test('a sandbox is found by its Pod and its claims for as long as it has them', 
   await engine.delete('web');
   expect(found()).toEqual([0, 0, 0]);
 });
+
+test('under Kata nothing is changed or repaired, and each refused entry says so', async () => {
+  const node = await MemoryNode.start();
+  node.sandboxedRuntime = 'Kata';
+  await node.add('web', [entry('blue@a'), entry('card@b')]);
+  node.world.trace.length = 0;
+  await node.loseLink('web', 'b');
+  await node.edit('web', [entry('card@b'), entry('red@c')]);
+  expect([node.world.trace, node.problems('web')]).toEqual([
+    [],
+    ['a SandboxedRuntime', 'c SandboxedRuntime'],
+  ]);
+  await node.engine.delete('web');
+  expectConsistent(node, []);
+});
+
+test('work is stuck when one call never returns, and not while calls keep failing', async () => {
+  const node = await nodeWith([]);
+  const recover = node.fail('claim');
+  await node.edit('web', [entry('blue@a')]);
+  await node.clock.advance(3_600_000);
+  expect(node.engine.stuck()).toBeUndefined();
+  recover();
+  node.hold('create link');
+  await node.clock.advance(590_000);
+  expect(node.engine.stuck()).toBeUndefined();
+  await node.clock.advance(30_000);
+  expect(node.engine.stuck()?.key).toBe('web');
+});

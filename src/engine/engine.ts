@@ -7,11 +7,11 @@ import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
 import { Listeners } from '../runtime/listeners.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
-import { type Adopted, recordAdopted } from './adopt.ts';
+import { type Adopted, recordAdopted, recordReplaced } from './adopt.ts';
 import { Applier } from './apply.ts';
 import { Claims } from './claims.ts';
 import { Cleanup } from './cleanup.ts';
-import { planFor, readDesiredState, startingSpecs } from './desired-state.ts';
+import { planFor, readDesiredState, refusingChanges, startingSpecs } from './desired-state.ts';
 import type { EngineDeps, NewSandbox, Start } from './inputs.ts';
 import { Links } from './link.ts';
 import { emptyOutcome, type Outcome, outcomeOf, warningsIn } from './outcome.ts';
@@ -22,6 +22,9 @@ import { LinkEventLog } from './retries.ts';
 import { SandboxIndex } from './sandbox-index.ts';
 import { SandboxState } from './sandbox-state.ts';
 import { currentResult, verify } from './verify.ts';
+
+/** Every request and plugin has a time limit far below this, also while the API server is down. */
+const STUCK_MS = 600_000;
 
 interface Trigger {
   readonly start?: Start;
@@ -97,18 +100,27 @@ export class Engine implements Sandboxes {
   async #converge(sandbox: SandboxState, { start, refresh }: Trigger): Promise<Outcome> {
     await this.#claims.restoreAll(sandbox);
     if (!start) await this.#deps.informed;
+    const sandboxedRuntime = await this.#deps.sandboxedRuntime?.(sandbox.record);
+    if (sandboxedRuntime !== sandbox.record.sandboxedRuntime) {
+      sandbox.writer.updateSandbox({ sandboxedRuntime });
+      if (!start) await sandbox.writer.trySave();
+    }
     const read = start?.alone
       ? undefined
       : await readDesiredState(this.#deps.desiredState, sandbox.record, !!start);
     if (start && read instanceof Fault) throw read;
     const desired = read instanceof Fault ? undefined : read;
     const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
-    const plan = desired && planFor(desired, sandbox.secondary(), { primary, refresh });
+    const planned = desired && planFor(desired, sandbox.secondary(), { primary, refresh });
+    const plan =
+      planned && sandboxedRuntime && !start
+        ? refusingChanges(planned, sandbox.secondary(), sandboxedRuntime)
+        : planned;
 
     if (start) await this.#applier.start(sandbox, startingSpecs(start.spec, plan));
     const applied = plan && !start ? await this.#applier.apply(sandbox, plan, refresh) : undefined;
     const unclaimed = await this.#claims.restoreAll(sandbox);
-    const broken = start ? [] : await this.#repair.run(sandbox);
+    const broken = start || sandboxedRuntime ? [] : await this.#repair.run(sandbox);
     const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
 
     const problems = [...(applied?.problems ?? []), ...broken, ...unclaimed];
@@ -195,11 +207,12 @@ export class Engine implements Sandboxes {
 
   async #startOrUndo(sandbox: SandboxState, start: Start): Promise<void> {
     try {
+      if (start.replaces) await recordReplaced(sandbox, start.replaces, this.#deps.workers);
       await this.#reconcile(sandbox, { start });
       if (start.alone) this.wake(sandbox.record.key);
     } catch (error) {
       if (!start.alone && start.mayStartDespite?.(asFault(error)))
-        return this.#startOrUndo(sandbox, { ...start, alone: true });
+        return this.#startOrUndo(sandbox, { spec: start.spec, alone: true });
       await this.#tearDown(sandbox);
       throw error;
     }
@@ -306,6 +319,15 @@ export class Engine implements Sandboxes {
       if (retries.linkChanged(name, isNew)) this.wake(record.key);
   }
 
+  /** A sandbox whose lock is held by work that has made no progress for longer than any call may take. */
+  stuck(): SandboxRecord | undefined {
+    const since = this.#deps.clock.now() - STUCK_MS;
+    return this.#index
+      .all()
+      .find(({ record, lastProgress }) => lastProgress < since && this.#sandboxLocks.isBusy(record.key))
+      ?.record;
+  }
+
   onReconciled(listener: (outcome: Outcome) => void): void {
     this.#listeners.add(listener);
   }
@@ -362,7 +384,7 @@ export class Engine implements Sandboxes {
   #locked<T>(key: string, work: () => Promise<T>): Promise<T> {
     return this.#sandboxLocks.acquire(key, () => {
       const sandbox = this.#index.get(key);
-      if (sandbox) sandbox.busySince = this.#deps.clock.now();
+      sandbox?.beginWork();
       return this.#deps.idleGate.during(work);
     });
   }

@@ -9,6 +9,7 @@ import type { Clock } from '../runtime/clock.ts';
 import type { IdleGate } from '../runtime/idle-gate.ts';
 import type { Log } from '../runtime/log.ts';
 import type { Scheduler } from '../runtime/scheduler.ts';
+import type { Adopted } from './adopt.ts';
 import type { JournalWriter } from './journal/journal.ts';
 import type { Observer } from './outcome.ts';
 import type { Workers } from './workers.ts';
@@ -20,6 +21,8 @@ export interface EngineDeps {
   readonly informed: Promise<unknown>;
   /** What pauses repair for this sandbox, if anything does. */
   readonly repairPausedBy: (record: SandboxRecord) => string | undefined;
+  /** The name of the sandbox's runtime, where that takes its links over as it starts. */
+  readonly sandboxedRuntime?: (record: SandboxRecord) => Promise<string | undefined>;
   /** Asked when a namespace cannot be found, since an agent with a wrong mount finds none at all. */
   readonly hasEnded: (sandbox: Sandbox) => Promise<boolean>;
   readonly observer: Observer;
@@ -40,6 +43,8 @@ export type NewSandbox = Pick<SandboxRecord, 'key' | 'origin' | 'sandbox'>;
 export interface Start {
   /** What the call itself names: the primary network, or a delegate's. */
   readonly spec: AttachmentSpec;
+  /** What the runtime made under that interface's name. It is journaled, and taken down first. */
+  readonly replaces?: Adopted;
   /** True to attach only that for now. Later reconciles add the rest. */
   readonly alone?: boolean;
   /** Whether to try again `alone` after this fault. */

@@ -18,19 +18,18 @@ import type { AssignedStep, Chain, Workers } from './workers.ts';
 /** About a minute of retries. */
 export const MAX_UNDO_FAILURES = 12;
 
-export interface PlugOptions {
-  readonly live: boolean;
-  /** Resolves once the intent is synced, where that is still under way. */
-  readonly journaled?: Promise<void>;
-}
-
 export function addressingOf({ driver, linkJob }: Chain, lease = linkJob.lease): Lease {
   return driver.addressing?.({ ...linkJob, lease }) ?? lease;
 }
 
 /** It has the `dns` of the config, as the reference plugins' results do. */
 function resultOf(chain: Chain, link: Link): Result {
-  const result = linkResult(chain.attachment, link, addressingOf(chain));
+  const result = linkResult(
+    chain.attachment.interface,
+    chain.attachment.sandbox.netns,
+    link,
+    addressingOf(chain),
+  );
   const dns = Dns.safeParse(chain.linkJob.plugin['dns']).data;
   return dns && Object.keys(dns).length > 0 ? { ...result, dns } : result;
 }
@@ -60,8 +59,7 @@ export class Links {
   }
 
   /** Makes the link with its addresses, and applies all steps but the `last`. After a failure, call `unplug`. */
-  async plug(sandbox: SandboxState, id: number, options: PlugOptions): Promise<void> {
-    const { live } = options;
+  async plug(sandbox: SandboxState, id: number, { live }: { readonly live: boolean }): Promise<void> {
     const chain = this.chainOf(sandbox, id);
     const begun: string[] = [];
     const applySteps = async (at: AssignedStep['at'], link?: Link): Promise<void> => {
@@ -77,7 +75,7 @@ export class Links {
       begun.push('link');
       const { driver, linkJob } = this.chainOf(sandbox, id);
       const former = linkJob.former?.link;
-      const job = { ...linkJob, ...options, mac: linkJob.mac ?? former?.mac, beforeUp };
+      const job = { ...linkJob, live, mac: linkJob.mac ?? former?.mac, beforeUp };
       const { result, ...link } = await sandbox.call('create', chain.attachment, () =>
         driver.create(job, former),
       );

@@ -36,14 +36,16 @@ export class SandboxState {
   /** The Warnings of the last reconcile. */
   warnings: ReadonlySet<string> = new Set();
   /** When the work that holds the lock began. */
-  busySince: number;
+  #busySince = 0;
+  /** When that work began, or last finished a call. */
+  lastProgress = 0;
   readonly #deps: SandboxStateDeps;
 
   constructor(record: SandboxRecord, deps: SandboxStateDeps) {
     const { key, sandbox } = record;
     const onChange = (): void => deps.onChange(key);
     this.#deps = deps;
-    this.busySince = deps.clock.now();
+    this.beginWork();
     this.log = withFields(deps.log, { pod: qualifiedName(sandbox.pod), sandbox: sandbox.id.slice(0, 12) });
     this.writer = new RecordWriter(record, deps.journal, this.log, onChange);
     this.retries = new Retries(deps.clock, deps.linkEvents, onChange);
@@ -75,16 +77,23 @@ export class SandboxState {
     return this.writer.inPhase(...COMMITTED).filter(({ spec }) => !spec.primary);
   }
 
+  beginWork(): void {
+    this.#busySince = this.#deps.clock.now();
+    this.lastProgress = this.#busySince;
+  }
+
   /** Makes one call with an effect for an attachment, and names that attachment in any failure. */
   async call<T>(name: string, spec: AttachmentSpec, effect: () => Promise<T>): Promise<T> {
     const fields = { ...subjectOf(spec), call: name };
     this.log.debug(fields, 'call begins');
     try {
-      const outcome = await this.#deps.scheduler.run(effect, this.busySince);
+      const outcome = await this.#deps.scheduler.run(effect, this.#busySince);
       this.log.debug(fields, 'call done');
       return outcome;
     } catch (error) {
       throw new AttachmentFault(problemOf(spec, error));
+    } finally {
+      this.lastProgress = this.#deps.clock.now();
     }
   }
 

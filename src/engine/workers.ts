@@ -22,6 +22,8 @@ export interface ExecutedWorkers {
   readonly driver: Driver;
   readonly source: AddressSource;
   readonly step: Step;
+  /** For what the runtime's own plugins make. */
+  readonly runtimePrimary: Driver;
 }
 
 export type Assignment = Pick<AttachmentFields, 'driver' | 'source' | 'steps'>;
@@ -75,7 +77,7 @@ export class Workers {
     this.#native = native;
     this.#executed = executed;
     this.#all = {
-      drivers: [...native.drivers, executed.driver],
+      drivers: [...native.drivers, executed.driver, executed.runtimePrimary],
       sources: [...native.sources, executed.source],
       steps: [...native.steps, executed.step],
     };
@@ -88,9 +90,7 @@ export class Workers {
 
   /** Chooses the workers, and checks the request as far as that can be done with no effect. */
   assign(attachment: Attachment): { assignment: Assignment; warnings: string[] } {
-    // A primary network from a file is its own CNI's business, addresses included.
-    const isNodesOwn = attachment.primary && !attachment.network.namespace;
-    const assignment = isNodesOwn ? this.#allExecuted(attachment) : this.#choose(attachment);
+    const assignment = attachment.prevResult ? this.#byPlugins(attachment) : this.#choose(attachment);
     this.#refuseLoops(attachment, assignment);
     const { driver, linkJob, addresses, steps } = this.chainOf(attachment, assignment);
     const warnings = [
@@ -110,7 +110,7 @@ export class Workers {
     attachment: Attachment,
     result: AttachmentFields['result'],
   ): Assignment & Pick<AttachmentFields, 'lease'> {
-    const executed = this.#allExecuted(attachment);
+    const executed = this.#byPlugins(attachment);
     if (!result || attachment.primary) return executed;
     for (const [member, ipam] of attachment.network.config.plugins.map(ipamOf).entries()) {
       const source = this.nativeSourceFor(ipam);
@@ -172,7 +172,7 @@ export class Workers {
     const members = membersOf(attachment);
     const sources = members.map((plugin) => this.nativeSourceFor(ipamOf(plugin)));
     const drivers = members.map((plugin, at) => {
-      const driver = this.#native.drivers.find((one) => one.accepts(plugin));
+      const driver = this.#native.drivers.find((one) => one.accepts(plugin, at));
       const hasNoBinary = plugin.type === PLUGIN_TYPE || driver?.standalone === true;
       const hasNativeAddresses = !ipamOf(plugin) || sources[at] !== undefined;
       return hasNoBinary || (hasNativeAddresses && !attachment.primary) ? driver : undefined;
@@ -190,9 +190,10 @@ export class Workers {
     };
   }
 
-  #allExecuted(attachment: Attachment): Assignment {
+  #byPlugins(attachment: Attachment): Assignment {
+    const { driver, runtimePrimary } = this.#executed;
     return {
-      driver: { name: this.#executed.driver.name, member: 0 },
+      driver: { name: (attachment.prevResult ? runtimePrimary : driver).name, member: 0 },
       steps: this.stepsBeside(0, attachment),
     };
   }

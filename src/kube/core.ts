@@ -7,6 +7,7 @@ const Pod = z.object({
   spec: z.object({
     nodeName: z.string().optional(),
     hostNetwork: z.boolean().optional(),
+    runtimeClassName: z.string().optional(),
     readinessGates: z.array(z.object({ conditionType: z.string() })).optional(),
   }),
   status: z

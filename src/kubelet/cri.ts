@@ -17,6 +17,10 @@ export const USUAL_RUNTIME_SOCKETS = [
   '/run/cri-dockerd.sock',
 ];
 
+const VERSION = `
+  message Request {}
+  message Reply { string name = 2; }`;
+
 const LIST = `
   message Request {}
   message Reply { repeated Sandbox items = 1; }
@@ -49,6 +53,11 @@ export class ContainerRuntime {
       .filter(({ state }) => state === READY)
       .map(({ id, metadata }) => ({ id, uid: metadata.uid }));
   });
+
+  /** Such as `containerd` or `cri-o`. */
+  async name(): Promise<string> {
+    return (await this.#call('Version', VERSION, {}, z.object({ name: z.string() }))).name;
+  }
 
   /** The CRI has no field for this; containerd and CRI-O both put the OCI spec in the verbose status. */
   async netnsOf(id: string): Promise<string | undefined> {

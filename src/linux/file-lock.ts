@@ -18,6 +18,11 @@ function tryLock(fd: number, path: string): boolean {
   }
 }
 
+/** Takes an exclusive flock on a folder for as long as this process lives. False if another process has it. */
+export function lockForLife(folder: string): boolean {
+  return tryLock(openSync(folder, constants.O_RDONLY), folder);
+}
+
 /**
  * Runs work under an exclusive flock on the file, which is made if its folder exists. It excludes other processes
  * and other calls in this one, and waits on timers, since a blocked pool thread would stall file I/O.

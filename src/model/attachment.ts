@@ -1,6 +1,7 @@
 // What is wanted. These shapes are stored in the journal: a change to one is a change of its format.
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
+import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
 
 /** One entry of a Pod's annotation. Addresses and MACs are in their canonical spelling. */
@@ -68,6 +69,8 @@ export const Sandbox = z.object({
   args: z.array(z.tuple([z.string(), z.string()])),
   /** The runtime's `CNI_PATH`. */
   pluginFolders: z.array(z.string()).optional(),
+  /** The name of the runtime's network whose ADD it came by. Only a GC of that network concerns it. */
+  runtimeNetwork: z.string().optional(),
   /** The cluster's default networks when it started. An edit of that setting must not replug every Pod at once. */
   defaultNetworks: z.array(Selection).optional(),
 });
@@ -82,6 +85,8 @@ export const AttachmentSpec = z.object({
   device: z.object({ id: z.string(), info: JsonObject.optional() }).optional(),
   /** The runtime's own capability arguments. Only the attachment that its CNI call names has them. */
   runtimeConfig: JsonObject.optional(),
+  /** Set where the runtime has made this attachment, to its result. The runtime removes it too. */
+  prevResult: Result.optional(),
   /** True for the Pod's primary network, which is never changed or repaired. */
   primary: z.boolean().optional(),
 });

@@ -19,8 +19,6 @@ export interface LinkJob extends LinkRequest, CallContext {
   readonly state?: JsonObject;
   /** `create` awaits this once the link is in the sandbox, before it sets it up. Absent where no step needs that. */
   readonly beforeUp?: (index: number) => Promise<void>;
-  /** For a driver that `startsEarly`: resolves once the job is synced to the journal. */
-  readonly journaled?: Promise<void>;
 }
 
 export interface Preparation {
@@ -55,12 +53,10 @@ export interface Driver {
   /** True where a check is worth it only once a host link's MAC, MTU, carrier or the like has changed. */
   readonly needsOnlyParentState?: boolean;
 
-  /** True where `create` may be called before the job is synced, because it waits for `journaled` itself. */
-  readonly startsEarly?: boolean;
   /** Set where no link of this driver can be changed in place, to the reason that the replug's Event gives. */
   readonly replugCause?: string;
-  /** False leaves the config to the real plugin. Never throws. */
-  accepts(plugin: PluginConfig): boolean;
+  /** False leaves the config to the real plugin. `member` is its position in the chain. Never throws. */
+  accepts(plugin: PluginConfig, member?: number): boolean;
   /** Throws a Fault for a request that is malformed or not allowed, and returns warnings. Reads no kernel state. */
   validate(request: LinkRequest): readonly string[];
   /** Chooses a device and records how it is, changing nothing. The result is journaled before `create`. */

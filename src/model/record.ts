@@ -89,6 +89,8 @@ export const SandboxRecord = z.object({
   attachments: z.array(Phased),
   /** What paused repair when that was last known, for a start while the API server is unreachable. */
   pausedBy: z.string().optional(),
+  /** Set, to its name, for a runtime such as Kata, whose sandboxes cannot be changed or repaired. */
+  sandboxedRuntime: z.string().optional(),
 });
 export type SandboxRecord = Readonly<Omit<z.infer<typeof SandboxRecord>, 'attachments'>> & {
   readonly attachments: readonly AttachmentRecord[];

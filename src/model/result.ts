@@ -1,6 +1,5 @@
 import * as z from 'zod';
 import { Dns, type Lease, Route } from './lease.ts';
-import type { Attachment } from './attachment.ts';
 import type { Link } from './link.ts';
 
 /** A CNI result in the shape of version 1.1.0, without its version. Stored in the journal. */
@@ -29,8 +28,8 @@ export function leaseResult({ ips, routes, dns }: Lease): Result {
 }
 
 /** What a plugin that made this link would answer. */
-export function linkResult(attachment: Attachment, link: Link, lease: Lease): Result {
-  const own = { name: attachment.interface, mac: link.mac, mtu: link.mtu, sandbox: attachment.sandbox.netns };
+export function linkResult(name: string, netns: string, link: Link, lease: Lease): Result {
+  const own = { name, mac: link.mac, mtu: link.mtu, sandbox: netns };
   const addressed = leaseResult(lease);
   return {
     ...addressed,

@@ -28,6 +28,29 @@ test('a plugin that makes no link gets no entry, and one that makes two gets two
   ]);
 });
 
+test("the default is the primary's interface that has the gateway, and AWS's note to itself is no interface", () => {
+  const interfaces = [
+    { name: 'eth0', sandbox: '/n' },
+    { name: 'udn1', sandbox: '/n' },
+    { name: 'dummy1', mac: '0', sandbox: '2' },
+  ];
+  const ips = [
+    { address: '10.0.0.2/24', interface: 0 },
+    { address: '10.1.0.2/24', gateway: '10.1.0.1', interface: 1 },
+  ];
+  const spec = {
+    interface: 'eth0',
+    selection: {},
+    network: { namespace: '', name: 'podnet' },
+    primary: true,
+  };
+  const status = statusOf({ spec, link: { index: 2 }, result: { interfaces, ips, routes: [] } });
+  expect(status.map((entry) => [entry.interface, entry.default])).toEqual([
+    ['eth0', undefined],
+    ['udn1', true],
+  ]);
+});
+
 test('the condition leads with what is missing', () => {
   const conditionDetails = [
     { interface: 'net1', reason: 'Outdated', message: 'edited', ready: true },

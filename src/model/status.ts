@@ -61,7 +61,13 @@ function entriesOf(record: AttachmentRecord): JsonObject[] {
   const dns = result.dns ?? {};
   const listOrNothing = (list: string[]): string[] | undefined =>
     list.length > 0 ? list.map(withoutPrefix) : undefined;
-  const inside = result.interfaces.filter(({ sandbox }) => sandbox);
+  // AWS's plugin passes data to its DEL in an entry whose `sandbox` is a number.
+  const inside = result.interfaces.filter(
+    ({ name: link, sandbox }) => sandbox && (link === spec.interface || sandbox.startsWith('/')),
+  );
+  const ipsOf = (one: object) => result.ips.filter((ip) => result.interfaces[ip.interface ?? -1] === one);
+  const routed = inside.find((one) => ipsOf(one).some(({ gateway }) => gateway))?.name ?? spec.interface;
+  const isDefault = (link: string): true | undefined => (spec.primary && link === routed) || undefined;
   const reported = inside.find((one) => one.name === spec.interface);
   const own = {
     name,
@@ -69,24 +75,22 @@ function entriesOf(record: AttachmentRecord): JsonObject[] {
     ips: listOrNothing(addressesOf(record)),
     mac: link?.mac ?? reported?.mac,
     mtu: link?.mtu ?? reported?.mtu,
-    default: spec.primary || undefined,
+    default: isDefault(spec.interface),
     dns,
     gateway: listOrNothing(gatewaysOf(spec.selection, result)),
     'device-info': link?.deviceInfo,
   };
   const others = inside
     .filter((one) => one !== reported)
-    .map((one) => {
-      const ips = result.ips.filter((ip) => result.interfaces[ip.interface ?? -1] === one);
-      return {
-        name,
-        interface: one.name,
-        ips: listOrNothing(ips.map(({ address }) => address)),
-        mac: one.mac,
-        mtu: one.mtu,
-        dns,
-      };
-    });
+    .map((one) => ({
+      name,
+      interface: one.name,
+      ips: listOrNothing(ipsOf(one).map(({ address }) => address)),
+      mac: one.mac,
+      mtu: one.mtu,
+      default: isDefault(one.name),
+      dns,
+    }));
   // A plugin that made no link gets no entry: KubeVirt takes a stray `net<N>` for a naming scheme.
   const exists = reported !== undefined || link?.index !== undefined || link?.deviceInfo !== undefined;
   return exists ? [own, ...others] : others;

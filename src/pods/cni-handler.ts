@@ -1,44 +1,44 @@
 // Serves the CNI calls that reach the agent's socket.
 import { dirname } from 'node:path';
 import AsyncLock from 'async-lock';
-import type { ConfigFolder } from '../cni/config-folder.ts';
-import type { PluginCall, Plugins } from '../cni/plugin-call.ts';
 import type { CniRequest } from '../cni/protocol.ts';
-import { readResult, writeResult } from '../cni/result-versions.ts';
+import { writeResult } from '../cni/result-versions.ts';
 import type { CniHandler } from '../cni/server.ts';
+import type { RuntimeProcess } from '../cni/runtime-process.ts';
 import type { Engine } from '../engine/engine.ts';
 import type { Start } from '../engine/inputs.ts';
-import { AttachmentFault, describeProblem } from '../engine/problem.ts';
+import { AttachmentFault } from '../engine/problem.ts';
 import { type PodRef, qualifiedName, type Sandbox } from '../model/attachment.ts';
 import { asFault, Fault, faultAbout } from '../model/fault.ts';
+import { same } from '../model/equality.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
 import { leaseResult } from '../model/result.ts';
+import { JsonObject } from '../model/schema.ts';
 import type { Log } from '../runtime/log.ts';
 import type { NetworkVerbs } from './gc-status.ts';
 import type { Meters } from './metrics.ts';
-import { primarySpec, runtimeConfigOf, sandboxOf } from './request.ts';
+import { primaryResultOf, sandboxOf } from './request.ts';
 
 export interface PodVerbDeps {
   readonly engine: Engine;
-  readonly folder: ConfigFolder;
-  readonly plugins: Plugins;
   readonly networkVerbs: NetworkVerbs;
   readonly resolveStart: (request: CniRequest) => Promise<{ sandbox: Sandbox; start: Start }>;
   readonly onStartFailed: (pod: PodRef, fault: Fault) => void;
-  /** Makes a record for a sandbox that Multus set up, if it did. */
-  readonly adopt: (sandbox: Sandbox, primaryInterface: string) => Promise<unknown>;
+  readonly isAwaitingRecord: (id: string) => boolean;
+  /** Makes a record for a sandbox that has none, where something of it is Patchbay's to take down. */
+  readonly adoptForTeardown: (request: CniRequest) => Promise<unknown>;
 }
 
+/** The primary network's result goes back untouched, unless Patchbay has changed or replaced that network. */
 async function add(
   { engine, resolveStart, onStartFailed }: PodVerbDeps,
   request: CniRequest,
-): Promise<object> {
+): Promise<object | undefined> {
   try {
     const { sandbox, start } = await resolveStart(request);
-    return writeResult(
-      await engine.add({ key: sandbox.id, origin: 'added', sandbox }, start),
-      request.cniVersion,
-    );
+    const result = await engine.add({ key: sandbox.id, origin: 'added', sandbox }, start);
+    const given = JsonObject.safeParse(request.config['prevResult']).data;
+    return same(result, primaryResultOf(request)) ? given : writeResult(result, request.cniVersion);
   } catch (error) {
     const { pod, id } = sandboxOf(request);
     onStartFailed(pod, asFault(error));
@@ -46,37 +46,29 @@ async function add(
   }
 }
 
-/** The calls that the runtime would have made itself, for a primary network that Patchbay has no record of. */
-function directCalls({ lastPrimary }: ConfigFolder, request: CniRequest): PluginCall[] {
-  const spec = primarySpec(lastPrimary, request.ifName);
-  const attachment = { ...spec, sandbox: sandboxOf(request), runtimeConfig: runtimeConfigOf(request) };
-  const prevResult = request.config['prevResult'] ? readResult(request.config['prevResult']) : undefined;
-  return spec.network.config.plugins.map((plugin) => ({
-    attachment,
-    plugin,
-    netns: request.netns,
-    prevResult,
-  }));
+/** Makes the record of a sandbox that the shim let pass, so that it gets its status and can be hot-plugged. */
+async function track(
+  { engine, resolveStart, isAwaitingRecord }: PodVerbDeps,
+  request: CniRequest,
+): Promise<undefined> {
+  if (!isAwaitingRecord(request.containerId)) return;
+  try {
+    const { sandbox, start } = await resolveStart(request);
+    await engine.add({ key: sandbox.id, origin: 'added', sandbox }, start);
+  } catch (error) {
+    // Its namespace has gone with no DEL.
+    if (asFault(error).reason !== 'InvalidSandbox') throw error;
+  }
 }
 
-/** A secondary network's failure is the agent's to retry. The primary's goes to the runtime, as without Patchbay. */
-async function del({ engine, folder, plugins, adopt }: PodVerbDeps, request: CniRequest): Promise<undefined> {
-  const { containerId, ifName } = request;
-  if (!engine.record(containerId)) await adopt(sandboxOf(request), ifName);
-  const origin = engine.record(containerId)?.origin;
-  const pending = await engine.delete(containerId, request.pluginFolders);
-  const primary = pending.find(
-    (problem) => problem.interface === ifName && problem.fault.reason === 'PluginFailed',
-  );
-  if (primary) throw new Fault(primary.fault.reason, describeProblem(primary));
-  if (origin !== 'added')
-    for (const call of directCalls(folder, request).toReversed()) await plugins.del(call);
+/** What fails is the agent's to retry, and never the runtime's. */
+async function del({ engine, adoptForTeardown }: PodVerbDeps, request: CniRequest): Promise<undefined> {
+  if (!engine.record(request.containerId)) await adoptForTeardown(request);
+  await engine.delete(request.containerId, request.pluginFolders);
 }
 
-async function check({ engine, folder, plugins }: PodVerbDeps, request: CniRequest): Promise<undefined> {
-  const origin = engine.record(request.containerId)?.origin;
-  if (origin !== 'added') for (const call of directCalls(folder, request)) await plugins.check(call);
-  if (origin !== undefined) await engine.verify(request.containerId);
+async function check({ engine }: PodVerbDeps, { containerId }: CniRequest): Promise<undefined> {
+  if (engine.record(containerId)) await engine.verify(containerId);
 }
 
 /** The runtime's calls for a whole Pod. */
@@ -84,15 +76,15 @@ export function podVerbs(deps: PodVerbDeps): CniHandler {
   return (request) => {
     switch (request.command) {
       case 'ADD':
-        return add(deps, request);
+        return request.answered ? track(deps, request) : add(deps, request);
       case 'DEL':
         return del(deps, request);
       case 'CHECK':
         return check(deps, request);
       case 'GC':
-        return deps.networkVerbs.gcPods(deps.folder.primary, request);
+        return deps.networkVerbs.gcPods(request);
       case 'STATUS':
-        return deps.networkVerbs.podStatus(deps.folder.primary, request);
+        return deps.networkVerbs.podStatus(request);
     }
   };
 }
@@ -104,6 +96,7 @@ export interface CniHandlerDeps {
   readonly serveDelegate: CniHandler;
   /** Where executed plugins find the shim as their IPAM plugin. */
   readonly servedFolder: string;
+  readonly runtime: Pick<RuntimeProcess, 'note'>;
   readonly meters: Meters;
   readonly log: Log;
 }
@@ -127,13 +120,16 @@ function serveNested({ engine, servedFolder }: CniHandlerDeps, request: CniReque
 }
 
 async function route(
-  { servePod, serveDelegate }: CniHandlerDeps,
+  { servePod, serveDelegate, runtime }: CniHandlerDeps,
   request: CniRequest,
 ): Promise<object | undefined> {
   const isOwn = request.config['type'] === PLUGIN_TYPE;
-  if (isOwn && request.config['driver'] !== undefined) return serveDelegate(request);
+  const isDelegate = isOwn && request.config['driver'] !== undefined;
+  // A delegate's caller may be Multus's daemon, whose mount namespace is a container's.
+  runtime.note(isDelegate ? { path: request.path } : request);
+  if (isDelegate) return serveDelegate(request);
   if (isOwn && servePod) return servePod(request);
-  if (request.command === 'DEL') return undefined;
+  if (request.command === 'DEL' || request.answered) return undefined;
   throw new Fault(
     'InvalidNetwork',
     'as a delegate, Patchbay serves only configs of type "patchbay" with a "driver"',
@@ -153,7 +149,7 @@ export function cniHandler(deps: CniHandlerDeps): CniHandler {
   const calls = new AsyncLock({ maxPending: Infinity });
   return async (request) => {
     const { command, containerId, ifName, nested } = request;
-    const endTimer = nested ? undefined : meters.cniCalls.startTimer({ command });
+    const endTimer = nested || request.answered ? undefined : meters.cniCalls.startTimer({ command });
     try {
       if (nested) return serveNested(deps, request);
       return await (containerId

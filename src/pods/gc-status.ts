@@ -13,7 +13,7 @@ import { sameNetwork } from '../model/interface-names.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { parseOrFault } from '../model/schema.ts';
 import type { Log } from '../runtime/log.ts';
-import { noPrimaryNetwork } from './request.ts';
+import { networkNameOf } from './request.ts';
 
 const Valid = z.array(z.object({ containerID: z.string(), ifname: z.string() })).nullish();
 
@@ -28,10 +28,6 @@ function distinct<T>(values: readonly T[]): T[] {
   return [...new Map(values.map((value) => [canonical(value), value])).values()];
 }
 
-function callsOf(config: NetworkConfig, { pluginFolders: folders }: CniRequest): NetworkCall[] {
-  return config.plugins.map((plugin) => ({ config, plugin, folders }));
-}
-
 export class NetworkVerbs {
   readonly #engine: Engine;
   readonly #plugins: Pick<PluginRunner, 'gc' | 'status'>;
@@ -43,29 +39,27 @@ export class NetworkVerbs {
     this.#log = log;
   }
 
-  gcPods(primary: NetworkConfig | undefined, request: CniRequest): Promise<undefined> {
+  /** The runtime collects its own network's plugins. CRI-O also collects each other network of the folder, with an empty list. */
+  async gcPods(request: CniRequest): Promise<undefined> {
     const valid = validAttachments(request);
     const ids = new Set(valid.map(({ containerID }) => containerID));
+    const name = networkNameOf(request);
     const garbage = this.#engine
       .records()
-      .filter(({ origin, sandbox }) => origin === 'added' && !ids.has(sandbox.id));
+      .filter(({ sandbox }) => sandbox.runtimeNetwork === name && !ids.has(sandbox.id));
     // A Pod that is older than Patchbay may have secondary interfaces that no list would name.
-    const allKnown = valid.every(({ containerID }) => this.#engine.record(containerID));
-    const calls = [
-      ...(primary ? callsOf(primary, request) : []),
-      ...(allKnown ? this.#secondaryCalls(request) : []),
-    ];
-    return this.gc(garbage, calls, ({ name }) => (name === primary?.name ? valid : []));
+    const allKnown = valid.length > 0 && valid.every(({ containerID }) => this.#engine.record(containerID));
+    return this.gc(garbage, allKnown ? this.#secondaryCalls(request) : []);
   }
 
   /**
    * Deletes the garbage, then gives each plugin the list for its own network. It goes on past failures.
-   * `alsoValid` is what a network has in use besides the journal's attachments.
+   * `alsoValid` is what the calls' network has in use besides the journal's attachments.
    */
   async gc(
     garbage: readonly SandboxRecord[],
     calls: readonly NetworkCall[],
-    alsoValid: (config: NetworkConfig) => readonly ValidAttachment[],
+    alsoValid: readonly ValidAttachment[] = [],
   ): Promise<undefined> {
     const pending = await Promise.all(garbage.map(({ key }) => this.#engine.delete(key)));
     const failures = pending.flat().map(describeProblem);
@@ -73,7 +67,7 @@ export class NetworkVerbs {
       const { config } = call;
       await this.#engine
         .duringGc(config.name, () =>
-          this.#plugins.gc(call, distinct([...alsoValid(config), ...this.#attachmentsOn(config)])),
+          this.#plugins.gc(call, distinct([...alsoValid, ...this.#attachmentsOn(config)])),
         )
         .catch((error: unknown) => failures.push(messageOf(error)));
     }
@@ -84,8 +78,7 @@ export class NetworkVerbs {
    * A failure makes the node NotReady, so only a network that every Pod needs can cause one.
    * The other networks in use are asked too, and their failures logged.
    */
-  async podStatus(primary: NetworkConfig | undefined, request: CniRequest): Promise<undefined> {
-    if (!primary) throw new Fault('NotAvailable', noPrimaryNetwork().message);
+  async podStatus(request: CniRequest): Promise<undefined> {
     const defaults = this.#engine
       .records()
       .flatMap(({ sandbox, attachments }) =>
@@ -105,7 +98,7 @@ export class NetworkVerbs {
           ),
         );
     }
-    return this.status([...callsOf(primary, request), ...calls.filter(isNeeded)]);
+    return this.status(calls.filter(isNeeded));
   }
 
   async status(calls: readonly NetworkCall[]): Promise<undefined> {

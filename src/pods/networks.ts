@@ -6,7 +6,7 @@ import { keyOf, type Metadata, type Ref } from '../kube/resource.ts';
 import type { Network, NetworkConfig } from '../model/attachment.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
 import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
-import { parseNetworkConfig } from '../model/network.ts';
+import { parseNetworkConfig, readNetworkConfig } from '../model/network.ts';
 import { quote } from '../model/text.ts';
 
 /** KubeVirt's markers advertise a node's bridges to the scheduler. No device plugin stands behind them. */
@@ -89,8 +89,8 @@ export class Networks {
 
   #fromDisk(name: string): NetworkConfig {
     if (this.#configFolder === undefined) return onEachNode();
-    const config = readConfigFiles(this.#configFolder).find((file) => file.config?.name === name)?.config;
-    if (config) return config;
+    const file = readConfigFiles(this.#configFolder).files.find(({ list }) => list.name === name);
+    if (file) return readNetworkConfig(file.list, name);
     const why = `it is empty, and no config in ${this.#configFolder} on this node has the name ${quote(name)}`;
     throw new Fault('NetworkNotFound', `${why}; add either`);
   }

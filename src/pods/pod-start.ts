@@ -1,15 +1,23 @@
-// Works out whose sandbox an ADD is for, and what its primary network is.
-import { setTimeout as sleep } from 'node:timers/promises';
+// Works out whose sandbox an ADD is for, and what becomes of the primary network that the runtime has made.
 import type { ConfigFolder } from '../cni/config-folder.ts';
+import { splitAtPatchbay } from '../cni/own-config.ts';
 import type { CniRequest } from '../cni/protocol.ts';
 import type { Start } from '../engine/inputs.ts';
 import { AttachmentFault } from '../engine/problem.ts';
 import type { Settings } from '../kinds/patchbay-config.ts';
-import type { AttachmentSpec, PodRef, Sandbox } from '../model/attachment.ts';
+import type { PodRef, Sandbox } from '../model/attachment.ts';
 import { asFault, Fault } from '../model/fault.ts';
+import { declares } from '../model/network.ts';
 import { type Entry, plan } from '../model/plan.ts';
 import type { PodLookup } from './pod.ts';
-import { primarySpec, runtimeConfigOf, sandboxOf } from './request.ts';
+import {
+  executedPrimary,
+  networkNameOf,
+  primaryResultOf,
+  runtimeConfigOf,
+  runtimePrimary,
+  sandboxOf,
+} from './request.ts';
 import { clusterDefaults, type Resolver } from './resolver.ts';
 import { PodSettings } from './settings.ts';
 
@@ -20,8 +28,6 @@ export interface PodStartDeps {
   readonly folder: ConfigFolder;
 }
 
-const SETTINGS_WAIT_MS = 3000;
-
 /** Whether the Pod may start on its primary network alone, and get the others once this fault is over. */
 function mayStartDespite(settings: Settings, pod: PodRef, { reason }: Fault): boolean {
   // The kubelet gives a static Pod a hash for a UID, and may start it before its mirror exists.
@@ -31,27 +37,48 @@ function mayStartDespite(settings: Settings, pod: PodRef, { reason }: Fault): bo
   );
 }
 
-function specOf(entry: Entry): AttachmentSpec | undefined {
+/** The DEL of the members before Patchbay takes their interface away, and the entry's network gets its name. */
+function replacing({ own }: ConfigFolder, request: CniRequest, entry: Entry): Start {
   const { changes, problems } = plan([entry], []);
   if (problems[0]) throw new AttachmentFault(problems[0]);
-  return changes[0]?.arriving[0];
+  const spec = changes[0]?.arriving[0];
+  if (!spec || own?.name !== networkNameOf(request))
+    throw new Fault('NoPrimaryNetwork', "the runtime has not yet loaded the node's present CNI config");
+  const earlier = { cniVersion: request.cniVersion, name: own.name, plugins: splitAtPatchbay(own).before };
+  const offered = Object.entries(runtimeConfigOf(request));
+  const [toEarlier, toReplacement] = [earlier, spec.network.config].map(({ plugins }) =>
+    Object.fromEntries(offered.filter(([name]) => plugins.some((plugin) => declares(plugin, name)))),
+  );
+  return {
+    spec: { ...spec, primary: true, runtimeConfig: toReplacement },
+    replaces: {
+      spec: { ...executedPrimary(earlier, request.ifName), runtimeConfig: toEarlier },
+      result: primaryResultOf(request),
+    },
+  };
 }
 
 export async function resolveStart(
   { settings, lookup, resolver, folder }: PodStartDeps,
   request: CniRequest,
 ): Promise<{ sandbox: Sandbox; start: Start }> {
-  let sandbox = sandboxOf(request);
+  if (!request.config['prevResult'])
+    throw new Fault(
+      'NoPrimaryNetwork',
+      "Patchbay must follow the primary network's plugins; the runtime may not have loaded its config yet",
+    );
+  const runtimeNetwork = networkNameOf(request);
+  let sandbox: Sandbox = { ...sandboxOf(request), runtimeNetwork };
   const { pod: given } = sandbox;
-  const onPrimary = (override?: AttachmentSpec): AttachmentSpec => ({
-    ...(override ?? primarySpec(folder.primary, request.ifName)),
-    runtimeConfig: runtimeConfigOf(request),
-    primary: true,
-  });
+  const spec = runtimePrimary(runtimeNetwork, request.ifName, primaryResultOf(request));
   // A container that is no Pod has no annotation to read.
-  if (!given.name) return { sandbox, start: { spec: onPrimary(), alone: true } };
-  if (!settings.known)
-    await Promise.race([settings.whenLoaded(), sleep(SETTINGS_WAIT_MS, undefined, { ref: false })]);
+  if (!given.name) return { sandbox, start: { spec, alone: true } };
+  if (request.answered) {
+    const found = await lookup.identify(given).catch((error: unknown) => {
+      if (asFault(error).reason !== 'PodNotFound') throw error;
+    });
+    return { sandbox: { ...sandbox, pod: found?.ref ?? given }, start: { spec, alone: true } };
+  }
   sandbox = { ...sandbox, defaultNetworks: clusterDefaults(given.namespace, settings.read(PodSettings)) };
   const despite = (fault: Fault): boolean => mayStartDespite(settings, given, fault);
   try {
@@ -60,9 +87,12 @@ export async function resolveStart(
     const { pod, ref } = await lookup.identify(given);
     sandbox = { ...sandbox, pod: ref };
     const override = await resolver.defaultNetworkOverride(pod, ref, request.ifName);
-    return { sandbox, start: { spec: onPrimary(override && specOf(override)), mayStartDespite: despite } };
+    return {
+      sandbox,
+      start: { ...(override ? replacing(folder, request, override) : { spec }), mayStartDespite: despite },
+    };
   } catch (error) {
-    if (despite(asFault(error))) return { sandbox, start: { spec: onPrimary(), alone: true } };
+    if (despite(asFault(error))) return { sandbox, start: { spec, alone: true } };
     throw error;
   }
 }

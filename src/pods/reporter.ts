@@ -96,7 +96,15 @@ export class Reporter {
       message: 'its network has been edited since it was attached',
       ready: true,
     }));
-    const readiness = readinessOf([...outcome.problems, ...conditionDetails(outcome), ...outdated]);
+    const { sandboxedRuntime } = outcome.record;
+    const message = `under ${sandboxedRuntime} the interfaces are neither changed nor repaired while the Pod runs`;
+    const frozen = sandboxedRuntime ? [{ reason: 'SandboxedRuntime', message, ready: true }] : [];
+    const readiness = readinessOf([
+      ...outcome.problems,
+      ...conditionDetails(outcome),
+      ...outdated,
+      ...frozen,
+    ]);
     const known = outcome.complete || readiness.status === 'False';
     this.#reports.set(keyOf(ref), {
       uid: ref.uid,

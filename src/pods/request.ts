@@ -1,8 +1,13 @@
 // What a CNI call from the runtime says, in the engine's terms.
 import type { CniRequest } from '../cni/protocol.ts';
+import { readResult } from '../cni/result-versions.ts';
 import type { AttachmentSpec, NetworkConfig, Sandbox } from '../model/attachment.ts';
-import { Fault } from '../model/fault.ts';
+import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { JsonObject } from '../model/schema.ts';
+
+export function networkNameOf({ config }: CniRequest): string {
+  return typeof config['name'] === 'string' ? config['name'] : '';
+}
 
 export function sandboxOf({ containerId, netns, args, pluginFolders }: CniRequest): Sandbox {
   const arg = (name: string): string => args.find(([key]) => key === name)?.[1] ?? '';
@@ -14,13 +19,25 @@ export function runtimeConfigOf({ config }: CniRequest): JsonObject {
   return JsonObject.safeParse(config['runtimeConfig']).data ?? {};
 }
 
-export function noPrimaryNetwork(): Fault {
-  return new Fault('NoPrimaryNetwork', "this node's CNI config folder has no primary network; install one");
+/** A result that the runtime accepts and Patchbay cannot read costs the Pod some of its status, and not its start. */
+export function primaryResultOf({ config }: CniRequest): Result {
+  try {
+    return readResult(config['prevResult']);
+  } catch {
+    return EMPTY_RESULT;
+  }
 }
 
-/** The node's own primary network, from a file in the runtime's config folder. Throws if there is none. */
-export function primarySpec(config: NetworkConfig | undefined, name: string): AttachmentSpec {
-  if (!config) throw noPrimaryNetwork();
+/** A primary network whose plugins Patchbay executes, to take it down. */
+export function executedPrimary(config: NetworkConfig, link: string): AttachmentSpec {
   const ref = { namespace: '', name: config.name };
-  return { interface: name, selection: ref, network: { ...ref, config, annotations: {} }, primary: true };
+  return { interface: link, selection: ref, network: { ...ref, config, annotations: {} }, primary: true };
+}
+
+/** A primary network that the runtime makes and removes. */
+export function runtimePrimary(name: string, link: string, prevResult: Result): AttachmentSpec {
+  return {
+    ...executedPrimary({ cniVersion: '1.1.0', name, plugins: [{ type: 'runtime' }] }, link),
+    prevResult,
+  };
 }

@@ -25,7 +25,9 @@ export const PodSettings = z.object({
     .describe('Namespaces whose NADs every Pod may use under namespaceIsolation.'),
   primaryOnlyNamespaces: names
     .default(['kube-system'])
-    .describe('Namespaces whose Pods start on the primary network alone while the API server is away.'),
+    .describe(
+      'Namespaces whose Pods start on the primary network alone while the API server is unreachable.',
+    ),
 });
 export type PodSettings = z.infer<typeof PodSettings>;
 

@@ -26,6 +26,8 @@ export function followAnnotations(
     for (const { key } of engine.records()) engine.wake(key, { resetBackoff: true });
   };
   pods.onChange((before, after) => {
+    // CRI-O sends Patchbay no DEL for a Pod that started without it. A reconcile finds that its namespace is gone.
+    if (before && !after) for (const { key } of sandboxesOf(engine, before)) engine.wake(key);
     if (!after) return;
     const edited = !before || differs(before.metadata, after.metadata, NETWORKS_ANNOTATION);
     const paused = differs(before?.metadata, after.metadata, PAUSE_REPAIR_ANNOTATION);

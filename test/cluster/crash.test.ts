@@ -1,9 +1,10 @@
 // Real drivers, sources and plugins under a real SIGKILL, after each call of an operation in turn.
 // src/engine/crash.test.ts has the engine's side of every operation, in memory.
 import { describe, test } from 'vitest';
+import { callChain } from '../../lab/cni-chain.ts';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { createNetworks, inconsistencies } from './consistency.ts';
-import { journalOf } from './steps.ts';
+import { journalOf, ownConfig } from './steps.ts';
 
 const cluster = useCluster();
 const ns = useNamespace(cluster);
@@ -71,20 +72,21 @@ const edit = (name, before, after) => (pod) => ({
 });
 
 /** A runtime's ADD and DEL, of which each is answered even though the agent dies under it. */
-const startAndStop = async ({ worker }) => {
+const startAndStop = async ({ worker }, expect) => {
   const { name, uid } = await unscheduled.createPod('brief', {
     node: null,
     networks: [entry(`${ns.name}/pooled`, 'a')],
     spec: { schedulerName: 'none' },
   });
   const CNI_ARGS = `K8S_POD_NAMESPACE=${unscheduled.name};K8S_POD_NAME=${name};K8S_POD_UID=${uid}`;
-  const stdin = '{"cniVersion":"1.0.0","name":"patchbay","type":"patchbay"}';
   let round = 0;
   const act = async () => {
     const id = `brief${round++}`;
     const env = { CNI_CONTAINERID: id, CNI_NETNS: `/run/netns/${id}`, CNI_IFNAME: 'eth0', CNI_ARGS };
-    await worker.sh(`ip netns add ${id}; CNI_COMMAND=ADD /opt/cni/bin/patchbay || :`, { env, stdin });
-    await worker.sh(`CNI_COMMAND=DEL /opt/cni/bin/patchbay; ip netns del ${id}`, { env, stdin });
+    await worker.sh(`ip netns add ${id}`);
+    await callChain(worker, ownConfig(worker), 'ADD', { env });
+    expect((await callChain(worker, ownConfig(worker), 'DEL', { env })).code).toBe(0);
+    await worker.sh(`ip netns del ${id}`);
   };
   const leftovers = () => journalOf(worker).filter(({ key }) => key.startsWith('brief'));
   return { name: 'ADD and DEL', prepare: () => {}, act, leftovers };
@@ -112,7 +114,7 @@ describe.concurrent(
     test.for(OPERATIONS)('on %s', async ([node, operation, calls], { expect }) => {
       await createNetworks(ns);
       const pod = await ns.startPod(node, { node });
-      expect(await killAfterEachCall(expect, pod.worker, await operation(pod))).toEqual(
+      expect(await killAfterEachCall(expect, pod.worker, await operation(pod, expect))).toEqual(
         expect.arrayContaining(calls),
       );
     });

@@ -1,6 +1,7 @@
 // Teardown and restarts, with the agent down, the API server unreachable or the disk full.
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
+import { callChain } from '../../lab/cni-chain.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
 import {
   claimsOf,
@@ -10,6 +11,7 @@ import {
   JOURNAL,
   journalOf,
   leasesOf,
+  ownConfig,
   macvlan,
   pool,
   probe,
@@ -23,14 +25,11 @@ const [w1, w2, w3] = cluster.workers;
 
 function cni(worker, command, { id, netns, namespace, name = id, uid = '' }) {
   const CNI_ARGS = `K8S_POD_NAMESPACE=${namespace};K8S_POD_NAME=${name};K8S_POD_UID=${uid}`;
-  const env = { CNI_COMMAND: command, CNI_CONTAINERID: id, CNI_NETNS: netns, CNI_IFNAME: 'eth0', CNI_ARGS };
-  return worker.attempt(['/opt/cni/bin/patchbay'], {
-    env,
-    stdin: '{"cniVersion":"1.0.0","name":"patchbay","type":"patchbay"}',
-  });
+  const env = { CNI_CONTAINERID: id, CNI_NETNS: netns, CNI_IFNAME: 'eth0', CNI_ARGS };
+  return callChain(worker, ownConfig(worker), command, { env });
 }
 
-test('with the agent down traffic flows, ADD asks for a retry and deletion finishes; its return completes the rest', async () => {
+test('with the agent down traffic flows and deletion finishes; its return completes the rest', async () => {
   const ns = await testNamespace(cluster);
   await w1.sh('ip link add lent type veth peer name lentp');
   await Promise.all([
@@ -48,15 +47,13 @@ test('with the agent down traffic flows, ADD asks for a retry and deletion finis
 
   await expectNoLoss(staying, target, async () => {
     await w1.agent.stop();
-    const add = cni(w1, 'ADD', { id: 'early', netns: '/run/netns/early', namespace: ns.name });
     await going.delete();
     await w1.sh('ip -n held link set net2 netns 1; ip netns del held');
     await staying.setNetworks('blue,device');
-    expect(JSON.parse((await add).stdout)).toMatchObject({ code: 11 });
     expect([
       leasesOf(w1, 'podnet').includes(primary.split('/')[0]),
       (await claimsOf(cluster, going)).length,
-    ]).toEqual([true, 1]);
+    ]).toEqual([false, 1]);
     await w1.agent.start();
     await expect.poll(() => statusNames(staying)).toEqual(['eth0', 'net1', 'net2']);
   });
@@ -129,6 +126,7 @@ test('with the API server unreachable, chosen namespaces start and Pods are torn
     code: 11,
     msg: expect.stringContaining('API server'),
   });
+  await cni(w3, 'DEL', { ...fresh, namespace: 'other' });
   expect(JSON.parse((await cni(w3, 'ADD', { ...fresh, namespace: 'chosen' })).stdout)).toMatchObject({
     ips: [{ gateway: '10.244.3.1' }],
   });

@@ -1,8 +1,18 @@
 // The primary network and the runtime's config folder.
-import { renameSync } from 'node:fs';
+import { chmodSync, renameSync, statSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
-import { eventLines, hasRecord, leasesOf, macvlan, pool, readiness, statusNames } from './steps.ts';
+import {
+  eventLines,
+  hasRecord,
+  leasesOf,
+  macvlan,
+  pool,
+  readiness,
+  statusNames,
+  ownConfig,
+  untilLoaded,
+} from './steps.ts';
 
 const cluster = useCluster();
 const OWN = '/etc/cni/net.d/00-0-patchbay.conflist';
@@ -30,28 +40,32 @@ test("the primary network is followed as it changes, past Multus's and broken fi
     capabilities: { dns: true },
     ipam: { type: 'host-local', subnet: '198.18.30.0/24' },
   });
-  await expect
-    .poll(() => JSON.parse(worker.readFile(OWN)))
-    .toMatchObject({ cniVersion: '0.4.0', plugins: [{ capabilities: { dns: true } }] });
+  await untilLoaded(worker, 'next', ['ptp', 'patchbay']);
+  expect(ownConfig(worker)).toMatchObject({
+    cniVersion: '0.4.0',
+    plugins: [{}, { capabilities: { dns: true } }],
+  });
 
   const young = await ns.startPod('young', { node: 'w3' });
   expect(await young.addresses('eth0')).toEqual(['198.18.30.2/24']);
-  await Promise.all([old.delete(), young.delete()]);
-  expect([...leasesOf(worker, 'podnet'), ...leasesOf(worker, 'next')]).not.toContain(oldAddress);
+  await young.delete();
   expect(leasesOf(worker, 'next')).toEqual([]);
+
+  worker.remove('/etc/cni/net.d/05-next.conf');
+  await untilLoaded(worker, 'podnet', ['bridge', 'patchbay']);
+  await old.delete();
+  expect(leasesOf(worker, 'podnet')).not.toContain(oldAddress);
 });
 
-test("a mesh's plugin stays chained in Patchbay's config, also when the primary network changes", async () => {
+test("Patchbay's config has the primary's mode, and goes and comes with it", async () => {
   const worker = cluster.worker('w3');
-  await expect.poll(() => JSON.parse(worker.readFile(OWN)).cniVersion).toBe('1.0.0');
-  const original = worker.readFile(OWN);
-  onTestFinished(() => worker.writeFile(OWN, original));
-  const own = JSON.parse(original);
-  worker.writeFile(OWN, JSON.stringify({ ...own, plugins: [...own.plugins, { type: 'tuning' }] }));
-  addConfig(worker, '05-next.conf', { cniVersion: '0.4.0', name: 'next', type: 'ptp' });
-  await expect
-    .poll(() => JSON.parse(worker.readFile(OWN)))
-    .toEqual({ ...own, cniVersion: '0.4.0', plugins: [...own.plugins, { type: 'tuning' }] });
+  const file = worker.path('/etc/cni/net.d/10-podnet.conflist');
+  chmodSync(file, 0o600);
+  await expect.poll(() => statSync(worker.path(OWN)).mode & 0o777).toBe(0o600);
+  renameSync(file, `${file}.off`);
+  await expect.poll(() => worker.exists(OWN)).toBe(false);
+  renameSync(`${file}.off`, file);
+  await untilLoaded(worker, 'podnet', ['bridge', 'patchbay']);
 });
 
 test('Pods older than the install get their networks through the CRI, and are deleted cleanly', async () => {

@@ -204,21 +204,6 @@ describe.concurrent('at its start', () => {
     await w1.sh('ip link del lent');
   });
 
-  test('the default-network annotation replaces the primary network', async ({ expect }) => {
-    await ns.nad('first', macvlan(pool('198.18.6.0/24')));
-    const pod = await ns.startPod('replaced', {
-      node: 'w2',
-      annotations: { 'v1.multus-cni.io/default-network': `${ns.name}/first` },
-    });
-    const [address] = await claimsOf(cluster, pod);
-    expect((await pod.object()).status.podIP).toBe(address);
-    await expect
-      .poll(() => pod.networkStatus())
-      .toMatchObject([{ name: `${ns.name}/first`, interface: 'eth0', ips: [address], default: true }]);
-    await pod.delete();
-    expect(await claimsOf(cluster, pod)).toEqual([]);
-  });
-
   test('a failure undoes all the rest, and the Event names the entry, the cause and the remedy', async ({
     expect,
   }) => {

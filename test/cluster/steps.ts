@@ -1,6 +1,9 @@
 // What the scenarios about Pods' attachments have in common.
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished } from 'vitest';
+import * as z from 'zod';
+import { callUnary } from '../../src/kubelet/grpc.ts';
+import { OWN_CONFIG } from '../../lab/cni-chain.ts';
 import { until } from '../../lab/process.ts';
 import { lastLine } from '../../src/engine/journal/file.ts';
 
@@ -116,4 +119,26 @@ export async function useSettings(cluster, spec) {
   });
   await cluster.api.apply({ kind: 'PatchbayConfig', metadata: { name: 'default' }, spec });
   await heard(spec);
+}
+
+/** The runtime's config on this worker, as the agent wrote it. */
+export const ownConfig = (worker) => JSON.parse(worker.readFile(OWN_CONFIG));
+
+async function loadedNetwork(worker) {
+  const { info } = await callUnary({
+    socket: worker.path('/run/containerd/containerd.sock'),
+    method: '/runtime.v1.RuntimeService/Status',
+    messages: 'message Request { bool verbose = 1; } message Reply { map<string, string> info = 2; }',
+    request: { verbose: true },
+    reply: z.any(),
+  });
+  const { Name: name, Plugins } = JSON.parse(info.cniconfig).Networks.at(-1).Config;
+  return { name, types: Plugins.map(({ Network }) => Network.type) };
+}
+
+/** Waits until containerd has loaded a config of this name, with members of these types. */
+export async function untilLoaded(worker, name, types) {
+  await expect
+    .poll(() => loadedNetwork(worker), { message: `the config of ${worker.name}` })
+    .toEqual({ name, types });
 }

@@ -7,7 +7,7 @@ import {
   readFileSync,
   rmSync,
   statSync,
-  utimesSync,
+  renameSync,
   writeFileSync,
 } from 'node:fs';
 import { open as openFile } from 'node:fs/promises';
@@ -19,12 +19,20 @@ import { endLeftoverPlugins, Executor } from '../../src/cni/exec.ts';
 import { launch } from '../../src/linux/spawn.ts';
 import { serveCni } from '../../src/cni/server.ts';
 import { Scheduler } from '../../src/runtime/scheduler.ts';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { NETWORKS } from '../../lab/cluster/pod.ts';
+import { ANNOTATIONS_CAPABILITY } from '../../lab/cni-chain.ts';
+import { decodeRequest } from '../../src/cni/protocol.ts';
+import { RuntimeProcess } from '../../src/cni/runtime-process.ts';
+import { CNI_VERSIONS } from '../../src/model/cni-version.ts';
 import { installShim } from '../../src/cni/shim-install.ts';
 import { drainSpool } from '../../src/cni/spool.ts';
 import { silentLog } from '../../src/runtime/log.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'shim-'));
-const folders = { bin: join(root, 'bin'), run: root, spool: join(root, 'spool') };
+const folders = { bin: join(root, 'bin'), run: root, state: root, spool: join(root, 'spool') };
 const [built, shim, socket] = [join(root, 'built'), join(folders.bin, 'patchbay'), join(root, 'cni.sock')];
 
 beforeAll(async () => {
@@ -35,10 +43,23 @@ beforeAll(async () => {
 afterAll(() => rmSync(root, { recursive: true }));
 
 async function call(command, stdin = '{"cniVersion":"1.0.0"}', id = 'abc') {
-  const env = [`CNI_COMMAND=${command}`, `CNI_CONTAINERID=${id}`, 'CNI_NETNS=/n', 'CNI_IFNAME=eth0'];
+  const env = [
+    `CNI_COMMAND=${command}`,
+    `CNI_CONTAINERID=${id}`,
+    'CNI_NETNS=/n',
+    'CNI_IFNAME=eth0',
+    'CNI_ARGS=A=b;K8S_POD_NAMESPACE=shop;C=d',
+  ];
   const { code, stdout } = await attempt(['env', ...env, shim], { stdin });
   return { exit: code, ...JSON.parse(stdout || '{}') };
 }
+
+const configWith = (annotations) =>
+  JSON.stringify({
+    cniVersion: '1.0.0',
+    prevResult: {},
+    runtimeConfig: { [ANNOTATIONS_CAPABILITY]: annotations },
+  });
 
 async function serve(handle) {
   const server = await serveCni(socket, handle, new Scheduler());
@@ -70,20 +91,86 @@ describe('the shim', () => {
     });
   });
 
-  test('answers VERSION and CHECK with the agent down, and fails STATUS only after five minutes of that', async () => {
-    expect((await call('VERSION')).supportedVersions).toEqual([
-      '0.1.0',
-      '0.2.0',
-      '0.3.0',
-      '0.3.1',
-      '0.4.0',
-      '1.0.0',
-      '1.1.0',
-    ]);
-    expect(await call('STATUS')).toEqual({ exit: 0 });
-    utimesSync(join(root, 'away'), 0, Date.now() / 1000 - 301);
-    expect(await call('STATUS')).toMatchObject({ exit: 1, code: 50 });
+  test('answers VERSION, STATUS and GC with the agent down, and fails CHECK', async () => {
+    expect((await call('VERSION')).supportedVersions).toEqual(CNI_VERSIONS);
+    expect([await call('STATUS'), await call('GC')]).toEqual([{ exit: 0 }, { exit: 0 }]);
     expect(await call('CHECK')).toMatchObject({ exit: 1, code: 11 });
+  });
+
+  test('gives up on an agent that hangs: ADD asks for a retry, and the other verbs succeed', async () => {
+    const hung = createServer({ allowHalfOpen: true, pauseOnConnect: true }).listen(socket);
+    onTestFinished(() => {
+      hung.close();
+      for (const name of readdirSync(folders.spool)) rmSync(join(folders.spool, name));
+    });
+    const replies = await Promise.all(['STATUS', 'GC', 'DEL', 'ADD'].map((command) => call(command)));
+    expect(replies).toMatchObject([{ exit: 0 }, { exit: 0 }, { exit: 0 }, { exit: 1, code: 11 }]);
+    expect(readdirSync(folders.spool)).toHaveLength(1);
+  });
+
+  test('waits for an agent that is slow and alive, except with a DEL', async () => {
+    let answered;
+    const later = new Promise((resolve) => (answered = resolve));
+    await serve(() => later.then(() => ({ served: true })));
+    onTestFinished(() => readdirSync(folders.spool).forEach((name) => rmSync(join(folders.spool, name))));
+    const slow = call('GC');
+    expect([await call('DEL'), readdirSync(folders.spool).length]).toEqual([{ exit: 0 }, 1]);
+    answered();
+    expect(await slow).toEqual({ exit: 0, served: true });
+  });
+
+  test('never fails a DEL: not with a full spool, a huge annotation, nonsense or a refusal', async () => {
+    renameSync(folders.spool, `${folders.spool}.off`);
+    writeFileSync(folders.spool, '');
+    onTestFinished(() => {
+      rmSync(folders.spool);
+      renameSync(`${folders.spool}.off`, folders.spool);
+    });
+    for (const stdin of ['{}', 'nonsense', 'x'.repeat(5 * 1024 * 1024)])
+      expect(await call('DEL', stdin)).toEqual({ exit: 0 });
+    const heard = [];
+    await serve(async ({ config }) => {
+      heard.push(config.runtimeConfig);
+      throw new Error('no');
+    });
+    expect(await call('DEL', configWith({ big: '\x01'.repeat(256 * 1024) }))).toEqual({ exit: 0 });
+    expect(heard).toEqual([{ [ANNOTATIONS_CAPABILITY]: {} }]);
+  });
+
+  describe('with a Pod that asks for nothing', () => {
+    const started = join(root, 'started/plain.add');
+
+    test('echoes the result byte for byte with no agent, and leaves a note that a DEL withdraws', async () => {
+      const result = '{ "ips" : [], "odd": 1e3, "big": 18446744073709551615 }';
+      const annotations = { note: `"${NETWORKS}":"blue"`, big: '\x01'.repeat(256 * 1024) };
+      const stdin = configWith(annotations).replace('"prevResult":{}', `"prevResult":${result}`);
+      const env = { CNI_COMMAND: 'ADD', CNI_CONTAINERID: 'plain', CNI_NETNS: '/n', CNI_IFNAME: 'eth0' };
+      expect(await attempt([shim], { stdin, env })).toMatchObject({ code: 0, stdout: result });
+      expect(decodeRequest(readFileSync(started))).toMatchObject({
+        containerId: 'plain',
+        config: { prevResult: { odd: 1000 } },
+      });
+      await serve(async () => undefined);
+      await call('DEL', '{}', 'plain');
+      expect(existsSync(started)).toBe(false);
+    });
+
+    test.for([
+      ['no annotation', {}, undefined, false],
+      ['an empty list', { [NETWORKS]: ' [] ' }, undefined, false],
+      ['a network', { [NETWORKS]: 'blue' }, undefined, true],
+      ['a default network of its own', { 'v1.multus-cni.io/default-network': 'blue' }, undefined, true],
+      ['a runtime that gives no annotations', undefined, undefined, true],
+      ["the cluster's default networks", {}, 'patchbay/1\nkube-system\nshopping\n', true],
+      ['an exemption from those', {}, 'patchbay/1\nkube-system\nshop\n', false],
+    ])('and %s, asks the agent: $3', async ([, annotations, defaults, asked]) => {
+      await serve(async () => ({ asked: true }));
+      if (defaults) writeFileSync(join(root, 'default-networks'), defaults);
+      onTestFinished(() => rmSync(join(root, 'default-networks'), { force: true }));
+      expect(await call('ADD', configWith(annotations), 'plain')).toEqual(
+        asked ? { exit: 0, asked } : { exit: 0 },
+      );
+    });
   });
 
   test('has ADD wait for an agent that comes back, and can be replaced while it waits', async () => {
@@ -115,15 +202,17 @@ describe('the shim', () => {
 });
 
 describe('an executed plugin', () => {
+  const runtime = new RuntimeProcess(join(root, 'runtime.json'));
+
   function execute(type, script, options = {}) {
     if (script) writeFileSync(join(folders.bin, type), `#!/bin/sh\n${script}`, { mode: 0o755 });
-    const executor = new Executor({ launch, shim, mark: root, ...options });
+    const executor = new Executor({ launch, shim, mark: root, runtime, ...options });
     return executor.run({
       type,
       folders: [join(root, 'none'), folders.bin],
       env: { CNI_COMMAND: 'ADD' },
       config: {},
-      cleared: options.cleared,
+      network: 'blue',
     });
   }
   const hang = (file) => `sleep 600 & echo $! > ${join(root, file)}; wait`;
@@ -156,25 +245,23 @@ describe('an executed plugin', () => {
     expect([open, BigInt(`0x${ignored}`) & 0x7fffffffn]).toEqual(['0, 1, 2, 3', 0n]);
   });
 
-  test('never gets its config if the journal cannot be written', async () => {
-    const cleared = Promise.reject(new Error('the disk is full'));
-    await expect(execute('early', `cat > ${join(root, 'config')}`, { cleared })).rejects.toThrow(
-      'the disk is full',
-    );
-    expect(existsSync(join(root, 'config')) ? childIn('config') : '').toBe('');
-  });
-
-  test('that hangs gets 6 processes for a verb and 8 for ADD and DEL, and holds up nothing else', async () => {
-    const [started, fifo] = [join(root, 'started'), join(root, 'fifo')];
+  test('that hangs gets 6 processes for a verb and 8 for ADD and DEL, and holds up no other network of its type', async () => {
+    const [started, fifo] = [join(root, 'hanging'), join(root, 'fifo')];
     mkdirSync(started);
     await run(['mkfifo', fifo]);
     const script = `#!/bin/sh\n[ -n "$HANG" -a -e ${fifo} ] || exit 0\nexec 3< ${fifo}\ntouch ${started}/$$\ncat <&3`;
-    for (const type of ['stuck', 'other']) writeFileSync(join(folders.bin, type), script, { mode: 0o755 });
-    const executor = new Executor({ launch, shim, mark: root });
-    const many = (type, CNI_COMMAND, HANG = '') =>
+    writeFileSync(join(folders.bin, 'shared'), script, { mode: 0o755 });
+    const executor = new Executor({ launch, shim, mark: root, runtime });
+    const many = (network, CNI_COMMAND, HANG = '') =>
       Promise.all(
         Array.from({ length: 10 }, () =>
-          executor.run({ type, folders: [folders.bin], env: { CNI_COMMAND, HANG }, config: {} }),
+          executor.run({
+            type: 'shared',
+            network,
+            folders: [folders.bin],
+            env: { CNI_COMMAND, HANG },
+            config: {},
+          }),
         ),
       );
     const holder = await openFile(fifo, 'r+');
@@ -189,6 +276,19 @@ describe('an executed plugin', () => {
     rmSync(fifo);
     await holder.close();
     await Promise.all(hung);
+  });
+
+  test("does not run in the mount namespace of a process that only has the runtime's ID", async () => {
+    const other = spawn('unshare', ['--mount', 'sh', '-c', 'echo; exec sleep 600']);
+    onTestFinished(() => other.kill());
+    await once(other.stdout, 'data');
+    const started = readFileSync(`/proc/${other.pid}/stat`, 'utf8').split(' ')[21];
+    const namespaceFor = (caller) => {
+      new RuntimeProcess(join(root, 'known.json')).note({ caller });
+      return new RuntimeProcess(join(root, 'known.json')).environment().mountNamespace;
+    };
+    expect(namespaceFor(`${other.pid}:${started}`)).toBe(`/proc/${other.pid}/ns/mnt`);
+    expect(namespaceFor(`${other.pid}:${started - 1}`)).not.toBe(`/proc/${other.pid}/ns/mnt`);
   });
 
   test('is ended by the next agent', async () => {

@@ -7,7 +7,7 @@ import { defaultRouteStep } from '../../src/features/routes/default-route.ts';
 import { Fault } from '../../src/model/fault.ts';
 import { readNetworkConfig } from '../../src/model/network.ts';
 import { NetworkVerbs } from '../../src/pods/gc-status.ts';
-import { primarySpec } from '../../src/pods/request.ts';
+import { executedPrimary } from '../../src/pods/request.ts';
 import { silentLog } from '../../src/runtime/log.ts';
 import { fakeDriver, fakeJournal, fakePlugins, fakePodNetns, fakePool, World } from './world.ts';
 
@@ -128,6 +128,7 @@ export class MemoryNode {
         workers: new Workers(native, executedWorkers(plugins, podNetns)),
         desiredState: [annotation, ...(this.#options.sources ?? [])],
         repairPausedBy: () => this.pausedBy,
+        sandboxedRuntime: async () => this.sandboxedRuntime,
         hasEnded: async () => true,
         observer: {
           measure() {},
@@ -202,8 +203,9 @@ export class MemoryNode {
     netns: `/run/netns/${id}`,
     pod: { namespace: 'ns', name: id, uid: `uid-${id}` },
     args: [],
+    runtimeNetwork: 'podnet',
   });
-  primary = () => primarySpec(PRIMARY, 'eth0');
+  primary = () => executedPrimary(PRIMARY, 'eth0');
 
   add(id, selections = [], start = {}) {
     const sandbox = this.sandbox(id);
@@ -221,7 +223,10 @@ export class MemoryNode {
   /** A runtime's GC, which lists these sandboxes. */
   gc(ids) {
     const valid = ids.map((containerID) => ({ containerID, ifname: 'eth0' }));
-    return this.verbs.gcPods(PRIMARY, { config: { 'cni.dev/valid-attachments': valid }, pluginFolders: [] });
+    return this.verbs.gcPods({
+      config: { name: 'podnet', 'cni.dev/valid-attachments': valid },
+      pluginFolders: [],
+    });
   }
 
   link = (id, name) => this.world.linkNamed(`/run/netns/${id}`, name);

@@ -250,7 +250,6 @@ export function fakePlugins(world, effect, leaseOf) {
   }
   return {
     async add(call) {
-      await call.journaled;
       await act(call, 'begins', () => world.pluginState.add(stateOf(call)));
       return act(call, 'ADD', () => {
         if (typeOf(call) === 'veth') return makeVeth(call);

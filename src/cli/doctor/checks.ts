@@ -93,7 +93,10 @@ function nodeProblems(survey: Survey, node: Node, published: Published | undefin
     .map(({ metadata }) => `kubectl logs -n ${metadata.namespace} ${metadata.name}`);
   return [
     !isReady(node) && failure('the Node is not Ready'),
-    state === 'NotReady' && failure(`its agent is not ready; see ${logs[0]}`),
+    state === 'NotReady' &&
+      failure(
+        `its agent is not ready, so Pods that ask for networks wait, and its CNI config does not follow the primary's; see ${logs[0]}`,
+      ),
     state === 'Ready' &&
       !status.agent &&
       failure(`its agent has published nothing, and may not reach the API server; see ${logs[0]}`),

@@ -11,23 +11,14 @@ import { type PluginCall, PluginFault, type Plugins } from '../plugin-call.ts';
 export interface MemberJob extends CallContext {
   readonly attachment: Attachment;
   readonly plugin: PluginConfig;
-  readonly journaled?: Promise<void>;
   /** Runs the member's IPAM plugin instead of its own. */
   readonly ipamOnly?: boolean;
 }
 
-function callOf({
-  attachment,
-  plugin,
-  result,
-  netnsGone,
-  ipamServed,
-  ipamOnly,
-  journaled,
-}: MemberJob): PluginCall {
+function callOf({ attachment, plugin, result, netnsGone, ipamServed, ipamOnly }: MemberJob): PluginCall {
   const netns = netnsGone ? undefined : attachment.sandbox.netns;
   const served = ipamServed ? 'served' : undefined;
-  return { attachment, plugin, netns, prevResult: result, journaled, ipam: ipamOnly ? 'only' : served };
+  return { attachment, plugin, netns, prevResult: result, ipam: ipamOnly ? 'only' : served };
 }
 
 export class MemberRunner {
@@ -61,9 +52,11 @@ export class MemberRunner {
     try {
       await this.#plugins.del(callOf(job));
     } catch (error) {
-      // A plugin that cannot even read its config has made nothing.
-      const madeNothing = error instanceof PluginFault && error.refusesConfig;
-      if (!job.giveUp || !(madeNothing || job.giveUp(error))) throw error;
+      // It is not installed, or cannot read its config.
+      const cannotRun = error instanceof PluginFault && error.refusesConfig;
+      // The runtime sends the DEL of the node's primary network too, to the members that it has now.
+      if (cannotRun && (job.giveUp || !job.attachment.network.namespace)) return;
+      if (!job.giveUp?.(error)) throw error;
     }
   }
 

@@ -12,6 +12,7 @@ import type { Result } from '../../model/result.ts';
 import type { Step, StepJob } from '../../model/step.ts';
 import { quote } from '../../model/text.ts';
 import type { NetworkCall, Plugins } from '../plugin-call.ts';
+import { runtimePrimaryDriver } from '../runtime-primary.ts';
 import { type MemberJob, MemberRunner } from './plugin.ts';
 
 const NAME = 'plugin';
@@ -59,7 +60,6 @@ function pluginDriver(runner: MemberRunner, podNetns: PodNetns): Driver {
   return {
     name: NAME,
     needsOnlyParentState: true,
-    startsEarly: true,
     replugCause: CANNOT_CHANGE,
     accepts: () => true,
     validate: () => [],
@@ -130,12 +130,13 @@ function pluginSource(runner: MemberRunner): AddressSource {
 export function executedWorkers(
   plugins: Plugins,
   podNetns: PodNetns,
-): { driver: Driver; source: AddressSource; step: Step } {
+): { driver: Driver; source: AddressSource; step: Step; runtimePrimary: Driver } {
   const runner = new MemberRunner(plugins, podNetns);
   return {
     driver: pluginDriver(runner, podNetns),
     source: pluginSource(runner),
     step: pluginStep(runner, podNetns),
+    runtimePrimary: runtimePrimaryDriver(podNetns),
   };
 }
 

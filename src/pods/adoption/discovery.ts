@@ -11,11 +11,12 @@ import { Fault, messageOf } from '../../model/fault.ts';
 import type { PodNetns } from '../../model/pod-netns.ts';
 import type { Log } from '../../runtime/log.ts';
 import { reportedIn } from '../../model/network-status.ts';
+import { EMPTY_RESULT } from '../../model/result.ts';
 import { printable } from '../../model/text.ts';
 import { WorkQueue } from '../../runtime/work-queue.ts';
 import type { Engine } from '../../engine/engine.ts';
 import type { MultusAdoption } from './multus.ts';
-import { primarySpec } from '../request.ts';
+import { runtimePrimary } from '../request.ts';
 import { clusterDefaults } from '../resolver.ts';
 import { PodSettings } from '../settings.ts';
 import type { Reporter } from '../reporter.ts';
@@ -23,6 +24,8 @@ import { asksForNetworks, podRefOf, sandboxesOf, waitsForCondition } from '../po
 
 export interface DiscoveryDeps {
   readonly engine: Engine;
+  /** Whether the shim let the sandbox pass, so that its record is on the way. */
+  readonly isAwaitingRecord: (id: string) => boolean;
   readonly multus: MultusAdoption;
   readonly pods: Informer<Pod>;
   readonly settings: Settings;
@@ -62,7 +65,7 @@ async function findSandbox(runtime: ContainerRuntime, pod: Pod): Promise<Sandbox
 async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
   const { engine, runtime, podNetns, folder, reporter, events } = deps;
   const sandbox = await findSandbox(runtime, pod);
-  if (!sandbox || engine.record(sandbox.id)) return;
+  if (!sandbox || deps.isAwaitingRecord(sandbox.id) || engine.record(sandbox.id)) return;
   const subject = podSubject(pod.metadata, pod.metadata.uid);
   const leave = (why: string): void => {
     const message = `${why}, and Patchbay leaves this Pod as it is; recreate the Pod to have it managed`;
@@ -84,7 +87,9 @@ async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
     .filter((name) => name !== PRIMARY_INTERFACE && reported.includes(name));
   if (foreign.length > 0) return leave(`neither Patchbay nor Multus has a record of ${foreign.join(', ')}`);
   const defaultNetworks = clusterDefaults(sandbox.pod.namespace, deps.settings.read(PodSettings));
-  const primary = { spec: primarySpec(folder.lastPrimary, PRIMARY_INTERFACE) };
+  const primary = {
+    spec: runtimePrimary(folder.primary?.name ?? 'default', PRIMARY_INTERFACE, EMPTY_RESULT),
+  };
   await engine.adopt({ key: sandbox.id, origin: 'found', sandbox: { ...sandbox, defaultNetworks } }, [
     primary,
   ]);

@@ -8,7 +8,7 @@ import { writtenPart } from '../../model/network.ts';
 import type { Entry } from '../../model/plan.ts';
 import { same } from '../../model/equality.ts';
 import { readSelection } from '../../model/selection.ts';
-import { primarySpec } from '../request.ts';
+import { executedPrimary } from '../request.ts';
 
 export interface MultusState {
   readonly cached: readonly CachedAttachment[];
@@ -107,7 +107,7 @@ export function matchEntries(state: MultusState): Matched {
   const primary = cached
     .filter((one) => one.interface === primaryInterface)
     .map(({ config, capabilities, result }) => ({
-      spec: { ...primarySpec(config, primaryInterface), runtimeConfig: capabilities },
+      spec: { ...executedPrimary(config, primaryInterface), runtimeConfig: capabilities },
       result,
     }));
   const asFound = (one: CachedAttachment): AttachmentSpec =>

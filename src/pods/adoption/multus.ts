@@ -2,11 +2,9 @@
 import type { CachedAttachment, MultusCache } from '../../cni/multus-cache.ts';
 import type { Engine } from '../../engine/engine.ts';
 import type { Pod } from '../../kube/core.ts';
-import { qualifiedName, type Sandbox, type Selection } from '../../model/attachment.ts';
-import { messageOf } from '../../model/fault.ts';
+import type { Sandbox, Selection } from '../../model/attachment.ts';
 import { reportedIn } from '../../model/network-status.ts';
 import type { Entry } from '../../model/plan.ts';
-import type { Log } from '../../runtime/log.ts';
 import type { Networks } from '../networks.ts';
 import { selectionsOf } from '../pod.ts';
 import { matchEntries } from './match-entries.ts';
@@ -24,13 +22,11 @@ export class MultusAdoption {
   readonly #engine: Engine;
   readonly #networks: Networks;
   readonly #cache: MultusCache;
-  readonly #log: Log;
 
-  constructor(engine: Engine, networks: Networks, cache: MultusCache, log: Log) {
+  constructor(engine: Engine, networks: Networks, cache: MultusCache) {
     this.#engine = engine;
     this.#networks = networks;
     this.#cache = cache;
-    this.#log = log;
     engine.onReconciled(({ record, ended }) => {
       if (ended && record.origin !== 'delegate') cache.forget(record.key);
     });
@@ -58,15 +54,5 @@ export class MultusAdoption {
       attachments,
     );
     return true;
-  }
-
-  /** For a DEL, which needs no Pod and must go on if this fails. */
-  async adoptForTeardown(sandbox: Sandbox, primaryInterface: string): Promise<void> {
-    await this.adopt(sandbox, primaryInterface).catch((error: unknown) =>
-      this.#log.warn(
-        { pod: qualifiedName(sandbox.pod), cause: messageOf(error) },
-        'only the primary network is torn down',
-      ),
-    );
   }
 }

@@ -76,7 +76,7 @@ function gc(deps: DelegateDeps, request: CniRequest): Promise<undefined> {
       ({ origin, attachments }) => origin === 'delegate' && attachments[0]?.spec.network.config.name === name,
     )
     .filter(({ key }) => !valid.some(({ containerID, ifname }) => keyOf(containerID, ifname) === key));
-  return deps.networkVerbs.gc(garbage, ipamCalls(deps, request), () => valid);
+  return deps.networkVerbs.gc(garbage, ipamCalls(deps, request), valid);
 }
 
 export function delegateVerbs(deps: DelegateDeps): CniHandler {

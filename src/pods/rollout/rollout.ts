@@ -74,10 +74,10 @@ export class Rollout {
     });
   }
 
-  #note({ record: { key, sandbox }, outdated }: Outcome): void {
+  #note({ record: { key, sandbox, sandboxedRuntime }, outdated }: Outcome): void {
     const due = new Map(
       outdated
-        .filter(({ network }) => updatesLive(network))
+        .filter(({ network }) => updatesLive(network) && !sandboxedRuntime)
         .map(({ network }) => [qualifiedName(network), network]),
     );
     for (const [name, network] of due) {

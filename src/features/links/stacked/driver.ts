@@ -21,6 +21,7 @@ import { ownerHash } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { Fault, hasCode, messageOf, messagesOf } from '../../../model/fault.ts';
 import type { Lease } from '../../../model/lease.ts';
+import { ipamOf } from '../../../model/network.ts';
 import { quote } from '../../../model/text.ts';
 import { withConfiguredDns } from '../config-reader.ts';
 import {
@@ -119,7 +120,14 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
     this.#kind = kind;
   }
 
-  accepts: Driver['accepts'] = (plugin) => this.#kind.config.accepts(plugin);
+  accepts: Driver['accepts'] = (plugin, member = 0) => {
+    const inherits =
+      this.#kind.readsPrevResult &&
+      member > 0 &&
+      plugin.type === this.name &&
+      !(plugin['master'] && ipamOf(plugin));
+    return !inherits && this.#kind.config.accepts(plugin);
+  };
 
   validate: Driver['validate'] = ({ plugin, attachment }) => {
     const ignored = this.#kind.mac === 'fixed' && attachment.selection.mac !== undefined;

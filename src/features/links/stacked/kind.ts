@@ -18,6 +18,8 @@ export interface StackedKind<Config extends StackedConfig> {
   readonly config: ConfigReader<Config>;
   /** Whether a link has a MAC of its `own`, starts with an `inherited` one, or is `fixed` to its parent's. */
   readonly mac: 'own' | 'inherited' | 'fixed';
+  /** True where the reference plugin takes what its config lacks from the member before it. */
+  readonly readsPrevResult?: boolean;
   /** The kind's attributes, which are set once. */
   data(config: Config, lease?: Lease): AttributeList;
 }
