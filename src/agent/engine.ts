@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { deviceFiles } from '../cni/device-files.ts';
 import { Engine } from '../engine/engine.ts';
 import { Journal } from '../engine/journal/journal.ts';
-import type { Workers } from '../engine/workers.ts';
+import type { Providers } from '../engine/providers.ts';
 import { nodeSubject } from '../kube/events.ts';
 import type { DesiredStateSource } from '../model/desired-state.ts';
 import { clusterObserver, hasEnded, repairPausedBy } from '../pods/engine-hooks.ts';
@@ -20,7 +20,7 @@ import type { Watches } from './pods.ts';
 const FIRST_LISTS_MS = 3000;
 
 interface EngineOptions {
-  readonly workers: Workers;
+  readonly providers: Providers;
   readonly desiredState: readonly DesiredStateSource[];
   readonly meters: Meters;
   readonly scheduler: Scheduler;
@@ -29,7 +29,7 @@ interface EngineOptions {
 export async function openEngine(
   context: AgentContext,
   { runtime, annotated }: Watches,
-  { workers, desiredState, meters, scheduler }: EngineOptions,
+  { providers, desiredState, meters, scheduler }: EngineOptions,
 ): Promise<Engine> {
   const { options, kube, nodes, events, podNetns, idleGate, log, signal } = context;
   const firstLists = Promise.all([nodes.whenLoaded(), annotated?.pods.whenLoaded()]);
@@ -42,9 +42,9 @@ export async function openEngine(
   }
   return new Engine(
     {
-      workers,
+      providers,
       desiredState,
-      informed: Promise.race([firstLists, sleep(FIRST_LISTS_MS, undefined, { ref: false })]),
+      cachesSynced: Promise.race([firstLists, sleep(FIRST_LISTS_MS, undefined, { ref: false })]),
       repairPausedBy: (record) => repairPausedBy(record, nodes, annotated?.lookup),
       sandboxedRuntime: annotated && sandboxedRuntimes(kube, annotated.lookup),
       hasEnded: (sandbox) => hasEnded(sandbox, runtime),

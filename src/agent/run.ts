@@ -4,14 +4,14 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { withdrawOwnConfig } from '../cni/config-folder.ts';
 import { endLeftoverPlugins, Executor } from '../cni/exec.ts';
-import { executedWorkers } from '../cni/executed/workers.ts';
+import { executedProviders } from '../cni/executed/providers.ts';
 import { PluginRunner } from '../cni/plugin-runner.ts';
 import { RuntimeProcess } from '../cni/runtime-process.ts';
 import { type CniHandler, isServed, serveCni } from '../cni/server.ts';
 import { installShim, servedFolderIn } from '../cni/shim-install.ts';
 import { drainSpool, spoolFolderIn, startedFolderIn } from '../cni/spool.ts';
 import type { Engine } from '../engine/engine.ts';
-import { Workers } from '../engine/workers.ts';
+import { Providers } from '../engine/providers.ts';
 import { uninstallReason } from '../kube/daemon-set.ts';
 import { lockForLife } from '../linux/file-lock.ts';
 import { launch } from '../linux/spawn.ts';
@@ -64,17 +64,17 @@ async function assemble(
   const runtime = new RuntimeProcess(join(options.runDir, 'runtime.json'));
   const plugins = installPlugins(context, shimSource, runtime);
   const halves = await loadNodeHalves(context);
-  const workers = new Workers(
+  const providers = new Providers(
     {
       drivers: halves.flatMap(({ drivers }) => drivers),
       sources: halves.flatMap(({ sources }) => sources),
       steps: halves.flatMap(({ steps }) => steps),
     },
-    executedWorkers(plugins, podNetns),
+    executedProviders(plugins, podNetns),
   );
   const desiredState = annotated ? [annotated.resolver.defaultNetworks, annotated.resolver.annotation] : [];
   const meters = new Meters(metrics);
-  const engine = await openEngine(context, watches, { workers, desiredState, meters, scheduler });
+  const engine = await openEngine(context, watches, { providers, desiredState, meters, scheduler });
   for (const half of halves) await half.start?.(engine);
 
   const networkVerbs = new NetworkVerbs(engine, plugins, log);
@@ -85,7 +85,7 @@ async function assemble(
   sampleAttachments(engine, metrics);
   const serveDelegate = delegateVerbs({
     engine,
-    workers,
+    providers,
     networkVerbs,
     specOf: (request) => delegatedSpec({ kube, networks, podDevices }, request),
   });

@@ -3,11 +3,11 @@ import { type AttachmentSpec, deviceKey } from '../model/attachment.ts';
 import type { DeviceFiles } from '../model/device-files.ts';
 import { messageOf } from '../model/fault.ts';
 import { observedLink, type PodLink, type PodNetns } from '../model/pod-netns.ts';
-import type { AttachmentRecord } from '../model/record.ts';
+import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
 import type { SandboxState } from './sandbox-state.ts';
 import { adoptStep } from './steps.ts';
-import type { Workers } from './workers.ts';
+import type { Providers } from './providers.ts';
 
 export interface Adopted {
   readonly spec: AttachmentSpec;
@@ -27,7 +27,11 @@ export async function recordAdopted(
   sandbox: SandboxState,
   attachments: readonly Adopted[],
   delegated: readonly AttachmentRecord[],
-  { workers, podNetns, deviceFiles }: { workers: Workers; podNetns: PodNetns; deviceFiles: DeviceFiles },
+  {
+    providers,
+    podNetns,
+    deviceFiles,
+  }: { providers: Providers; podNetns: PodNetns; deviceFiles: DeviceFiles },
 ): Promise<void> {
   const { writer } = sandbox;
   const hasNetns = sandbox.hasNetns();
@@ -41,13 +45,13 @@ export async function recordAdopted(
       writer.insert(made.phase, {
         ...made,
         spec: own,
-        steps: workers.stepsBeside(made.driver.member, attachment),
+        steps: providers.stepsBeside(made.driver.member, attachment),
       });
       continue;
     }
     writer.insert('attached', {
       spec,
-      ...workers.assignAdopted(attachment, result),
+      ...providers.assignAdopted(attachment, result),
       result,
       link: {
         ...observedLink(podNetns, findLink(links, adopted), spec.primary ? undefined : result),
@@ -58,25 +62,37 @@ export async function recordAdopted(
   }
   sandbox.dirty.add('addresses');
   for (const record of hasNetns ? writer.inPhase('attached') : []) {
-    for (const step of workers.chainOf(sandbox.attachmentOf(record.spec), record).steps) {
+    for (const step of providers.chainOf(sandbox.attachmentOf(record.spec), record).steps) {
       await adoptStep(sandbox, record.id, step).catch((error: unknown) =>
         sandbox.notify({ type: 'Warning', reason: 'NetworkWarning', message: messageOf(error) }),
       );
     }
   }
-  await writer.trySave();
+  // The delegates' own records are dropped next.
+  await (delegated.length > 0 ? writer.save('intent') : writer.trySave());
 }
 
 /** Journals that the attachment is to go. The next cleanup executes its plugins' DEL. */
 export async function recordReplaced(
   sandbox: SandboxState,
   { spec, result }: Adopted,
-  workers: Workers,
+  providers: Providers,
 ): Promise<void> {
   sandbox.writer.insert('removing', {
     spec,
     result,
-    ...workers.assignAdopted(sandbox.attachmentOf(spec), result),
+    ...providers.assignAdopted(sandbox.attachmentOf(spec), result),
   });
   await sandbox.writer.save('intent');
+}
+
+/** Whether a delegate's attachment is in its sandbox's own record too, as after a kill in the middle of an adoption. */
+export function wasAdopted(
+  { origin, deleted, attachments }: SandboxRecord,
+  own: SandboxRecord | undefined,
+): boolean {
+  if (origin !== 'delegate' || deleted || attachments.length === 0) return false;
+  return attachments.every(({ spec }) =>
+    own?.attachments.some((one) => one.spec.interface === spec.interface),
+  );
 }

@@ -15,10 +15,10 @@ import { allTo } from './record-writer.ts';
 import type { Repair } from './repair.ts';
 import type { Failure } from './retries.ts';
 import type { SandboxState } from './sandbox-state.ts';
-import type { Assignment, Workers } from './workers.ts';
+import type { Assignment, Providers } from './providers.ts';
 
 export interface ApplierDeps {
-  readonly workers: Workers;
+  readonly providers: Providers;
   readonly links: Links;
   readonly claims: Claims;
   readonly cleanup: Cleanup;
@@ -30,7 +30,7 @@ export interface ApplierDeps {
 }
 
 /** How an arriving attachment gets its link. `before` is the one that has its interface now. */
-type Way =
+type Strategy =
   | { readonly kind: 'add'; readonly before?: undefined }
   | { readonly kind: 'replug'; readonly before: AttachmentRecord; readonly cause: string }
   | { readonly kind: 'update' | 'steps-only'; readonly before: AttachmentRecord };
@@ -39,15 +39,15 @@ interface Assigned {
   readonly spec: AttachmentSpec;
   readonly assignment: Assignment;
   readonly warnings: readonly string[];
-  readonly way: Way;
+  readonly strategy: Strategy;
 }
 
 interface Arrival extends Assigned {
   readonly id: number;
 }
 
-function isInPlace(way: Way): way is Way & { readonly kind: 'update' | 'steps-only' } {
-  return way.kind === 'update' || way.kind === 'steps-only';
+function isInPlace(strategy: Strategy): strategy is Strategy & { readonly kind: 'update' | 'steps-only' } {
+  return strategy.kind === 'update' || strategy.kind === 'steps-only';
 }
 
 function workOf({ leaving, arriving }: Change): Work {
@@ -55,7 +55,7 @@ function workOf({ leaving, arriving }: Change): Work {
   return leaving.length === 0 ? 'add' : 'change';
 }
 
-function notifyArrived(sandbox: SandboxState, { id, spec, warnings, way }: Arrival): void {
+function notifyArrived(sandbox: SandboxState, { id, spec, warnings, strategy }: Arrival): void {
   const about = subjectOf(spec);
   for (const warning of warnings) {
     const message = `${about.interface} (${about.network}): ${warning}`;
@@ -65,8 +65,8 @@ function notifyArrived(sandbox: SandboxState, { id, spec, warnings, way }: Arriv
   const what = `${about.interface} [${addressesOf(sandbox.writer.get(id)).join(' ')}] from ${about.network}`;
   const say = (reason: string, message: string): void =>
     sandbox.notify({ type: 'Normal', reason, message, about });
-  if (way.kind === 'add') say('AddedInterface', `Add ${what}`);
-  else if (way.kind === 'replug') say('RepluggedInterface', `Replug ${what}, since ${way.cause}`);
+  if (strategy.kind === 'add') say('AddedInterface', `Add ${what}`);
+  else if (strategy.kind === 'replug') say('RepluggedInterface', `Replug ${what}, since ${strategy.cause}`);
   else say('ChangedInterface', `Change ${what} in place`);
 }
 
@@ -90,27 +90,27 @@ export class Applier {
 
   /**
    * For a running sandbox. A change that fails is rolled back and retried, and holds up no other. The exception is
-   * the update to the edit of the network that `refresh` names: it stops at its first failure, and is not retried.
+   * the update to the edit of the network that `liveUpdate` names: it stops at its first failure, and is not retried.
    */
   async apply(
     sandbox: SandboxState,
     plan: Plan,
-    refresh?: string,
-  ): Promise<{ problems: Problem[]; refreshFailure?: Problem }> {
+    liveUpdate?: string,
+  ): Promise<{ problems: Problem[]; liveUpdateFailure?: Problem }> {
     const { cleanup, observer, clock } = this.#deps;
-    const refreshing = plan.outdated.filter(({ network }) => qualifiedName(network) === refresh);
-    const isRefreshed = (one: { readonly interface: string }): boolean =>
-      refreshing.some((due) => due.interface === one.interface);
-    const problems = plan.problems.filter((problem) => !isRefreshed(problem));
-    let refreshFailure = plan.problems.find(isRefreshed);
+    const updating = plan.outdated.filter(({ network }) => qualifiedName(network) === liveUpdate);
+    const isUpdated = (one: { readonly interface: string }): boolean =>
+      updating.some((due) => due.interface === one.interface);
+    const problems = plan.problems.filter((problem) => !isUpdated(problem));
+    let liveUpdateFailure = plan.problems.find(isUpdated);
     // All removals share one journal write.
     const leaving = plan.changes
       .filter((change) => workOf(change) === 'remove')
       .flatMap((change) => change.leaving);
     const removal = leaving.length > 0 ? [{ leaving, arriving: [] }] : [];
     for (const change of [...removal, ...plan.changes.filter((one) => workOf(one) !== 'remove')]) {
-      if (change.arriving.some(isRefreshed)) {
-        refreshFailure ??= (await this.#change(sandbox, change))?.problem;
+      if (change.arriving.some(isUpdated)) {
+        liveUpdateFailure ??= (await this.#change(sandbox, change))?.problem;
         continue;
       }
       const problem = await sandbox.retries.attempt(canonical(change), async () => {
@@ -122,7 +122,7 @@ export class Applier {
       });
       if (problem) problems.push(problem);
     }
-    return { problems, refreshFailure };
+    return { problems, liveUpdateFailure };
   }
 
   /** After a failure, what was working is back before this returns. */
@@ -172,11 +172,15 @@ export class Applier {
     const { writer } = sandbox;
     const assigned = arriving.map((spec) => this.#assign(sandbox, spec, leaving));
     const needNames = assigned
-      .filter(({ spec, way }) => !isInPlace(way) && !spec.prevResult)
+      .filter(({ spec, strategy }) => !isInPlace(strategy) && !spec.prevResult)
       .map(({ spec }) => spec);
     await cleanup.requireFreeNames(sandbox, needNames, leaving);
     const arrivals = assigned.map((one) => {
-      const { id } = writer.insert('claiming', { spec: one.spec, ...one.assignment }, one.way.before?.id);
+      const { id } = writer.insert(
+        'claiming',
+        { spec: one.spec, ...one.assignment },
+        one.strategy.before?.id,
+      );
       return { ...one, id };
     });
     // A GC that is running has a list without them, and would take their addresses for garbage.
@@ -187,12 +191,12 @@ export class Applier {
       : this.#replace(sandbox, arrivals, leaving));
     const others = writer.inPhase('attached').filter(({ id }) => !leaving.some((one) => one.id === id));
     const staying = [...others, ...arrivals].map(({ id }) => id);
-    for (const { id, way } of arrivals) {
-      if (isInPlace(way)) await links.updateSteps(sandbox, way.before.id, id, staying);
+    for (const { id, strategy } of arrivals) {
+      if (isInPlace(strategy)) await links.updateSteps(sandbox, strategy.before.id, id, staying);
       else await links.applyLastSteps(sandbox, id, { live, staying });
     }
-    for (const { id, way } of arrivals)
-      if (isInPlace(way)) await links.dropSteps(sandbox, way.before.id, id, staying);
+    for (const { id, strategy } of arrivals)
+      if (isInPlace(strategy)) await links.dropSteps(sandbox, strategy.before.id, id, staying);
 
     // Once the old addresses are released, a power cut must not bring back the record that has them.
     await writer.commit(
@@ -201,39 +205,39 @@ export class Applier {
     );
     for (const arrival of arrivals) notifyArrived(sandbox, arrival);
     for (const record of leaving)
-      if (!arrivals.some(({ way }) => way.before === record)) notifyRemoved(sandbox, record);
+      if (!arrivals.some(({ strategy }) => strategy.before === record)) notifyRemoved(sandbox, record);
   }
 
   #assign(sandbox: SandboxState, spec: AttachmentSpec, leaving: readonly AttachmentRecord[]): Assigned {
     try {
-      const { assignment, warnings } = this.#deps.workers.assign(sandbox.attachmentOf(spec));
+      const { assignment, warnings } = this.#deps.providers.assign(sandbox.attachmentOf(spec));
       const before = leaving.find((one) => one.spec.interface === spec.interface);
       return {
         spec,
         assignment,
         warnings,
-        way: before ? this.#wayFrom(sandbox, before, spec, assignment) : { kind: 'add' },
+        strategy: before ? this.#strategyFor(sandbox, before, spec, assignment) : { kind: 'add' },
       };
     } catch (error) {
       throw new AttachmentFault(problemOf(spec, error));
     }
   }
 
-  #wayFrom(
+  #strategyFor(
     sandbox: SandboxState,
     before: AttachmentRecord,
     spec: AttachmentSpec,
     assignment: Assignment,
-  ): Way {
+  ): Strategy {
     if (before.phase !== 'attached') return { kind: 'replug', before, cause: 'its link was missing' };
     const old = this.#deps.links.chainOf(sandbox, before.id);
-    const next = this.#deps.workers.chainOf(sandbox.attachmentOf(spec), assignment);
+    const next = this.#deps.providers.chainOf(sandbox.attachmentOf(spec), assignment);
     if (!before.shortOfAddresses && onlyStepsDiffer(old, next)) return { kind: 'steps-only', before };
     const cause = replugCause(old, next);
     return cause === undefined ? { kind: 'update', before } : { kind: 'replug', before, cause };
   }
 
-  /** With nothing leaving, one journal write covers all, and each claim overlaps the links before it. */
+  /** With nothing leaving, one journal write covers all, and the claims run side by side while the links are made in order. */
   async #addAll(sandbox: SandboxState, arrivals: readonly Arrival[], live: boolean): Promise<void> {
     const { links, claims } = this.#deps;
     const { writer } = sandbox;
@@ -263,30 +267,32 @@ export class Applier {
     const { links } = this.#deps;
     const { writer } = sandbox;
     await writer.save('intent');
-    for (const arrival of arrivals) await this.#claimInstead(sandbox, arrival, arrivals, leaving);
+    for (const arrival of arrivals) await this.#claimReplacement(sandbox, arrival, arrivals, leaving);
 
-    const going = leaving.filter((one) => !arrivals.some(({ way }) => isInPlace(way) && way.before === one));
+    const going = leaving.filter(
+      (one) => !arrivals.some(({ strategy }) => isInPlace(strategy) && strategy.before === one),
+    );
     const working = going.filter(({ phase }) => phase === 'attached');
     if (working.length > 0) await writer.commit(allTo('unplugging', working), 'intent');
     for (const { id } of going.toReversed()) {
       if (writer.get(id).phase !== 'unplugging') continue;
-      // A plugin's DEL frees addresses by interface name, and so also those that were just claimed under that name.
-      sandbox.dirty.add('addresses');
+      // The arrival may just have claimed its addresses under the same name.
+      if (links.chainOf(sandbox, id).driver.mayReleaseAddresses) sandbox.dirty.add('addresses');
       await links.unplug(sandbox, id);
     }
 
-    for (const { id, way, assignment } of arrivals) {
-      if (isInPlace(way)) {
-        const { link, state, devices, result } = way.before;
+    for (const { id, strategy, assignment } of arrivals) {
+      if (isInPlace(strategy)) {
+        const { link, state, devices, result } = strategy.before;
         const stages = assignment.steps.map(stageOf);
         const stepStates = Object.fromEntries(
-          Object.entries(way.before.stepStates ?? {}).filter(([stage]) => stages.includes(stage)),
+          Object.entries(strategy.before.stepStates ?? {}).filter(([stage]) => stages.includes(stage)),
         );
         await writer.commit(
           [{ id, to: 'changing', fields: { link, state, stepStates, devices, result } }],
           'intent',
         );
-        if (way.kind === 'update') await links.update(sandbox, way.before.id, id);
+        if (strategy.kind === 'update') await links.update(sandbox, strategy.before.id, id);
       } else {
         await writer.commit([{ id, to: 'adding' }], 'intent');
         await links.plug(sandbox, id, { live: true });
@@ -294,16 +300,16 @@ export class Applier {
     }
   }
 
-  async #claimInstead(
+  async #claimReplacement(
     sandbox: SandboxState,
-    { id, spec, way }: Arrival,
+    { id, spec, strategy }: Arrival,
     arrivals: readonly Arrival[],
     leaving: readonly AttachmentRecord[],
   ): Promise<void> {
     const { links, claims } = this.#deps;
-    const leaseIsTheLinks = way.kind === 'update' && links.chainOf(sandbox, id).addresses?.source.needsLink;
-    if (way.kind === 'steps-only' || leaseIsTheLinks)
-      return sandbox.writer.update(id, { lease: way.before.lease });
+    const keepsLease = strategy.kind === 'update' && links.chainOf(sandbox, id).addresses?.source.needsLink;
+    if (strategy.kind === 'steps-only' || keepsLease)
+      return sandbox.writer.update(id, { lease: strategy.before.lease });
     const others = arrivals.filter((other) => other.id !== id).map((other) => sandbox.writer.get(other.id));
     return claims.claim(sandbox, id, transferable(spec, leaving, others));
   }

@@ -1,7 +1,7 @@
 // Kills the agent before and after every effect of an operation in turn: journal writes, and those inside each call.
 import { describe, expect, test } from 'vitest';
 import { expectConsistent } from '../../test/memory/consistency.ts';
-import { entry, MemoryNode } from '../../test/memory/node.ts';
+import { entry, MemoryNode, startUnderMultus } from '../../test/memory/node.ts';
 
 const at = (host) => ({ ips: [`10.1.0.${host}/24`] });
 const ROUTED = { defaultRoute: [] };
@@ -154,6 +154,27 @@ test("an ADD that replaces the runtime's primary network takes that down, wherev
     return expectConsistent(node, [], context);
   });
   expectKillsAt(kills, ['veth DEL', 'claim', 'veth ADD']);
+});
+
+test('an adoption that is interrupted anywhere leaves each link with one record', async () => {
+  let adopt;
+  const prepare = async (node) => {
+    adopt = await startUnderMultus(node, 'web');
+    await node.idle();
+  };
+  const kills = await killAtEachEffect(
+    prepare,
+    () => adopt(),
+    async (node, context) => {
+      await node.startAgent();
+      await adopt();
+      await node.edit('web', []);
+      node.engine.checkLinks('web:a');
+      await node.idle();
+      expectConsistent(node, ['web'], context);
+    },
+  );
+  expect([...kills]).toEqual(expect.arrayContaining(['before journal intent', 'before journal remove']));
 });
 
 test('a DEL that is interrupted anywhere finishes when it is repeated', async () => {

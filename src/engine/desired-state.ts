@@ -31,13 +31,13 @@ export async function readDesiredState(
   return { entries, warnings: parts.flatMap((part) => part.warnings) };
 }
 
-/** `primary` keeps its device. `refresh` names a network whose edit is to be applied. */
+/** `primary` keeps its device. `liveUpdate` names a network whose edit is to be applied. */
 export function planFor(
   { entries }: DesiredState,
   present: readonly AttachmentRecord[],
-  options: { readonly primary?: AttachmentSpec; readonly refresh?: string },
+  options: { readonly primary?: AttachmentSpec; readonly liveUpdate?: string },
 ): Plan {
-  const { primary, refresh } = options;
+  const { primary, liveUpdate } = options;
   const reserved = primary?.device && deviceKey(primary.network, primary.device);
   const offered = entries.map((entry) => {
     const { network, devices } = entry;
@@ -49,7 +49,7 @@ export function planFor(
     addresses: addressesOf(record),
     stale: record.shortOfAddresses,
   }));
-  return plan(offered, existing, refresh);
+  return plan(offered, existing, liveUpdate);
 }
 
 /** All that a starting sandbox gets: what its CNI call names, then the plan. Any problem is fatal. */

@@ -34,7 +34,7 @@ describe('an ADD', () => {
     const node = await MemoryNode.start();
     const recover = node.fail('claim');
     await node.add('web', [entry('blue@a')], {
-      mayStartDespite: ({ reason }) => reason === 'ApiUnavailable',
+      canFallBackToPrimary: ({ reason }) => reason === 'ApiUnavailable',
     });
     await node.idle();
     expect([node.links('web').length, node.problems('web')]).toEqual([1, ['a ApiUnavailable']]);
@@ -273,11 +273,11 @@ test("a NAD's edit reaches a Pod only when asked, and one that fails leaves it r
   await node.edit('web', [entry('blue@a')]);
   expect([outdated(), node.link('web', 'a').mtu]).toEqual([['a'], 1500]);
   const recover = node.fail('claim');
-  expect(await node.engine.refresh('web', 'ns/blue')).toMatchObject({ interface: 'a' });
+  expect(await node.engine.liveUpdate('web', 'ns/blue')).toMatchObject({ interface: 'a' });
   recover();
   await node.clock.advance(600_000);
   expect([outdated(), node.problems('web'), node.link('web', 'a').mtu]).toEqual([['a'], [], 1500]);
-  expect([await node.engine.refresh('web', 'ns/blue'), outdated()]).toEqual([undefined, []]);
+  expect([await node.engine.liveUpdate('web', 'ns/blue'), outdated()]).toEqual([undefined, []]);
   expectConsistent(node, ['web']);
 });
 
@@ -332,4 +332,133 @@ test('work is stuck when one call never returns, and not while calls keep failin
   expect(node.engine.stuck()).toBeUndefined();
   await node.clock.advance(30_000);
   expect(node.engine.stuck()?.key).toBe('web');
+});
+
+test("a default route of one family leaves the other family's as the Pod has it", async () => {
+  const node = await MemoryNode.start();
+  node.configs.set('six', { type: 'macvlan', ipam: pool('fd00::') });
+  const six = entry('six@s', { defaultRoute: [] });
+  await node.add('web', [six]);
+  node.world.namespaces.get('/run/netns/web').routes.find(({ family }) => family === 6).gateway = 'fd00::99';
+  await node.edit('web', [six, entry('blue@a', { defaultRoute: [] })]);
+  expect(node.defaultRoutes('web')).toEqual(['s fd00::99', 'a 10.1.0.1']);
+});
+
+test("a replug claims addresses again only after a plugin's DEL, which may have freed them", async () => {
+  const node = await nodeWith([entry('blue@a')]);
+  await node.edit('web', [entry('executed@a')]);
+  expect(count(node, 'restore')).toBe(0);
+  await node.edit('web', [entry('blue@a')]);
+  expect(count(node, 'restore')).toBe(1);
+});
+
+test('the old addresses are released only once the record without them is synced', async () => {
+  const node = await nodeWith([entry('blue@a')]);
+  let synced;
+  node.world.hooks.set(
+    'release',
+    () => (synced = JSON.parse(node.world.journal.get('web').synced).attachments),
+  );
+  await node.edit('web', [entry('red@a')]);
+  expect(synced.map(({ phase, spec }) => `${phase} ${spec.network.name}`)).toEqual([
+    'attached podnet',
+    'releasing blue',
+    'attached red',
+  ]);
+});
+
+test("a device's return is journaled before another Pod can take it", async () => {
+  const node = await nodeWith([entry('card@a')]);
+  let phases;
+  node.world.hooks.set(
+    'release',
+    () => (phases = node.world.records()[0].attachments.map(({ phase }) => phase)),
+  );
+  await node.edit('web', []);
+  expect(phases).toEqual(['attached', 'releasing']);
+});
+
+test('claims that keep failing in an outage leave one release pending, not one for each try', async () => {
+  const node = await nodeWith([]);
+  for (const effect of ['claim', 'release']) node.fail(effect);
+  await node.edit('web', [entry('blue@a')]);
+  await node.clock.advance(120_000);
+  expect(node.engine.record('web').attachments.map(({ phase }) => phase)).toEqual(['attached', 'releasing']);
+});
+
+test('an entry is refused whose name a link of the Pod has, and all are past the limit of 64', async () => {
+  const node = await nodeWith([]);
+  const own = node.world.addLink('/run/netns/web', { name: 'a' });
+  await node.edit('web', [entry('blue@a')]);
+  expect([node.problems('web'), node.link('web', 'a')]).toEqual([['a InterfaceInUse'], own]);
+  await node.edit(
+    'web',
+    Array.from({ length: 65 }, (_, at) => entry(`blue@n${at}`)),
+  );
+  expect([node.problems('web'), node.links('web').length]).toEqual([['undefined LimitExceeded'], 2]);
+});
+
+describe('a link that is lost', () => {
+  test.for(['blue', 'executed'])('fails CHECK, and waits for a pause to end: %s', async (network) => {
+    const node = await MemoryNode.start();
+    node.pausedBy = 'an annotation';
+    await node.add('web', [entry(`${network}@a`)]);
+    expect(node.world.records()[0].pausedBy).toBe('an annotation');
+    const { mac, addresses } = node.link('web', 'a');
+    await node.engine.verify('web');
+    await node.loseLink('web', 'a');
+    await expect(node.engine.verify('web')).rejects.toMatchObject({ reason: 'LinkNotFound' });
+    expect([node.problems('web'), node.outcomes.get('web').present.length]).toEqual([['a RepairPaused'], 1]);
+    node.pausedBy = undefined;
+    await node.loseLink('web', 'a');
+    expect(node.link('web', 'a')).toMatchObject({ mac, addresses });
+  });
+});
+
+describe('an executed plugin', () => {
+  test("that is hot-plugged has its default route ranked behind the Pod's", async () => {
+    const node = await nodeWith([]);
+    node.configs.set('greedy', { type: 'veth', address: '10.8.0.2/24', gateway: '10.8.0.1' });
+    await node.edit('web', [entry('greedy@a')]);
+    expect(node.world.namespaces.get('/run/netns/web').routes).toMatchObject([
+      { gateway: '10.244.0.1', metric: 0 },
+      { gateway: '10.8.0.1', metric: 1 },
+    ]);
+  });
+
+  test('does not leave its link behind where the Pod has given that name to another', async () => {
+    const node = await nodeWith([entry('executed@a')]);
+    node.link('web', 'a').name = 'a-nic';
+    node.world.addLink('/run/netns/web', { name: 'a' });
+    await node.edit('web', []);
+    expect(node.link('web', 'a-nic')).toBeUndefined();
+  });
+});
+
+describe('a sandbox whose namespace cannot be found', () => {
+  test('is left alone for as long as the runtime has it', async () => {
+    const node = await nodeWith([entry('blue@a')]);
+    node.runtimeHas.add('web');
+    node.world.namespaces.clear();
+    await node.edit('web', [entry('blue@a')]);
+    expect([node.world.claims.size, node.errors[0]]).toEqual([
+      1,
+      expect.stringContaining('the runtime still has this sandbox'),
+    ]);
+    node.runtimeHas.clear();
+    await node.clock.advance(10_000);
+    expect([node.world.claims.size, node.world.records()]).toEqual([0, []]);
+  });
+
+  test('has its late teardown kept out of the next namespace with its path and inode', async () => {
+    const node = await nodeWith([entry('blue@a')]);
+    const namespace = node.world.namespaces.get('/run/netns/web');
+    const recover = node.fail('delete link');
+    node.world.namespaces.clear();
+    await node.engine.delete('web');
+    node.world.namespaces.set('/run/netns/web', namespace);
+    recover();
+    await node.clock.advance(10_000);
+    expect([node.world.records(), node.link('web', 'a')?.up]).toEqual([[], true]);
+  });
 });

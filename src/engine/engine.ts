@@ -7,7 +7,7 @@ import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
 import { Listeners } from '../runtime/listeners.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
-import { type Adopted, recordAdopted, recordReplaced } from './adopt.ts';
+import { type Adopted, recordAdopted, recordReplaced, wasAdopted } from './adopt.ts';
 import { Applier } from './apply.ts';
 import { Claims } from './claims.ts';
 import { Cleanup } from './cleanup.ts';
@@ -29,7 +29,7 @@ const STUCK_MS = 600_000;
 interface Trigger {
   readonly start?: Start;
   /** A network whose edit is to be applied. */
-  readonly refresh?: string;
+  readonly liveUpdate?: string;
 }
 
 /** Keeps every sandbox on the node as it is wanted. Work on one sandbox is serial; sandboxes run in parallel. */
@@ -46,17 +46,19 @@ export class Engine implements Sandboxes {
   readonly #linkEvents = new LinkEventLog();
   readonly #sandboxLocks = new AsyncLock({ maxPending: Infinity });
   readonly #gcLocks = new AsyncLock({ maxPending: Infinity });
+  /** Delegates' records that an interrupted adoption left behind. */
+  readonly #superseded: SandboxState[];
   #started = false;
 
   constructor(deps: EngineDeps, records: readonly SandboxRecord[]) {
-    const { workers, podNetns, observer, clock, scheduler, log, signal } = deps;
-    const index = new SandboxIndex((attachment) => workers.needsAnyEvent(attachment));
-    const links = new Links(workers, podNetns, deps.deviceFiles, index);
+    const { providers, podNetns, observer, clock, scheduler, log, signal } = deps;
+    const index = new SandboxIndex((attachment) => providers.needsAnyEvent(attachment));
+    const links = new Links(providers, podNetns, deps.deviceFiles, index);
     const claims = new Claims(links);
     const cleanup = new Cleanup(links, podNetns);
     const repair = new Repair({ links, cleanup, pausedBy: deps.repairPausedBy, observer, clock });
     const afterGc = async (network: string): Promise<void> => {
-      if (this.#gcLocks.isBusy(network)) await this.duringGc(network, async () => {});
+      if (this.#gcLocks.isBusy(network)) await this.withGcLock(network, async () => {});
     };
     this.#deps = deps;
     this.#index = index;
@@ -64,7 +66,7 @@ export class Engine implements Sandboxes {
     this.#claims = claims;
     this.#cleanup = cleanup;
     this.#repair = repair;
-    this.#applier = new Applier({ workers, links, claims, cleanup, repair, afterGc, observer, clock });
+    this.#applier = new Applier({ providers, links, claims, cleanup, repair, afterGc, observer, clock });
     this.#listeners = new Listeners(log, 'a reconcile');
     this.#queue = new WorkQueue({
       signal,
@@ -81,6 +83,8 @@ export class Engine implements Sandboxes {
       const answered = record.attachments.some(({ phase }) => COMMITTED.includes(phase));
       this.#register(answered ? record : { ...record, deleted: true }).dirty.add('links');
     }
+    this.#superseded = index.all().filter(({ record }) => wasAdopted(record, this.record(record.sandbox.id)));
+    for (const { record } of this.#superseded) index.delete(record.key);
   }
 
   /** The loop. Every way in ends here, with the sandbox's lock held. */
@@ -89,7 +93,7 @@ export class Engine implements Sandboxes {
     const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
     const outcome = sandbox.record.deleted
       ? { ...emptyOutcome(sandbox.record), pendingCleanup, ended: sandbox.record.attachments.length === 0 }
-      : await this.#converge(sandbox, trigger);
+      : await this.#converge(sandbox, trigger, pendingCleanup);
     const retryMs = sandbox.retries.endReconcile();
     this.#index.changed(sandbox.record.key);
     if (retryMs !== undefined) this.#queue.addAfter(sandbox.record.key, retryMs);
@@ -97,31 +101,36 @@ export class Engine implements Sandboxes {
     return outcome;
   }
 
-  async #converge(sandbox: SandboxState, { start, refresh }: Trigger): Promise<Outcome> {
+  async #converge(
+    sandbox: SandboxState,
+    { start, liveUpdate }: Trigger,
+    earlier: Problem[],
+  ): Promise<Outcome> {
     await this.#claims.restoreAll(sandbox);
-    if (!start) await this.#deps.informed;
+    if (!start) await this.#deps.cachesSynced;
     const sandboxedRuntime = await this.#deps.sandboxedRuntime?.(sandbox.record);
     if (sandboxedRuntime !== sandbox.record.sandboxedRuntime) {
       sandbox.writer.updateSandbox({ sandboxedRuntime });
       if (!start) await sandbox.writer.trySave();
     }
-    const read = start?.alone
+    const read = start?.primaryOnly
       ? undefined
       : await readDesiredState(this.#deps.desiredState, sandbox.record, !!start);
     if (start && read instanceof Fault) throw read;
     const desired = read instanceof Fault ? undefined : read;
     const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
-    const planned = desired && planFor(desired, sandbox.secondary(), { primary, refresh });
+    const planned = desired && planFor(desired, sandbox.secondary(), { primary, liveUpdate });
     const plan =
       planned && sandboxedRuntime && !start
         ? refusingChanges(planned, sandbox.secondary(), sandboxedRuntime)
         : planned;
 
     if (start) await this.#applier.start(sandbox, startingSpecs(start.spec, plan));
-    const applied = plan && !start ? await this.#applier.apply(sandbox, plan, refresh) : undefined;
+    const applied = plan && !start ? await this.#applier.apply(sandbox, plan, liveUpdate) : undefined;
     const unclaimed = await this.#claims.restoreAll(sandbox);
     const broken = start || sandboxedRuntime ? [] : await this.#repair.run(sandbox);
-    const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
+    // A start leaves nothing to clean up, and must not wait for the API server twice in an outage.
+    const pendingCleanup = start ? earlier : await this.#cleanup.runIfDue(sandbox);
 
     const problems = [...(applied?.problems ?? []), ...broken, ...unclaimed];
     return outcomeOf(sandbox.record, sandbox.missingLinks, {
@@ -129,7 +138,7 @@ export class Engine implements Sandboxes {
       plan,
       problems,
       pendingCleanup,
-      refreshFailure: applied?.refreshFailure,
+      liveUpdateFailure: applied?.liveUpdateFailure,
     });
   }
 
@@ -161,8 +170,16 @@ export class Engine implements Sandboxes {
     this.#listeners.emit(outcome);
   }
 
+  /** Ends a record with no teardown. */
+  async #forget(sandbox: SandboxState): Promise<Outcome> {
+    const outcome = { ...emptyOutcome(sandbox.record), ended: true };
+    await this.#publish(sandbox, outcome);
+    return outcome;
+  }
+
   /** Replays the journal. Resolves when each sandbox that had unfinished work has had one try. */
   async start(): Promise<void> {
+    for (const sandbox of this.#superseded) await this.#forget(sandbox);
     this.#started = true;
     const isUnfinished = (sandbox: SandboxState): boolean =>
       sandbox.record.deleted ||
@@ -177,11 +194,11 @@ export class Engine implements Sandboxes {
   }
 
   /** CNI's ADD. Attaches all or nothing, and returns the result of `start.spec`. A repeat returns the same. */
-  add(opening: NewSandbox, start: Start): Promise<Result> {
+  add(newSandbox: NewSandbox, start: Start): Promise<Result> {
     const {
       key,
       sandbox: { netns },
-    } = opening;
+    } = newSandbox;
     return this.#locked(key, async () => {
       let sandbox = this.#index.get(key);
       if (!sandbox || sandbox.record.deleted || sandbox.netns !== netns || !sandbox.hasNetns()) {
@@ -197,7 +214,7 @@ export class Engine implements Sandboxes {
             'InvalidSandbox',
             `${netns} is not a Pod's network namespace, or is not mounted into the agent`,
           );
-        sandbox = this.#open(opening, identity);
+        sandbox = this.#open(newSandbox, identity);
         await this.#startOrUndo(sandbox, start);
       }
       const first = sandbox.record.attachments.find(({ phase }) => phase !== 'releasing');
@@ -207,12 +224,12 @@ export class Engine implements Sandboxes {
 
   async #startOrUndo(sandbox: SandboxState, start: Start): Promise<void> {
     try {
-      if (start.replaces) await recordReplaced(sandbox, start.replaces, this.#deps.workers);
+      if (start.replaces) await recordReplaced(sandbox, start.replaces, this.#deps.providers);
       await this.#reconcile(sandbox, { start });
-      if (start.alone) this.wake(sandbox.record.key);
+      if (start.primaryOnly) this.wake(sandbox.record.key);
     } catch (error) {
-      if (!start.alone && start.mayStartDespite?.(asFault(error)))
-        return this.#startOrUndo(sandbox, { spec: start.spec, alone: true });
+      if (!start.primaryOnly && start.canFallBackToPrimary?.(asFault(error)))
+        return this.#startOrUndo(sandbox, { spec: start.spec, primaryOnly: true });
       await this.#tearDown(sandbox);
       throw error;
     }
@@ -248,17 +265,17 @@ export class Engine implements Sandboxes {
   }
 
   /** Runs a plugin's GC of a network. Only new attachments to that network wait for it. */
-  duringGc(networkName: string, work: () => Promise<void>): Promise<void> {
+  withGcLock(networkName: string, work: () => Promise<void>): Promise<void> {
     return this.#gcLocks.acquire(networkName, work);
   }
 
   /** Takes on a sandbox that was set up without Patchbay, or with it as a delegate. Its namespace may be gone. */
-  adopt(opening: NewSandbox, attachments: readonly Adopted[]): Promise<void> {
-    const { workers, podNetns, deviceFiles } = this.#deps;
+  adopt(newSandbox: NewSandbox, attachments: readonly Adopted[]): Promise<void> {
+    const { providers, podNetns, deviceFiles } = this.#deps;
     const {
       key,
       sandbox: { id, netns },
-    } = opening;
+    } = newSandbox;
     const delegates = () =>
       this.#index
         .find(`sandbox ${id}`)
@@ -268,27 +285,27 @@ export class Engine implements Sandboxes {
     return this.#sandboxLocks.acquire(keys, async () => {
       if (this.#index.get(key)) return;
       const delegated = delegates().filter(({ record }) => keys.includes(record.key));
-      const sandbox = this.#open(opening, podNetns.identify(netns));
+      const sandbox = this.#open(newSandbox, podNetns.identify(netns));
       try {
         await recordAdopted(
           sandbox,
           attachments,
           delegated.flatMap(({ record }) => record.attachments),
-          { workers, podNetns, deviceFiles },
+          { providers, podNetns, deviceFiles },
         );
       } catch (error) {
         this.#index.delete(key);
         throw error;
       }
-      for (const one of delegated) await this.#publish(one, { ...emptyOutcome(one.record), ended: true });
+      for (const one of delegated) await this.#forget(one);
       this.wake(key);
     });
   }
 
   /** Applies a NAD's edit to one sandbox, and returns why that failed, if it did. */
-  async refresh(key: string, network: string): Promise<Problem | undefined> {
-    return (await this.#with(key, (sandbox) => this.#reconcile(sandbox, { refresh: network })))
-      ?.refreshFailure;
+  async liveUpdate(key: string, network: string): Promise<Problem | undefined> {
+    return (await this.#with(key, (sandbox) => this.#reconcile(sandbox, { liveUpdate: network })))
+      ?.liveUpdateFailure;
   }
 
   /** With `resetBackoff`, failed work is tried again without waiting. */
@@ -352,14 +369,15 @@ export class Engine implements Sandboxes {
     return this.#index.find(`claim ${claim}`).map(({ record }) => record);
   }
 
-  #open(opening: NewSandbox, netnsIdentity: NetnsIdentity | undefined): SandboxState {
-    return this.#register({
+  #open(newSandbox: NewSandbox, netnsIdentity: NetnsIdentity | undefined): SandboxState {
+    const record = {
       version: 2,
-      ...opening,
+      ...newSandbox,
       bootId: this.#deps.bootId,
       netnsIdentity,
       attachments: [],
-    });
+    } as const;
+    return this.#register({ ...record, pausedBy: this.#deps.repairPausedBy(record) });
   }
 
   #register(record: SandboxRecord): SandboxState {

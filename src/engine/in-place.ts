@@ -3,7 +3,7 @@ import type { Selection } from '../model/attachment.ts';
 import { same } from '../model/equality.ts';
 import { sameRequest } from '../model/interface-names.ts';
 import { isOutdated } from '../model/plan.ts';
-import type { Chain } from './workers.ts';
+import type { Chain } from './providers.ts';
 
 /** Whether all that differs is the business of steps, so that neither the link nor its addresses need change. */
 export function onlyStepsDiffer(before: Chain, after: Chain): boolean {
@@ -31,7 +31,7 @@ export function replugCause(before: Chain, after: Chain): string | undefined {
   const both = [before, after];
   const fixed = both
     .flatMap(({ driver, steps }) => [driver, ...steps.map(({ step }) => step)])
-    .find((worker) => worker.replugCause);
+    .find((provider) => provider.replugCause);
   if (fixed) return fixed.replugCause;
   if (before.driver !== after.driver)
     return `the driver changes from ${before.driver.name} to ${after.driver.name}`;

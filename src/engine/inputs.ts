@@ -12,13 +12,13 @@ import type { Scheduler } from '../runtime/scheduler.ts';
 import type { Adopted } from './adopt.ts';
 import type { JournalWriter } from './journal/journal.ts';
 import type { Observer } from './outcome.ts';
-import type { Workers } from './workers.ts';
+import type { Providers } from './providers.ts';
 
 export interface EngineDeps {
-  readonly workers: Workers;
+  readonly providers: Providers;
   readonly desiredState: readonly DesiredStateSource[];
   /** Awaited before a running sandbox is reconciled, so that a pause that was set while no agent ran is known. */
-  readonly informed: Promise<unknown>;
+  readonly cachesSynced: Promise<unknown>;
   /** What pauses repair for this sandbox, if anything does. */
   readonly repairPausedBy: (record: SandboxRecord) => string | undefined;
   /** The name of the sandbox's runtime, where that takes its links over as it starts. */
@@ -46,7 +46,7 @@ export interface Start {
   /** What the runtime made under that interface's name. It is journaled, and taken down first. */
   readonly replaces?: Adopted;
   /** True to attach only that for now. Later reconciles add the rest. */
-  readonly alone?: boolean;
-  /** Whether to try again `alone` after this fault. */
-  readonly mayStartDespite?: (fault: Fault) => boolean;
+  readonly primaryOnly?: boolean;
+  /** Whether to try again `primaryOnly` after this fault. */
+  readonly canFallBackToPrimary?: (fault: Fault) => boolean;
 }

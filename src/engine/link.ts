@@ -13,7 +13,7 @@ import { subjectOf } from './problem.ts';
 import type { SandboxIndex } from './sandbox-index.ts';
 import type { SandboxState } from './sandbox-state.ts';
 import { applyStep, removeStep, type StepContext } from './steps.ts';
-import type { AssignedStep, Chain, Workers } from './workers.ts';
+import type { AssignedStep, Chain, Providers } from './providers.ts';
 
 /** About a minute of retries. */
 export const MAX_UNDO_FAILURES = 12;
@@ -41,13 +41,13 @@ function placed({ steps }: Chain, ...placements: AssignedStep['at'][]): Assigned
 const AFTER_LINK = ['before-up', 'before-addresses', 'after-addresses', 'last'] as const;
 
 export class Links {
-  readonly #workers: Workers;
+  readonly #providers: Providers;
   readonly #podNetns: PodNetns;
   readonly #deviceFiles: DeviceFiles;
   readonly #index: SandboxIndex;
 
-  constructor(workers: Workers, podNetns: PodNetns, deviceFiles: DeviceFiles, index: SandboxIndex) {
-    this.#workers = workers;
+  constructor(providers: Providers, podNetns: PodNetns, deviceFiles: DeviceFiles, index: SandboxIndex) {
+    this.#providers = providers;
     this.#podNetns = podNetns;
     this.#deviceFiles = deviceFiles;
     this.#index = index;
@@ -55,16 +55,16 @@ export class Links {
 
   chainOf(sandbox: SandboxState, id: number): Chain {
     const record = sandbox.writer.get(id);
-    return this.#workers.chainOf(sandbox.attachmentOf(record.spec), record);
+    return this.#providers.chainOf(sandbox.attachmentOf(record.spec), record);
   }
 
   /** Makes the link with its addresses, and applies all steps but the `last`. After a failure, call `unplug`. */
   async plug(sandbox: SandboxState, id: number, { live }: { readonly live: boolean }): Promise<void> {
     const chain = this.chainOf(sandbox, id);
-    const begun: string[] = [];
+    const startedStages: string[] = [];
     const applySteps = async (at: AssignedStep['at'], link?: Link): Promise<void> => {
-      for (const step of placed(chain, at).filter(({ stage }) => !begun.includes(stage))) {
-        begun.push(step.stage);
+      for (const step of placed(chain, at).filter(({ stage }) => !startedStages.includes(stage))) {
+        startedStages.push(step.stage);
         await applyStep(sandbox, id, step, link ? { live, link } : { live });
       }
     };
@@ -72,7 +72,7 @@ export class Links {
     try {
       await this.#prepare(sandbox, id, chain);
       await applySteps('before-link');
-      begun.push('link');
+      startedStages.push('link');
       const { driver, linkJob } = this.chainOf(sandbox, id);
       const former = linkJob.former?.link;
       const job = { ...linkJob, live, mac: linkJob.mac ?? former?.mac, beforeUp };
@@ -80,18 +80,18 @@ export class Links {
         driver.create(job, former),
       );
       sandbox.writer.update(id, { link, result });
-      // A driver that has no moment with a link that is down has not called the hook.
+      // A plugin's link is up when it returns, so its driver never calls `beforeUp`.
       await applySteps('before-up');
       await applySteps('before-addresses');
-      begun.push('addresses');
+      startedStages.push('addresses');
       if (!result) await this.#address(sandbox, id, link, live);
       await applySteps('after-addresses');
-      begun.push('device-info');
+      startedStages.push('device-info');
       await this.#describeDevice(sandbox, id);
       // Only now is the MAC final, since a step may have changed it.
       if (!result) this.#announce(sandbox, id);
     } catch (error) {
-      sandbox.writer.update(id, { begun });
+      sandbox.writer.update(id, { startedStages });
       throw error;
     }
   }
@@ -172,11 +172,11 @@ export class Links {
    */
   async unplug(sandbox: SandboxState, id: number): Promise<void> {
     const record = sandbox.writer.get(id);
-    const { spec, begun, link, former } = record;
+    const { spec, startedStages, link, former } = record;
     const chain = this.chainOf(sandbox, id);
     const failures: unknown[] = [];
     const undo = async (stage: string, work: (context: CallContext) => Promise<void>): Promise<void> => {
-      if (begun?.includes(stage) !== false) await work(this.#removalContext(sandbox, record, stage));
+      if (startedStages?.includes(stage) !== false) await work(this.#removalContext(sandbox, record, stage));
     };
     const undoSteps = async (steps: readonly AssignedStep[]): Promise<void> => {
       for (const step of steps.toReversed())
@@ -194,8 +194,8 @@ export class Links {
     await undoSteps(placed(chain, 'before-link'));
     if (failures.length > 0) throw failures[0];
     if (!spec.primary) await this.#deviceFiles.remove(chain.attachment);
-    // A link that never became whole says nothing of what the Pod had.
-    const last = former?.link || begun ? former : { link, addresses: addressesOf(record) };
+    // After a failed repair, the next one still aims at the link that the Pod last had, not at the half-made one.
+    const last = former?.link || startedStages ? former : { link, addresses: addressesOf(record) };
     const fields = { former: { addresses: [], ...last, state: record.state ?? former?.state } };
     sandbox.writer.move({ id, to: record.phase === 'removing' ? 'releasing' : 'unplugged', fields });
   }
@@ -287,7 +287,7 @@ export class Links {
   /** A stage that succeeded is undone for as long as that takes. One that failed, or was cut off, may be given up. */
   #removalContext(
     sandbox: SandboxState,
-    { id, spec, begun, link }: AttachmentRecord,
+    { id, spec, startedStages, link }: AttachmentRecord,
     stage: string,
   ): CallContext {
     const giveUp = (error: unknown): boolean => {
@@ -299,7 +299,7 @@ export class Links {
       }
       return undoFailures >= MAX_UNDO_FAILURES;
     };
-    const succeeded = begun ? stage !== begun.at(-1) : link !== undefined;
+    const succeeded = startedStages ? stage !== startedStages.at(-1) : link !== undefined;
     return { netnsGone: !sandbox.hasNetns(), giveUp: succeeded ? undefined : giveUp };
   }
 }

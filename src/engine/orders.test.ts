@@ -2,7 +2,7 @@
 import fc from 'fast-check';
 import { test } from 'vitest';
 import { expectConsistent } from '../../test/memory/consistency.ts';
-import { entry, MemoryNode } from '../../test/memory/node.ts';
+import { entry, MemoryNode, startUnderMultus } from '../../test/memory/node.ts';
 
 const IDS = ['p', 'q', 'r'];
 
@@ -41,30 +41,6 @@ const action = fc.record({
   /** How long the next action lets this one run, in microtasks. */
   lead: fc.oneof(fc.nat(300), fc.constant(Infinity)),
 });
-
-/** A Pod that Multus started, with Patchbay as the delegate for one interface. */
-async function startUnderMultus(node, id) {
-  const sandbox = node.sandbox(id);
-  const { world } = node;
-  const specOf = (selection) => ({
-    interface: selection.interface,
-    selection,
-    network: node.network(selection.name),
-  });
-  const delegated = entry('red@a');
-  world.addNamespace(sandbox.netns);
-  const { index } = world.addLink(sandbox.netns, { name: 'eth0', addresses: ['10.244.0.2/24'] });
-  world.namespaces.get(sandbox.netns).routes.push({ family: 4, index, gateway: '10.244.0.1', metric: 0 });
-  world.pluginState.add(`veth ${id}/eth0`);
-  node.annotations.set(id, [delegated]);
-  await node.engine.add({ key: `${id}:a`, origin: 'delegate', sandbox }, { spec: specOf(delegated) });
-  node.engine.checkLinks(`${id}:a`);
-  return () =>
-    node.engine.adopt({ key: id, origin: 'added', sandbox }, [
-      { spec: node.primary() },
-      { spec: specOf(delegated) },
-    ]);
-}
 
 async function play(node, actions) {
   /** Each Pod's present sandbox, which is never used again once it has gone. */

@@ -24,7 +24,7 @@ export interface Outcome {
   readonly outdated: Plan['outdated'];
   readonly warnings: readonly string[];
   /** Why a NAD's edit could not be applied, where this reconcile was asked to apply one. */
-  readonly refreshFailure?: Problem;
+  readonly liveUpdateFailure?: Problem;
 }
 
 export interface Notice {
@@ -73,7 +73,7 @@ export function warningsIn({ problems, pendingCleanup, warnings }: Outcome): Not
 }
 
 /** What a reconcile of a running sandbox came to. `read` is the desired state, or why that could not be read. */
-export interface Findings extends Pick<Outcome, 'pendingCleanup' | 'refreshFailure'> {
+export interface Findings extends Pick<Outcome, 'pendingCleanup' | 'liveUpdateFailure'> {
   readonly read: DesiredState | Fault | undefined;
   readonly plan: Plan | undefined;
   readonly problems: readonly Problem[];
@@ -84,7 +84,7 @@ export function outcomeOf(
   missingLinks: ReadonlySet<number>,
   findings: Findings,
 ): Outcome {
-  const { read, plan, problems, pendingCleanup, refreshFailure } = findings;
+  const { read, plan, problems, pendingCleanup, liveUpdateFailure } = findings;
   const named = (name: string): AttachmentRecord[] =>
     record.attachments.filter(({ spec }) => spec.interface === name);
   const unread =
@@ -110,6 +110,6 @@ export function outcomeOf(
     pendingCleanup,
     outdated: plan?.outdated.filter(isStillOutdated) ?? [],
     warnings: read instanceof Fault ? [] : (read?.warnings ?? []),
-    refreshFailure,
+    liveUpdateFailure,
   };
 }

@@ -29,7 +29,7 @@ export const COMMITTED: readonly Phase[] = ['attached', 'unplugging', 'unplugged
 
 /** A record with those of the fields that its phase has. */
 export function recordIn(phase: Phase, fields: AttachmentFields): AttachmentRecord {
-  const { link, state, stepStates, result, former, begun, undoFailures, ...always } = fields;
+  const { link, state, stepStates, result, former, startedStages, undoFailures, ...always } = fields;
   switch (phase) {
     case 'claiming':
     case 'releasing':
@@ -41,7 +41,7 @@ export function recordIn(phase: Phase, fields: AttachmentFields): AttachmentReco
       if (!link) throw new Fault('InternalError', `an attachment cannot be ${phase} with no link`);
       return { ...always, phase, link, state, stepStates, result };
     default:
-      return { ...always, phase, link, state, stepStates, result, former, begun, undoFailures };
+      return { ...always, phase, link, state, stepStates, result, former, startedStages, undoFailures };
   }
 }
 

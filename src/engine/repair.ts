@@ -10,7 +10,7 @@ import type { Observer } from './outcome.ts';
 import { problemOf, subjectOf } from './problem.ts';
 import type { SandboxState } from './sandbox-state.ts';
 import { applyStep, stepJob } from './steps.ts';
-import type { AssignedStep } from './workers.ts';
+import type { AssignedStep } from './providers.ts';
 
 /** What is wrong with an attachment: with one of its steps, or else with its link. */
 export type Damage = Exclude<Health, { kind: 'healthy' }> & { readonly step?: AssignedStep };

@@ -40,7 +40,7 @@ async function nodeWith(values) {
   await node.add('web', [entry('marked@a')]);
   const change = (next) => {
     node.configs.set('marked', chain(next));
-    return node.engine.refresh('web', 'ns/marked');
+    return node.engine.liveUpdate('web', 'ns/marked');
   };
   return Object.assign(node, {
     change,

@@ -3,7 +3,7 @@ import type { CallContext } from '../model/call-context.ts';
 import type { Link } from '../model/link.ts';
 import type { Applied, StepJob } from '../model/step.ts';
 import type { SandboxState } from './sandbox-state.ts';
-import type { AssignedStep } from './workers.ts';
+import type { AssignedStep } from './providers.ts';
 
 export interface StepContext extends CallContext {
   /** The attachments that remain after the change under way. By default, those that are `attached`. */

@@ -53,6 +53,8 @@ export interface Driver {
   /** True where a check is worth it only once a host link's MAC, MTU, carrier or the like has changed. */
   readonly needsOnlyParentState?: boolean;
 
+  /** True where `remove` may also free the addresses that are claimed under the interface's name. */
+  readonly mayReleaseAddresses?: boolean;
   /** Set where no link of this driver can be changed in place, to the reason that the replug's Event gives. */
   readonly replugCause?: string;
   /** False leaves the config to the real plugin. `member` is its position in the chain. Never throws. */

@@ -191,9 +191,9 @@ function problemsOf(group: readonly Difference[]): Problem[] {
 
 /**
  * The changes that turn a sandbox's secondary attachments into what its entries ask for.
- * An edited NAD alone changes nothing, unless `refresh` names it.
+ * An edited NAD alone changes nothing, unless `liveUpdate` names it.
  */
-export function plan(entries: readonly Entry[], present: readonly Present[], refresh?: string): Plan {
+export function plan(entries: readonly Entry[], present: readonly Present[], liveUpdate?: string): Plan {
   const order = nameInterfaces(
     entries.map(({ selection }) => selection),
     present.map(({ spec }) => spec),
@@ -213,7 +213,7 @@ export function plan(entries: readonly Entry[], present: readonly Present[], ref
     if (before && !before.stale && sameRequest(selection, before.spec.selection)) {
       if (network instanceof Fault || !isOutdated(before.spec.network, network)) return;
       outdated.push({ interface: name, network });
-      if (refresh !== qualifiedName(network)) return;
+      if (liveUpdate !== qualifiedName(network)) return;
     }
     differences.push(differenceFor(name, entry, before));
   });

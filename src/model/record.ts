@@ -8,16 +8,16 @@ import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
 
 /** A driver, address source or step, with the position of the chain member that it serves. */
-const Worker = z.object({ name: z.string(), member: z.int() });
-const StepRef = Worker.partial({ member: true });
+const Provider = z.object({ name: z.string(), member: z.int() });
+const StepRef = Provider.partial({ member: true });
 export type StepRef = Readonly<z.infer<typeof StepRef>>;
 
 const IN_EVERY_PHASE = {
   /** Unique within the sandbox. During a change, two records can have the same interface. */
   id: z.int(),
   spec: AttachmentSpec,
-  driver: Worker,
-  source: Worker.optional(),
+  driver: Provider,
+  source: Provider.optional(),
   steps: z.array(StepRef),
   lease: Lease.optional(),
   /** Set when another owner took one of the lease's addresses, so that a new one is wanted. */
@@ -38,8 +38,8 @@ const ON_A_LINK = {
 const IN_TRANSITION = {
   former: Former.optional(),
   /** Set where making the link failed: the stages that had begun, of which the last failed. Only they are undone. */
-  begun: z.array(z.string()).optional(),
-  /** How often the removal of a stage has failed that is not known to have succeeded. */
+  startedStages: z.array(z.string()).optional(),
+  /** How often undoing the failed stage has failed too. */
   undoFailures: z.int().optional(),
 };
 

@@ -1,6 +1,6 @@
 // GC and STATUS, which concern whole networks.
 import * as z from 'zod';
-import { executedBy } from '../cni/executed/workers.ts';
+import { executedBy } from '../cni/executed/providers.ts';
 import { type NetworkCall, PluginFault } from '../cni/plugin-call.ts';
 import type { PluginRunner, ValidAttachment } from '../cni/plugin-runner.ts';
 import type { CniRequest } from '../cni/protocol.ts';
@@ -66,7 +66,7 @@ export class NetworkVerbs {
     for (const call of calls) {
       const { config } = call;
       await this.#engine
-        .duringGc(config.name, () =>
+        .withGcLock(config.name, () =>
           this.#plugins.gc(call, distinct([...alsoValid, ...this.#attachmentsOn(config)])),
         )
         .catch((error: unknown) => failures.push(messageOf(error)));

@@ -29,7 +29,7 @@ export interface PodStartDeps {
 }
 
 /** Whether the Pod may start on its primary network alone, and get the others once this fault is over. */
-function mayStartDespite(settings: Settings, pod: PodRef, { reason }: Fault): boolean {
+function canFallBackToPrimary(settings: Settings, pod: PodRef, { reason }: Fault): boolean {
   // The kubelet gives a static Pod a hash for a UID, and may start it before its mirror exists.
   if (reason === 'PodNotFound') return /^[0-9a-f]{32}$/.test(pod.uid);
   return (
@@ -72,15 +72,15 @@ export async function resolveStart(
   const { pod: given } = sandbox;
   const spec = runtimePrimary(runtimeNetwork, request.ifName, primaryResultOf(request));
   // A container that is no Pod has no annotation to read.
-  if (!given.name) return { sandbox, start: { spec, alone: true } };
+  if (!given.name) return { sandbox, start: { spec, primaryOnly: true } };
   if (request.answered) {
     const found = await lookup.identify(given).catch((error: unknown) => {
       if (asFault(error).reason !== 'PodNotFound') throw error;
     });
-    return { sandbox: { ...sandbox, pod: found?.ref ?? given }, start: { spec, alone: true } };
+    return { sandbox: { ...sandbox, pod: found?.ref ?? given }, start: { spec, primaryOnly: true } };
   }
   sandbox = { ...sandbox, defaultNetworks: clusterDefaults(given.namespace, settings.read(PodSettings)) };
-  const despite = (fault: Fault): boolean => mayStartDespite(settings, given, fault);
+  const despite = (fault: Fault): boolean => canFallBackToPrimary(settings, given, fault);
   try {
     if (!settings.known)
       throw new Fault('ApiUnavailable', 'the agent has not yet been able to read the PatchbayConfig');
@@ -89,10 +89,13 @@ export async function resolveStart(
     const override = await resolver.defaultNetworkOverride(pod, ref, request.ifName);
     return {
       sandbox,
-      start: { ...(override ? replacing(folder, request, override) : { spec }), mayStartDespite: despite },
+      start: {
+        ...(override ? replacing(folder, request, override) : { spec }),
+        canFallBackToPrimary: despite,
+      },
     };
   } catch (error) {
-    if (despite(asFault(error))) return { sandbox, start: { spec, alone: true } };
+    if (despite(asFault(error))) return { sandbox, start: { spec, primaryOnly: true } };
     throw error;
   }
 }

@@ -39,12 +39,12 @@ export function waitsForCondition({ spec }: Pod): boolean {
 }
 
 /** Whether the Pod's annotation governs this record. */
-export function isGoverned({ origin, deleted }: SandboxRecord): boolean {
+export function followsAnnotation({ origin, deleted }: SandboxRecord): boolean {
   return origin !== 'delegate' && !deleted;
 }
 
 export function sandboxesOf(sandboxes: Sandboxes, pod: Pod): SandboxRecord[] {
-  return sandboxes.recordsOfPod(kubeletUid(pod)).filter(isGoverned);
+  return sandboxes.recordsOfPod(kubeletUid(pod)).filter(followsAnnotation);
 }
 
 function isSamePod(pod: Pod, ref: PodRef): boolean {
@@ -72,7 +72,7 @@ export class PodLookup {
     return pod && isSamePod(pod, ref) ? pod : undefined;
   }
 
-  /** Asks the API server where the watch is behind. Returns the Pod, and a full reference that `starting` knows. */
+  /** Asks the API server where the watch is behind. Such a Pod is kept for `starting`, under the reference that is returned. */
   async identify(given: PodRef): Promise<{ pod: Pod; ref: PodRef }> {
     const cached = this.cached(given);
     const pod = cached ?? (await this.#kube.get(PODS, given));

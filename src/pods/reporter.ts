@@ -15,7 +15,7 @@ import { networkStatus, type Readiness, readinessOf, type ConditionDetail } from
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 
-import { asksForNetworks, isGoverned, waitsForCondition } from './pod.ts';
+import { asksForNetworks, followsAnnotation, waitsForCondition } from './pod.ts';
 
 export interface ReporterDeps {
   readonly kube: KubeClient;
@@ -88,7 +88,7 @@ export class Reporter {
     const { conditionDetails, pods } = this.#deps;
     const { pod: ref } = outcome.record.sandbox;
     const pod = pods.get(ref);
-    if (!pod || kubeletUid(pod) !== ref.uid || !isGoverned(outcome.record)) return;
+    if (!pod || kubeletUid(pod) !== ref.uid || !followsAnnotation(outcome.record)) return;
     const outdated = outcome.outdated.map(({ interface: name, network }) => ({
       interface: name,
       network: qualifiedName(network),

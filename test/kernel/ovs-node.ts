@@ -14,8 +14,8 @@ import { switchDrivers } from '../../src/features/ovs/drivers.ts';
 import { TIMING } from '../../src/features/ovs/ovsdb/database.ts';
 import { knownSockets } from '../../src/features/ovs/node-config.ts';
 import { Supervisor } from '../../src/features/ovs/supervisor.ts';
-import { executedWorkers } from '../../src/cni/executed/workers.ts';
-import { Workers } from '../../src/engine/workers.ts';
+import { executedProviders } from '../../src/cni/executed/providers.ts';
+import { Providers } from '../../src/engine/providers.ts';
 import { systemClock } from '../../src/runtime/clock.ts';
 import { Engine } from '../../src/engine/engine.ts';
 import { Scheduler } from '../../src/runtime/scheduler.ts';
@@ -122,7 +122,7 @@ export async function ovsNode({
     };
     const deps = {
       ...shared,
-      workers: new Workers(native, executedWorkers()),
+      providers: new Providers(native, executedProviders()),
       desiredState: [async ({ id }) => wanted.get(id)],
       repairPausedBy: () => undefined,
       hasEnded: async () => true,
@@ -168,7 +168,7 @@ export async function ovsNode({
       /** Edits the running Pod's one entry, and waits for the reconcile that follows. */
       async change(request) {
         wanted.set(key, { entries: [entryOf({ ...request, interface: 'net1' })], warnings: [] });
-        await engine.refresh(key, '');
+        await engine.liveUpdate(key, '');
       },
     });
   }

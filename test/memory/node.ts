@@ -1,8 +1,8 @@
-// The real engine, with the real default-route step and plugin workers, on a world in memory and a clock by hand.
+// The real engine, with the real default-route step and plugin providers, on a world in memory and a clock by hand.
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { executedWorkers } from '../../src/cni/executed/workers.ts';
+import { executedProviders } from '../../src/cni/executed/providers.ts';
 import { Engine } from '../../src/engine/engine.ts';
-import { Workers } from '../../src/engine/workers.ts';
+import { Providers } from '../../src/engine/providers.ts';
 import { defaultRouteStep } from '../../src/features/routes/default-route.ts';
 import { Fault } from '../../src/model/fault.ts';
 import { readNetworkConfig } from '../../src/model/network.ts';
@@ -74,6 +74,8 @@ export class MemoryNode {
   events = [];
   errors = [];
   pausedBy = undefined;
+  /** The sandboxes that the runtime says are running, if it is asked. */
+  runtimeHas = new Set();
   /** The agent dies before or after this many more halves of an effect. */
   crashIn = Infinity;
   /** Where it last died. */
@@ -125,11 +127,11 @@ export class MemoryNode {
     };
     const engine = new Engine(
       {
-        workers: new Workers(native, executedWorkers(plugins, podNetns)),
+        providers: new Providers(native, executedProviders(plugins, podNetns)),
         desiredState: [annotation, ...(this.#options.sources ?? [])],
         repairPausedBy: () => this.pausedBy,
         sandboxedRuntime: async () => this.sandboxedRuntime,
-        hasEnded: async () => true,
+        hasEnded: async ({ id }) => !this.runtimeHas.has(id),
         observer: {
           measure() {},
           notify: (_, { reason, message }) => this.events.push(`${reason}: ${message}`),
@@ -245,4 +247,28 @@ export class MemoryNode {
     this.engine.checkLinks(id);
     return this.idle();
   }
+}
+
+/** A Pod that Multus started, with Patchbay as the delegate for one interface. Returns what adopts it. */
+export async function startUnderMultus(node, id) {
+  const sandbox = node.sandbox(id);
+  const { world } = node;
+  const specOf = (selection) => ({
+    interface: selection.interface,
+    selection,
+    network: node.network(selection.name),
+  });
+  const delegated = entry('red@a');
+  world.addNamespace(sandbox.netns);
+  const { index } = world.addLink(sandbox.netns, { name: 'eth0', addresses: ['10.244.0.2/24'] });
+  world.namespaces.get(sandbox.netns).routes.push({ family: 4, index, gateway: '10.244.0.1', metric: 0 });
+  world.pluginState.add(`veth ${id}/eth0`);
+  node.annotations.set(id, [delegated]);
+  await node.engine.add({ key: `${id}:a`, origin: 'delegate', sandbox }, { spec: specOf(delegated) });
+  node.engine.checkLinks(`${id}:a`);
+  return () =>
+    node.engine.adopt({ key: id, origin: 'added', sandbox }, [
+      { spec: node.primary() },
+      { spec: specOf(delegated) },
+    ]);
 }

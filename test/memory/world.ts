@@ -1,4 +1,4 @@
-// A node in memory: the kernel's namespaces, the cluster's claims, the disk, and the workers that act on them.
+// A node in memory: the kernel's namespaces, the cluster's claims, the disk, and the providers that act on them.
 import { Fault } from '../../src/model/fault.ts';
 import { PluginFault } from '../../src/cni/plugin-call.ts';
 import { contains, familyOf, parseCidr, parseIp } from '../../src/model/ip.ts';

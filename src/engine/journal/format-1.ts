@@ -14,15 +14,15 @@ import { addressesOf, gatewaysOf } from '../../model/status.ts';
 const PLUGIN = 'plugin';
 const DEFAULT_ROUTE = 'default-route';
 
-const Worker = z.object({ name: z.string(), member: z.int() });
+const Provider = z.object({ name: z.string(), member: z.int() });
 
 /** Fields that are not listed mean the same in both formats. */
 const Attachment = z.looseObject({
   spec: AttachmentSpec,
   primary: z.boolean().optional(),
   /** Absent where every member was executed. */
-  driver: Worker.optional(),
-  source: Worker.optional(),
+  driver: Provider.optional(),
+  source: Provider.optional(),
   link: Link.optional(),
   result: Result.optional(),
   former: Link.optional(),
@@ -101,7 +101,7 @@ function convertAttachment(old: Attachment, id: number, steering: Steering | und
     ],
     stepStates: state && { [DEFAULT_ROUTE]: state },
     link: convertLink(old.link),
-    // It was kept after a repair too, where the link says more.
+    // Format 1 kept `former` after a successful repair, when it is stale.
     former:
       old.link && failedAt === undefined
         ? undefined
@@ -110,7 +110,7 @@ function convertAttachment(old: Attachment, id: number, steering: Steering | und
             state: formerState,
             addresses: addressesOf({ spec, result, link: former }),
           },
-    begun: failedAt === undefined ? undefined : stages.slice(0, failedAt + 1).flat(),
+    startedStages: failedAt === undefined ? undefined : stages.slice(0, failedAt + 1).flat(),
   };
 }
 

@@ -56,6 +56,7 @@ function wantedRoutes({ attachment, link, result, siblings }: StepJob): DefaultR
 async function handBack(podNetns: PodNetns, job: StepJob, family: Family): Promise<void> {
   const { netns } = job.attachment.sandbox;
   const own = stateOf(job);
+  if (inFamily(family, [...own.routes, ...own.displaced]).length === 0) return;
   const successors = inFamily(family, stateOf(otherOwner(family, job.siblings) ?? {}).routes);
   const coming = successors.length > 0 ? successors : inFamily(family, own.displaced);
   const going = inFamily(family, successors.length > 0 ? own.routes : own.added);

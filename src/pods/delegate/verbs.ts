@@ -5,7 +5,7 @@ import type { CniRequest } from '../../cni/protocol.ts';
 import { readResult, writeResult } from '../../cni/result-versions.ts';
 import type { Engine } from '../../engine/engine.ts';
 import { describeProblem } from '../../engine/problem.ts';
-import type { Workers } from '../../engine/workers.ts';
+import type { Providers } from '../../engine/providers.ts';
 import type { AttachmentSpec } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { ipamOf } from '../../model/network.ts';
@@ -17,7 +17,7 @@ import { type NetworkVerbs, validAttachments } from '../gc-status.ts';
 
 export interface DelegateDeps {
   readonly engine: Engine;
-  readonly workers: Workers;
+  readonly providers: Providers;
   readonly networkVerbs: NetworkVerbs;
   readonly specOf: (request: CniRequest) => Promise<AttachmentSpec>;
 }
@@ -58,11 +58,11 @@ async function del({ engine }: DelegateDeps, request: CniRequest): Promise<undef
 }
 
 /** The network's IPAM plugin, where that is executed. */
-function ipamCalls({ workers }: DelegateDeps, request: CniRequest): NetworkCall[] {
+function ipamCalls({ providers }: DelegateDeps, request: CniRequest): NetworkCall[] {
   const config = configOf(request);
   return config.plugins.flatMap((plugin): NetworkCall[] => {
     const ipam = ipamOf(plugin);
-    const executed = ipam && !workers.nativeSourceFor(ipam);
+    const executed = ipam && !providers.nativeSourceFor(ipam);
     return executed ? [{ config, plugin, ipam: 'only', folders: request.pluginFolders }] : [];
   });
 }

@@ -17,7 +17,7 @@ import type { Networks } from '../networks.ts';
 import { digest, type Edit, RolloutLease, type RolloutLeaseDeps } from './lease.ts';
 
 export interface RolloutDeps extends RolloutLeaseDeps {
-  readonly engine: Pick<Engine, 'onReconciled' | 'refresh' | 'wake'>;
+  readonly engine: Pick<Engine, 'onReconciled' | 'liveUpdate' | 'wake'>;
   readonly nads: Pick<Informer<Nad>, 'get'>;
   readonly networks: Pick<Networks, 'cached'>;
   readonly onFailure: (pod: PodRef, message: string) => void;
@@ -141,7 +141,7 @@ export class Rollout {
       const { halted, hasTurn } = await update.lease.takeTurn(edit);
       if (halted || !hasTurn || edit.revision === '' || !same(edit, this.#editOf(update))) break;
       gotTurn = true;
-      const problem = await engine.refresh(key, name);
+      const problem = await engine.liveUpdate(key, name);
       if (!problem) continue;
       const failure = printable(`${qualifiedName(pod)} ${describeProblem(problem)}`);
       update.halt = { edit, cause: failure };

@@ -11,14 +11,14 @@ import type { JsonObject } from '../model/schema.ts';
 import type { Placement, Step } from '../model/step.ts';
 import { quote } from '../model/text.ts';
 
-export interface NativeWorkers {
+export interface NativeProviders {
   readonly drivers: readonly Driver[];
   readonly sources: readonly AddressSource[];
   readonly steps: readonly Step[];
 }
 
-/** What serves all that no native worker does, by executing CNI plugins. */
-export interface ExecutedWorkers {
+/** What serves all that no native provider does, by executing CNI plugins. */
+export interface ExecutedProviders {
   readonly driver: Driver;
   readonly source: AddressSource;
   readonly step: Step;
@@ -37,7 +37,7 @@ export interface AssignedStep {
   readonly ipamServed: boolean;
 }
 
-/** An attachment's workers, with their jobs as its record has them now. */
+/** An attachment's providers, with their jobs as its record has them now. */
 export interface Chain {
   readonly attachment: Attachment;
   readonly driver: Driver;
@@ -52,7 +52,7 @@ function named<T extends { readonly name: string }>(all: readonly T[], name: str
   throw new Fault('InternalError', `the journal names ${quote(name)}, which this release of Patchbay lacks`);
 }
 
-function unheededRequests({ selection, network }: Attachment, isNative: boolean): string[] {
+function ignoredKeyWarnings({ selection, network }: Attachment, isNative: boolean): string[] {
   const { plugins } = network.config;
   const asked = {
     portMappings: selection.portMappings,
@@ -68,12 +68,12 @@ function unheededRequests({ selection, network }: Attachment, isNative: boolean)
 }
 
 /** The one place that decides whether a chain member is served natively or by its plugin. */
-export class Workers {
-  readonly #native: NativeWorkers;
-  readonly #executed: ExecutedWorkers;
-  readonly #all: NativeWorkers;
+export class Providers {
+  readonly #native: NativeProviders;
+  readonly #executed: ExecutedProviders;
+  readonly #all: NativeProviders;
 
-  constructor(native: NativeWorkers, executed: ExecutedWorkers) {
+  constructor(native: NativeProviders, executed: ExecutedProviders) {
     this.#native = native;
     this.#executed = executed;
     this.#all = {
@@ -88,7 +88,7 @@ export class Workers {
     return ipam && this.#native.sources.find((source) => source.accepts(ipam));
   }
 
-  /** Chooses the workers, and checks the request as far as that can be done with no effect. */
+  /** Chooses the providers, and checks the request as far as that can be done with no effect. */
   assign(attachment: Attachment): { assignment: Assignment; warnings: string[] } {
     const assignment = attachment.prevResult ? this.#byPlugins(attachment) : this.#choose(attachment);
     this.#refuseLoops(attachment, assignment);
@@ -97,7 +97,7 @@ export class Workers {
       ...driver.validate(linkJob),
       ...(addresses?.source.validate(addresses.job) ?? []),
       ...steps.flatMap(({ step, plugin }) => step.validate?.({ attachment, plugin }) ?? []),
-      ...unheededRequests(attachment, driver !== this.#executed.driver),
+      ...ignoredKeyWarnings(attachment, driver !== this.#executed.driver),
     ];
     return { assignment, warnings };
   }

@@ -60,6 +60,7 @@ function pluginDriver(runner: MemberRunner, podNetns: PodNetns): Driver {
   return {
     name: NAME,
     needsOnlyParentState: true,
+    mayReleaseAddresses: true,
     replugCause: CANNOT_CHANGE,
     accepts: () => true,
     validate: () => [],
@@ -127,7 +128,7 @@ function pluginSource(runner: MemberRunner): AddressSource {
   };
 }
 
-export function executedWorkers(
+export function executedProviders(
   plugins: Plugins,
   podNetns: PodNetns,
 ): { driver: Driver; source: AddressSource; step: Step; runtimePrimary: Driver } {
@@ -146,7 +147,9 @@ export function executedBy({ spec, driver, source, steps }: AttachmentRecord): N
   return config.plugins.flatMap((plugin, member): NetworkCall[] => {
     const ownSource = source?.member === member ? source : undefined;
     if (ownSource?.name === NAME) return [{ config, plugin, ipam: 'only' }];
-    const isExecuted = [driver, ...steps].some((worker) => worker.member === member && worker.name === NAME);
+    const isExecuted = [driver, ...steps].some(
+      (provider) => provider.member === member && provider.name === NAME,
+    );
     return isExecuted ? [{ config, plugin, ipam: ownSource && 'served' }] : [];
   });
 }
