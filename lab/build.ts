@@ -1,21 +1,13 @@
-import { cpSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { cpSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
+import { goArch } from '../scripts/host/architecture.ts';
+import { cached } from '../scripts/host/cache.ts';
+import { ensureCompiler } from '../scripts/host/debian.ts';
+import { repository, scratchFolder } from '../scripts/host/workspace.ts';
+import { installKoffi } from '../scripts/release/npm.ts';
 import { run } from './process.ts';
-import { cached } from './setup/cache.ts';
-import { ensureCompiler } from './setup/programs.ts';
 
-export const repository = fileURLToPath(new URL('..', import.meta.url));
-
-/** What runs a TypeScript file from any folder. */
-export const tsx = [process.execPath, '--import', join(repository, 'node_modules/tsx/dist/loader.mjs')];
-
-/** A temporary folder, removed when disposed of. */
-export function scratchFolder(label: string): { path: string } & Disposable {
-  const path = mkdtempSync(join(tmpdir(), `patchbay-${label}-`));
-  return { path, [Symbol.dispose]: () => rmSync(path, { recursive: true, force: true }) };
-}
+export * from '../scripts/host/workspace.ts';
 
 /** The `patchbay` command of a folder that `buildApp` filled. */
 export const commandIn = (app: string) => join(app, 'dist/patchbay.js');
@@ -25,10 +17,8 @@ export async function buildApp(app: string, source = repository): Promise<void> 
   await ensureCompiler();
   mkdirSync(app, { recursive: true });
   await run([process.execPath, 'scripts/launch.js', 'scripts/build.ts', join(app, 'dist')], { cwd: source });
-  const koffi = ['koffi', `@koromix/koffi-linux-${process.arch}`].map((name) => `node_modules/${name}`);
-  for (const path of ['package.json', ...koffi]) {
-    cpSync(join(source, path), join(app, path), { recursive: true, dereference: true });
-  }
+  cpSync(join(source, 'package.json'), join(app, 'package.json'));
+  await installKoffi(app, goArch, source);
 }
 
 /** The cached build of a commit in this repository's history, made by its own scripts from its own lock file. */

@@ -3,15 +3,17 @@ import { chmodSync, cpSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { recordBundledPackages } from './release/npm.ts';
 import { compileShim } from './shim.ts';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const out = process.argv[2] ?? join(root, 'dist');
 
-for (const stale of ['chart', 'chunks', 'shim']) rmSync(join(out, stale), { recursive: true, force: true });
+for (const stale of ['bundled', 'chart', 'chunks', 'shim'])
+  rmSync(join(out, stale), { recursive: true, force: true });
 mkdirSync(join(out, 'shim'), { recursive: true });
 
-await build({
+const { metafile } = await build({
   absWorkingDir: root,
   entryPoints: { patchbay: 'src/cli/main.ts' },
   outdir: out,
@@ -22,12 +24,14 @@ await build({
   platform: 'node',
   target: 'node20.19',
   minifyWhitespace: true,
+  metafile: true,
   external: ['koffi'],
   // Bundled CommonJS libraries require Node's own modules at run time.
   banner: {
     js: "import { createRequire as requireFrom } from 'node:module'; const require = requireFrom(import.meta.url);",
   },
 });
+recordBundledPackages(metafile, root, out);
 chmodSync(join(out, 'patchbay.js'), 0o755);
 cpSync(join(root, 'deploy/chart'), join(out, 'chart'), { recursive: true });
 compileShim(out);

@@ -1,14 +1,19 @@
-// Builds a release of the version in package.json: the package, the chart and the image. It publishes nothing.
-import { cpSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+// Builds a release of the version in package.json: the package, the chart, the image and an SBOM.
+// It publishes nothing.
+import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { Option, program } from 'commander';
 import manifest from '../package.json' with { type: 'json' };
-import { repository, scratchFolder, tsx } from '../lab/build.ts';
-import { type Image, packImage, sha256 } from '../lab/oci.ts';
-import { run } from '../lab/process.ts';
-import { ensurePrograms } from '../lab/setup/debian.ts';
-import { type Architecture, ARCHITECTURES, ensureCompiler, goArch } from '../lab/setup/programs.ts';
-import { buildImage } from './release/image.ts';
+import { type Architecture, ARCHITECTURES, goArch } from './host/architecture.ts';
+import { ensureCompiler, ensureDebianPackages } from './host/debian.ts';
+import { attempt, findProgram, run } from './host/process.ts';
+import { repository, scratchFolder, tsx } from './host/workspace.ts';
+import { staticLibraries } from './release/debian.ts';
+import { baseLayersIn, buildBase, buildImage } from './release/image.ts';
+import { NODE_VERSION } from './release/node.ts';
+import { bundledPackages, installKoffi } from './release/npm.ts';
+import { type Image, packImage, sha256 } from './release/oci.ts';
+import { type Component, cycloneDx } from './release/sbom.ts';
 import { compileShim } from './shim.ts';
 
 const { name, version } = manifest;
@@ -26,7 +31,7 @@ const options = program
   )
   .option(
     '--node <arch=path...>',
-    "a Node.js to put in an architecture's image, in place of the current LTS",
+    `a Node.js to put in an architecture's image, in place of ${NODE_VERSION}`,
     [],
   )
   .option('--out <folder>', 'where the files go', join(repository, 'release'))
@@ -35,15 +40,19 @@ const options = program
 const out = resolve(options.out);
 const image = `${options.image}:${version}`;
 
-async function stagePackage(staged: string): Promise<void> {
+/** Lays out the npm package in `staged`, and returns what is compiled into it. */
+async function stagePackage(staged: string): Promise<Component[]> {
   await ensureCompiler();
   await run([...tsx, join(repository, 'scripts/build.ts'), join(staged, 'dist')]);
+  const components = bundledPackages(join(staged, 'dist'));
+  components.push(...(await staticLibraries(process.env['CC'] ?? 'cc')));
   for (const architecture of options.arch.filter((one) => one !== goArch)) {
     const { node, gnu } = ARCHITECTURES[architecture];
-    await ensurePrograms({ [`${gnu}-gcc`]: `gcc-${gnu.replace('_', '-')}` }, [
-      `libc6-dev-${architecture}-cross`,
-    ]);
-    compileShim(join(staged, 'dist'), node, `${gnu}-gcc`);
+    const compiler = `${gnu}-gcc`;
+    const missing = findProgram(compiler) ? [] : [`gcc-${gnu.replace('_', '-')}`];
+    await ensureDebianPackages([...missing, `libc6-dev-${architecture}-cross`]);
+    compileShim(join(staged, 'dist'), node, compiler);
+    components.push(...(await staticLibraries(compiler)));
   }
   for (const path of ['deploy', 'examples', 'LICENSE', 'README.md'])
     cpSync(join(repository, path), join(staged, path), { recursive: true });
@@ -56,17 +65,29 @@ async function stagePackage(staged: string): Promise<void> {
     join(staged, 'package.json'),
     JSON.stringify({ ...manifest, scripts: undefined, devDependencies: undefined }, null, 2),
   );
+  return components;
 }
 
+/** The commit that is being built, unless the checkout differs from it or is not in Git. */
+async function revision(): Promise<string | undefined> {
+  if (!findProgram('git') || !existsSync(join(repository, '.git'))) return undefined;
+  const git = (...args: string[]) => attempt(['git', ...args], { cwd: repository });
+  const status = await git('status', '--porcelain');
+  if (status.code !== 0 || status.stdout) return undefined;
+  return (await git('rev-parse', 'HEAD')).stdout.trim();
+}
+
+const provenance = { created: new Date().toISOString(), revision: await revision() };
 using scratch = scratchFolder('release');
 const staged = join(scratch.path, 'package');
 const files = {
   package: `${name}-${version}.tgz`,
   chart: `patchbay-${version}.tgz`,
   image: `patchbay-${version}.oci.tar`,
+  sbom: `patchbay-${version}.cdx.json`,
 };
 mkdirSync(out, { recursive: true });
-await stagePackage(staged);
+const inPackage = await stagePackage(staged);
 await run(['npm', 'pack', '--pack-destination', out], { cwd: staged });
 await run([
   'tar',
@@ -78,12 +99,22 @@ await run([
   'chart',
 ]);
 const images: Image[] = [];
+const inImages = new Map<Architecture, Component[]>();
 for (const architecture of options.arch) {
   const node = options.node
     .find((pair) => pair.startsWith(`${architecture}=`))
     ?.slice(architecture.length + 1);
-  images.push(await buildImage(architecture, staged, scratch.path, node && resolve(node)));
+  const folder = join(scratch.path, architecture);
+  const inBase = await buildBase(folder, architecture, node && resolve(node));
+  const app = join(folder, 'installed');
+  for (const path of ['package.json', 'LICENSE', 'dist'])
+    cpSync(join(staged, path), join(app, path), { recursive: true });
+  const koffi = await installKoffi(app, architecture, repository);
+  images.push(await buildImage(folder, architecture, baseLayersIn(folder), app, provenance));
+  inImages.set(architecture, [...inBase, ...koffi]);
 }
+const sbom = cycloneDx({ image: options.image, created: provenance.created, inPackage, inImages });
+writeFileSync(join(out, files.sbom), `${JSON.stringify(sbom, null, 2)}\n`);
 await packImage(join(out, files.image), image, images);
 const sums = Object.values(files).map((file) => `${sha256(readFileSync(join(out, file)))}  ${file}\n`);
 writeFileSync(join(out, 'SHA256SUMS'), sums.join(''));

@@ -2,7 +2,7 @@
 import { copyFileSync, mkdirSync, readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { attempt, run } from '../process.ts';
-import { cached } from '../setup/cache.ts';
+import { cached } from '../../scripts/host/cache.ts';
 import { stateFolder } from './layout.ts';
 
 const OVERLAYFS = 0x794c7630;
@@ -25,14 +25,18 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"
 /** A containerd root with the image archives that `pack` puts in the folder that it is given. */
 export async function imageStore(recipe: string, pack: (folder: string) => Promise<void>): Promise<string> {
   const version = await run(['containerd', '--version']);
-  const store = await cached('image-store', [recipe, version, snapshotter()].join(' '), async (folder) => {
-    mkdirSync(folder);
-    await pack(folder);
-    writeFileSync(join(folder, 'config.toml'), CONFIG);
-    const unshare = ['unshare', '--mount', '--net', '--pid', '--fork', '--kill-child', '--mount-proc'];
-    await run([...unshare, 'sh', '-ec', IMPORT, 'import', snapshotter()], { cwd: folder });
-    for (const file of readdirSync(folder)) if (file.endsWith('.tar')) rmSync(join(folder, file));
-  });
+  const store = await cached(
+    'containerd-root',
+    [recipe, version, snapshotter()].join(' '),
+    async (folder) => {
+      mkdirSync(folder);
+      await pack(folder);
+      writeFileSync(join(folder, 'config.toml'), CONFIG);
+      const unshare = ['unshare', '--mount', '--net', '--pid', '--fork', '--kill-child', '--mount-proc'];
+      await run([...unshare, 'sh', '-ec', IMPORT, 'import', snapshotter()], { cwd: folder });
+      for (const file of readdirSync(folder)) if (file.endsWith('.tar')) rmSync(join(folder, file));
+    },
+  );
   return join(store, 'root');
 }
 

@@ -1,17 +1,24 @@
-// The lab's images, of this machine's programs.
-import { copyFileSync, mkdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+// The lab's images: a busybox, and the release's image with a launcher that tests can hold.
+import {
+  copyFileSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join, normalize } from 'node:path';
-import { digestOf, type Layer, packImage, packLayer } from '../oci.ts';
+import { goArch } from '../../scripts/host/architecture.ts';
+import { cached } from '../../scripts/host/cache.ts';
+import { repository } from '../../scripts/host/workspace.ts';
+import { baseLayersIn, buildBase, buildImage } from '../../scripts/release/image.ts';
+import { digestOf, type Layer, packImage, packLayer, sha256 } from '../../scripts/release/oci.ts';
 import { attempt, findProgram, run } from '../process.ts';
-import { cached } from '../setup/cache.ts';
-import { ensureImageNode, ensureTools, goArch, type Tool } from '../setup/programs.ts';
 import { imageStore } from './image-store.ts';
 
 export const BUSYBOX_IMAGE = 'lab.invalid/busybox:1';
 export const PATCHBAY_IMAGE = 'lab.invalid/patchbay:dev';
-
-/** Programs that the Patchbay image has in /usr/bin. */
-const EXTRA_PROGRAMS: Tool[] = ['wireguard-go'];
 
 /** While a worker has this file, its agent's container waits instead of starting the agent. */
 export const AGENT_GATE = '/lab/hold-agent';
@@ -22,7 +29,7 @@ exec node /opt/patchbay/dist/patchbay.js "$@"
 `;
 
 /** Copies `program` to `path`, and the libraries that it loads to the paths that they have here. */
-async function addProgram(root: string, program: string, path = program): Promise<void> {
+async function addProgram(root: string, program: string, path: string): Promise<void> {
   const libraries = (await attempt(['ldd', program])).stdout.match(/\/\S+(?= \(0x)/g) ?? [];
   for (const [from, to] of [[program, path], ...libraries.map((library) => [library, normalize(library)])]) {
     if (!from || !to) continue;
@@ -51,33 +58,30 @@ function busyboxLayer(): Promise<Layer> {
   );
 }
 
-async function runtimeLayer(): Promise<Layer> {
-  await ensureTools(...EXTRA_PROGRAMS);
-  const node = await ensureImageNode();
-  const extras = EXTRA_PROGRAMS.map((name) => ({ name, path: findProgram(name) ?? name }));
-  const recipe = recipeOf([node, ...extras.map(({ path }) => path)]) + LAUNCHER;
-  return cached('layers/runtime', recipe, (layer) =>
-    packLayer(layer, async (root) => {
-      // Node stays at its own path, from where it finds its libraries.
-      await addProgram(root, node);
-      for (const { name, path } of extras) await addProgram(root, path, `/usr/bin/${name}`);
+/** The release's base layers and the launcher. They are built again when the code that builds them changes. */
+async function lowerLayers(): Promise<Layer[]> {
+  const builder = join(repository, 'scripts/release');
+  const sources = readdirSync(builder).map((file) => readFileSync(join(builder, file)));
+  const folder = await cached('layers/base', sha256(Buffer.concat(sources)) + LAUNCHER, async (base) => {
+    await buildBase(base, goArch);
+    await packLayer(join(base, 'launcher'), async (root) => {
       mkdirSync(join(root, 'usr/local/bin'), { recursive: true });
-      if (node !== '/usr/local/bin/node') symlinkSync(node, join(root, 'usr/local/bin/node'));
       writeFileSync(join(root, 'usr/local/bin/patchbay'), LAUNCHER, { mode: 0o755 });
-    }),
-  );
+    });
+  });
+  return [...baseLayersIn(folder), join(folder, 'launcher')];
 }
 
 /** A containerd root with the Patchbay image's lower layers, and a busybox that idles and serves as sandbox too. */
 export async function baseImages(): Promise<string> {
   const busybox = await busyboxLayer();
-  const runtime = await runtimeLayer();
+  const lower = await lowerLayers();
   const idle = ['/bin/sh', '-c', 'trap exit TERM; sleep 2147483647 & wait'];
   const images = [
     { name: BUSYBOX_IMAGE, layers: [busybox], config: { Cmd: idle } },
-    { name: 'lab.invalid/runtime:1', layers: [busybox, runtime] },
+    { name: 'lab.invalid/runtime:1', layers: lower },
   ];
-  return imageStore(JSON.stringify([images, digestOf(busybox), digestOf(runtime)]), async (folder) => {
+  return imageStore(JSON.stringify([images, digestOf(busybox), lower.map(digestOf)]), async (folder) => {
     for (const [index, { name, ...image }] of images.entries())
       await packImage(join(folder, `${index}.tar`), name, [{ ...image, architecture: goArch }]);
   });
@@ -85,18 +89,8 @@ export async function baseImages(): Promise<string> {
 
 /** The archive of an image that runs `app`, a folder that `buildApp` filled. It builds on `baseImages`. */
 export async function patchbayImage(folder: string, app: string, name = PATCHBAY_IMAGE): Promise<string> {
-  const top = join(folder, 'app-layer');
-  await packLayer(top, async (root) => {
-    mkdirSync(join(root, 'opt'));
-    await run(['cp', '-a', app, join(root, 'opt/patchbay')]);
-  });
-  const layers = [await busyboxLayer(), await runtimeLayer(), top];
+  const image = await buildImage(folder, goArch, await lowerLayers(), app);
   const archive = join(folder, 'patchbay.tar');
-  await packImage(
-    archive,
-    name,
-    [{ architecture: goArch, layers, config: { Entrypoint: ['patchbay'] } }],
-    [top],
-  );
+  await packImage(archive, name, [image], image.layers.slice(-1));
   return archive;
 }

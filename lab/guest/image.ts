@@ -2,7 +2,7 @@
 import { cpSync, mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { run, systemPath } from '../process.ts';
-import { cached } from '../setup/cache.ts';
+import { cached } from '../../scripts/host/cache.ts';
 import { ensureDebianPackages } from '../setup/debian.ts';
 import { ensureTools } from '../setup/programs.ts';
 

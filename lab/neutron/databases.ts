@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { attempt, run } from '../process.ts';
-import { cached } from '../setup/cache.ts';
+import { cached } from '../../scripts/host/cache.ts';
 import { ensureDebianPackages } from '../setup/debian.ts';
 import { ADMIN_PASSWORD, KEYSTONE_URL, keystoneConfig, mariadbOptions, neutronConfig } from './config.ts';
 import { type Daemon, startDaemon } from './daemon.ts';

@@ -1,14 +1,14 @@
 // The programs that the cluster is made of, each from the first source that has it.
-import { createHash } from 'node:crypto';
 import { mkdirSync, realpathSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { attempt, findProgram, run } from '../process.ts';
-import { cached } from './cache.ts';
-import { condaProgram, ensureCondaPackages } from './conda.ts';
+import { goArch } from '../../scripts/host/architecture.ts';
+import { cached } from '../../scripts/host/cache.ts';
+import { condaProgram, ensureCondaPackages } from '../../scripts/host/conda.ts';
+import { download, published } from '../../scripts/host/download.ts';
+import { attempt, findProgram } from '../process.ts';
 import { ensureDebianPackages, ensurePrograms } from './debian.ts';
 
 const KUBERNETES = { minor: '1.34', release: 'v1.34.3' };
-const NODE = { major: '24', release: 'v24.11.1' };
 
 const KUBERNETES_PROGRAMS = [
   'kube-apiserver',
@@ -19,26 +19,6 @@ const KUBERNETES_PROGRAMS = [
   'kubectl',
 ] as const;
 export type KubernetesProgram = (typeof KUBERNETES_PROGRAMS)[number];
-
-/** By Go's and Debian's name: what Node.js, conda and GCC call each. */
-export const ARCHITECTURES = {
-  amd64: { node: 'x64', conda: 'linux-64', gnu: 'x86_64-linux-gnu' },
-  arm64: { node: 'arm64', conda: 'linux-aarch64', gnu: 'aarch64-linux-gnu' },
-} as const;
-export type Architecture = keyof typeof ARCHITECTURES;
-export const goArch: Architecture = process.arch === 'x64' ? 'amd64' : 'arm64';
-
-async function download(url: string, sha256: string | undefined): Promise<Buffer> {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`${url} answered ${response.status}`);
-  const content = Buffer.from(await response.arrayBuffer());
-  if (createHash('sha256').update(content).digest('hex') !== sha256) {
-    throw new Error(`${url} does not match its published checksum`);
-  }
-  return content;
-}
-
-const published = async (url: string) => (await (await fetch(url)).text()).trim();
 
 async function kubernetesIsOnPath(): Promise<boolean> {
   if (!KUBERNETES_PROGRAMS.every(findProgram)) return false;
@@ -77,26 +57,6 @@ export async function ensureKubernetes(): Promise<Record<KubernetesProgram, stri
   };
 }
 
-/** The path of the Node.js that the image runs. */
-export async function ensureImageNode(architecture = goArch): Promise<string> {
-  const { node, conda } = ARCHITECTURES[architecture];
-  const home = `nodejs-${architecture}`;
-  if (condaProgram())
-    return join(await ensureCondaPackages(home, [`nodejs=${NODE.major}`], conda), 'bin/node');
-  if (architecture === goArch && process.versions.node.startsWith(`${NODE.major}.`))
-    return realpathSync(process.execPath);
-  const prefix = await cached(home, NODE.release, async (folder) => {
-    const base = `https://nodejs.org/dist/${NODE.release}`;
-    const name = `node-${NODE.release}-linux-${node}.tar.gz`;
-    console.error(`Downloading into ${folder}: ${base}/${name}`);
-    const line = (await published(`${base}/SHASUMS256.txt`)).split('\n').find((sum) => sum.endsWith(name));
-    const stdin = await download(`${base}/${name}`, line?.split(' ')[0]);
-    mkdirSync(folder);
-    await run(['tar', '-xzf', '-', '--strip-components=1', '--no-same-owner', '-C', folder], { stdin });
-  });
-  return join(prefix, 'bin/node');
-}
-
 /** The folder of the reference CNI plugins: conda-forge's, which are newer, else Debian's. */
 export async function ensureCniPlugins(): Promise<string> {
   if (condaProgram()) return join(await ensureCondaPackages('cni-plugins', ['cni-plugins']), 'lib/cni');
@@ -104,12 +64,9 @@ export async function ensureCniPlugins(): Promise<string> {
   return '/usr/lib/cni';
 }
 
-/** A C compiler and a static libc, for the shim. */
-export async function ensureCompiler(): Promise<void> {
-  if (!findProgram('cc')) return ensureDebianPackages(['gcc', 'libc6-dev']);
-  const libc = await run(['cc', '-print-file-name=libc.a']);
-  if (!libc.startsWith('/')) await ensureDebianPackages(['libc6-dev']);
-}
+export { goArch };
+export { ensureCompiler } from '../../scripts/host/debian.ts';
+export { ensureImageNode } from '../../scripts/release/node.ts';
 
 /** The Debian package of each program that a lab or a test runs on this machine. */
 const PACKAGE_OF = {

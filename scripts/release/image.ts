@@ -1,118 +1,77 @@
-// The release's image for one architecture. Nothing of that architecture is run to build it.
-import {
-  copyFileSync,
-  cpSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync,
-} from 'node:fs';
-import { dirname, join } from 'node:path';
-import * as z from 'zod';
-import { repository } from '../../lab/build.ts';
-import { type Image, packLayer } from '../../lab/oci.ts';
-import { run } from '../../lab/process.ts';
-import { cached } from '../../lab/setup/cache.ts';
-import { type Architecture, ARCHITECTURES, ensureImageNode } from '../../lab/setup/programs.ts';
+// Patchbay's image for one architecture, for a release and for the lab. Nothing of that architecture is run.
+import { cpSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import manifest from '../../package.json' with { type: 'json' };
+import type { Architecture } from '../host/architecture.ts';
+import { addDebianPackages } from './debian.ts';
+import { addNode, ensureImageNode } from './node.ts';
+import { type Image, type Layer, packLayer } from './oci.ts';
+import type { Component } from './sbom.ts';
 
-const PACKAGES = ['libc6', 'libgcc-s1', 'libstdc++6', 'busybox-static', 'wireguard-go'];
 /** What the chart's scripts and a person with `kubectl exec` need. */
 const APPLETS = 'cat env grep ip ls mkfifo ping ps sh sleep wget'.split(' ');
 
-/** With package lists of its own, so that the machine's stay as they are. */
-function downloadPackages(architecture: Architecture): Promise<string> {
-  const today = new Date().toISOString().slice(0, 10);
-  return cached(`release/debs-${architecture}`, `${PACKAGES.join(' ')} ${today}`, async (folder) => {
-    console.error(`Downloading with apt-get for ${architecture}: ${PACKAGES.join(' ')}`);
-    mkdirSync(join(folder, 'lists/partial'), { recursive: true });
-    const settings = {
-      'Dir::State': folder,
-      'Dir::State::status': '/dev/null',
-      'Dir::Cache': folder,
-      'APT::Architecture': architecture,
-      'APT::Architectures': architecture,
-    };
-    const apt = ['apt-get', '-qq', ...Object.entries(settings).flatMap((pair) => ['-o', pair.join('=')])];
-    await run([...apt, 'update']);
-    await run([...apt, 'download', ...PACKAGES], { cwd: folder });
-  });
-}
-
-async function addSystem(root: string, debs: string): Promise<void> {
-  for (const folder of ['usr/bin', 'usr/lib', 'usr/lib64', 'etc', 'run', 'tmp', 'var'])
+async function addSystem(root: string, architecture: Architecture): Promise<Component[]> {
+  for (const folder of ['usr/bin', 'usr/lib', 'usr/lib64', 'usr/local/bin', 'var'])
     mkdirSync(join(root, folder), { recursive: true });
   for (const folder of ['bin', 'lib', 'lib64']) symlinkSync(`usr/${folder}`, join(root, folder));
   symlinkSync('../run', join(root, 'var/run'));
-  for (const deb of readdirSync(debs).filter((name) => name.endsWith('.deb'))) {
-    const unpack =
-      'dpkg-deb --fsys-tarfile "$1" | tar -x --keep-directory-symlink --exclude=gconv --exclude=man -C "$2"';
-    await run(['bash', '-o', 'pipefail', '-c', unpack, 'unpack', join(debs, deb), root]);
-  }
+  const components = await addDebianPackages(root, architecture);
   for (const applet of APPLETS) symlinkSync('busybox', join(root, 'usr/bin', applet));
-  writeFileSync(join(root, 'etc/passwd'), 'root:x:0:0::/:/bin/sh\nnonroot:x:65532:65532::/:/bin/sh\n');
-}
-
-/** Copies the program with those of its libraries that its own prefix has, which it finds by a relative path. */
-async function addFromPrefix(root: string, prefix: string, path: string): Promise<void> {
-  const target = join(root, 'usr/local', path);
-  if (existsSync(target) || !existsSync(join(prefix, path))) return;
-  mkdirSync(dirname(target), { recursive: true });
-  copyFileSync(join(prefix, path), target);
-  for (const [, library = ''] of (await run(['readelf', '-d', target], { env: { LC_ALL: 'C' } })).matchAll(
-    /\(NEEDED\).*\[(.+)]/g,
-  ))
-    await addFromPrefix(root, prefix, join('lib', library));
-}
-
-async function addApp(root: string, staged: string, architecture: Architecture): Promise<void> {
-  const app = join(root, 'opt/patchbay');
-  for (const path of ['package.json', 'LICENSE', 'dist'])
-    cpSync(join(staged, path), join(app, path), { recursive: true });
-  const koffi = join(app, 'node_modules/koffi');
-  cpSync(join(repository, 'node_modules/koffi'), koffi, { recursive: true, dereference: true });
-  const { version } = z
-    .object({ version: z.string() })
-    .parse(JSON.parse(readFileSync(join(koffi, 'package.json'), 'utf8')));
-  const name = `@koromix/koffi-linux-${ARCHITECTURES[architecture].node}`;
-  const native = join(app, 'node_modules', name);
-  mkdirSync(native, { recursive: true });
-  const archive = join(
-    native,
-    (
-      await run(['npm', 'pack', '--silent', '--prefer-offline', `${name}@${version}`], { cwd: native })
-    ).trim(),
-  );
-  await run(['tar', '-xzf', archive, '--strip-components=1', '-C', native]);
-  rmSync(archive);
-  mkdirSync(join(root, 'usr/local/bin'), { recursive: true });
   symlinkSync('/opt/patchbay/dist/patchbay.js', join(root, 'usr/local/bin/patchbay'));
+  writeFileSync(join(root, 'etc/passwd'), 'root:x:0:0::/:/bin/sh\nnonroot:x:65532:65532::/:/bin/sh\n');
+  return components;
 }
 
-/** `staged` is the package as it is published, and `work` a folder for the layers. */
-export async function buildImage(
+function pinnedNode(architecture: Architecture): Promise<string> {
+  return ensureImageNode(architecture).catch((cause: unknown) => {
+    const remedy = `name one with --node ${architecture}=PATH, or leave ${architecture} out of --arch`;
+    throw new Error(`no Node.js for ${architecture} could be fetched; ${remedy}`, { cause });
+  });
+}
+
+/** The layers that `buildBase` left in `folder`. */
+export const baseLayersIn = (folder: string): [Layer, Layer] => [
+  join(folder, 'system'),
+  join(folder, 'node'),
+];
+
+/** Builds the layers below Patchbay's own in `folder`, and returns what is in them. */
+export async function buildBase(
+  folder: string,
   architecture: Architecture,
-  staged: string,
-  work: string,
   node?: string,
+): Promise<Component[]> {
+  const program = node ?? (await pinnedNode(architecture));
+  const [systemLayer, nodeLayer] = baseLayersIn(folder);
+  const components: Component[] = [];
+  await packLayer(systemLayer, async (root) => components.push(...(await addSystem(root, architecture))));
+  await packLayer(nodeLayer, async (root) => components.push(...(await addNode(root, program))));
+  return components;
+}
+
+/** Puts `app`, which is laid out as an installed package, on top of `base`. Its layer goes in `folder`. */
+export async function buildImage(
+  folder: string,
+  architecture: Architecture,
+  base: readonly Layer[],
+  app: string,
+  provenance: { readonly created?: string; readonly revision?: string } = {},
 ): Promise<Image> {
-  const debs = await downloadPackages(architecture);
-  const program =
-    node ??
-    (await ensureImageNode(architecture).catch((cause: unknown) => {
-      const remedy = `name one with --node ${architecture}=PATH, or leave ${architecture} out of --arch`;
-      throw new Error(`no Node.js for ${architecture} could be fetched; ${remedy}`, { cause });
-    }));
-  if (!program.endsWith('/bin/node') || !existsSync(program))
-    throw new Error(`${program} is not the bin/node of an unpacked Node.js`);
-  const layer = (name: string, fill: (root: string) => Promise<void>) =>
-    packLayer(join(work, `${architecture}-${name}`), fill);
-  const layers = [
-    await layer('system', (root) => addSystem(root, debs)),
-    await layer('node', (root) => addFromPrefix(root, join(program, '../..'), 'bin/node')),
-    await layer('app', (root) => addApp(root, staged, architecture)),
-  ];
-  return { architecture, layers, config: { Entrypoint: ['patchbay'] } };
+  const top = await packLayer(join(folder, 'app-layer'), async (root) =>
+    cpSync(app, join(root, 'opt/patchbay'), { recursive: true }),
+  );
+  const { description, version, license } = manifest;
+  const labels = Object.entries({
+    title: 'Patchbay',
+    description,
+    version,
+    licenses: license,
+    ...provenance,
+  });
+  const config = {
+    Entrypoint: ['patchbay'],
+    Labels: Object.fromEntries(labels.map(([key, value]) => [`org.opencontainers.image.${key}`, value])),
+  };
+  return { architecture, layers: [...base, top], config };
 }

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { Shell } from '../../lab/cluster/shell.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
 import { until } from '../../lab/process.ts';
-import { ensureCondaPackages } from '../../lab/setup/conda.ts';
+import { ensureCondaPackages } from '../../scripts/host/conda.ts';
 import { withoutPrefix } from '../../src/model/ip.ts';
 import { AFTER_HANDSHAKE } from '../kernel/overlay-probes.ts';
 import { addressOf, expectNoOverlay, overlay } from './overlay-steps.ts';

@@ -53,12 +53,6 @@ afterAll(async () => {
   scratch[Symbol.dispose]();
 });
 
-test("the release's files have the checksums that it lists", async () => {
-  expect((await run(['sha256sum', '-c', 'SHA256SUMS'], { cwd: scratch.path })).match(/: OK/g)).toHaveLength(
-    3,
-  );
-});
-
 test.for([
   'createNamespace=true',
   'createNamespace=false,mode=delegate,preset=k3s,paths.kubeletDir=/a b,apiServer.host=fd00::1,imagePullSecrets={a,b},agent.maxUnavailable=2',

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { lock } from '../lock.ts';
+import { lock } from './lock.ts';
 
 export const cacheFolder = process.env['PATCHBAY_LAB_CACHE'] ?? '/var/cache/patchbay-lab';
 

@@ -1,4 +1,4 @@
-import { findProgram, run } from '../process.ts';
+import { findProgram, run } from './process.ts';
 import { cached } from './cache.ts';
 
 /** The path of micromamba or conda, if the machine has one. */

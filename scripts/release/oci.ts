@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { run } from './process.ts';
+import { run } from '../host/process.ts';
 
 /** A folder with `layer.tar` and its `digest`. */
 export type Layer = string;
@@ -64,7 +64,8 @@ export async function packImage(
     return { ...document('manifest.v1+json', { config: settings, layers: tars }), platform };
   });
   const top = {
-    ...document('index.v1+json', { manifests }),
+    // Syft and Grype cannot read an archive with a nested index, so there is one only for several architectures.
+    ...(manifests.length === 1 ? manifests[0] : document('index.v1+json', { manifests })),
     annotations: { 'io.containerd.image.name': name },
   };
   writeFileSync(join(layout, 'index.json'), JSON.stringify({ schemaVersion: 2, manifests: [top] }));

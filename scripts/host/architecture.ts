@@ -1,0 +1,7 @@
+/** By Go's and Debian's name: what Node.js, conda and GCC call each. */
+export const ARCHITECTURES = {
+  amd64: { node: 'x64', conda: 'linux-64', gnu: 'x86_64-linux-gnu' },
+  arm64: { node: 'arm64', conda: 'linux-aarch64', gnu: 'aarch64-linux-gnu' },
+} as const;
+export type Architecture = keyof typeof ARCHITECTURES;
+export const goArch: Architecture = process.arch === 'x64' ? 'amd64' : 'arm64';
