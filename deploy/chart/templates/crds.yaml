@@ -50,7 +50,7 @@ spec:
                   items:
                     type: string
                 primaryOnlyNamespaces:
-                  description: 'Namespaces whose Pods start on the primary network alone while the API server is away. Default: ["kube-system"].'
+                  description: 'Namespaces whose Pods start on the primary network alone while the API server is unreachable. Default: ["kube-system"].'
                   type: array
                   items:
                     type: string
