@@ -148,10 +148,12 @@ test("an ADD that replaces the runtime's primary network takes that down, wherev
     return node.add('web', [], { spec, replaces: { spec: node.primary() } });
   };
   const kills = await killAtEachEffect(prepare, act, async (node, context) => {
-    if (node.world.journal.size === 0) return expect(node.world.trace, context).toEqual([]);
+    const isJournaled = node.world.journal.size > 0;
+    expect(isJournaled || node.world.trace.length === 0, context).toBe(true);
+    if (!isJournaled) return;
     await node.startAgent();
     await node.engine.delete('web');
-    return expectConsistent(node, [], context);
+    await expectConsistent(node, [], context);
   });
   expectKillsAt(kills, ['veth DEL', 'claim', 'veth ADD']);
 });

@@ -30,7 +30,6 @@ test.for([
   mkdirSync(join(folder, 'results'));
   writeFileSync(join(folder, 'results', cached), '');
   const runtime = { name: async () => name, readySandboxes: async () => [{ id: 'live' }] };
-  expect(await takeoverObstacle(folder, runtime, join(folder, 'results'))).toEqual(
-    waits ? expect.stringContaining('drain this node, then remove 00-multus.conf') : undefined,
-  );
+  const obstacle = await takeoverObstacle(folder, runtime, join(folder, 'results'));
+  expect(obstacle ?? 'none').toContain(waits ? 'drain this node, then remove 00-multus.conf' : 'none');
 });

@@ -133,7 +133,7 @@ describe.concurrent('on a running Pod', () => {
 
     await ns.nad('later', macvlan());
     await makeParent(w1, 'late0');
-    flaky.mend('ADD');
+    flaky.recover('ADD');
     await expect.poll(() => readiness(pod)).toMatch(/^True/);
     expect(await pod.linkNames()).toEqual(['eth0', 'net1', 'net2', 'net3', 'net4']);
     expect((await pod.warnings()).filter((line) => line.includes('not today'))).toHaveLength(1);

@@ -91,7 +91,7 @@ test('a DEL that a plugin fails is visible and retried, and its address held unt
     .poll(() => w2.sh('busybox wget -qO- http://127.0.0.1:9641/metrics'))
     .toContain('patchbay_owed_teardowns 1');
   expect(await claimsOf(cluster, pod)).toHaveLength(1);
-  stubborn.mend('DEL');
+  stubborn.recover('DEL');
   await expect
     .poll(async () => [await pendingCleanup(), await claimsOf(cluster, pod), hasRecord(pod)])
     .toEqual([undefined, [], false]);

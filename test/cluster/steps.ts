@@ -78,7 +78,7 @@ export function probe(worker, tag) {
     on: (command, script) => worker.writeFile(file(command), script),
     fail: (command, msg, code = 100) =>
       worker.writeFile(file(command), `echo '${JSON.stringify({ code, msg })}'; exit 1`),
-    mend: (command) => worker.remove(file(command)),
+    recover: (command) => worker.remove(file(command)),
   };
 }
 

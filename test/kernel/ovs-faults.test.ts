@@ -211,7 +211,7 @@ describe("a network's paths", () => {
     await expect(using('ovs.d/../outside.conf')).rejects.toThrow('is outside');
 
     write('ovs.d/ovs.conf', 'private words');
-    await expect(pod({ config: {} })).rejects.toThrow(/ovs.conf" on this node is not a JSON object; mend/);
+    await expect(pod({ config: {} })).rejects.toThrow(/ovs.conf" on this node is not a JSON object; fix/);
     await Promise.all([a.del(), b.del()]);
     expect(await ovs.ports('br-a')).toEqual([]);
   });

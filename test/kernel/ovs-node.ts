@@ -116,7 +116,7 @@ export async function ovsNode({
     const cards = { host, pci: new PciBus(folder), pools: () => [], log: silentLog };
     const journal = new Journal(join(folder, journalFolder));
     const native = {
-      drivers: drivers({ cards, switchdev: new Switchdev(folder), site, supervisor }),
+      drivers: drivers({ cards, switchdev: new Switchdev(folder), nodeConfig, supervisor }),
       sources: [staticSource, dictatingSource, antreaSource(staticSource)],
       steps,
     };

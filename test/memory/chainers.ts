@@ -12,7 +12,7 @@ export function istio(folder, plugin) {
     if ((await folder.names()).includes(file)) await folder.write(file, change(folder.read(file)));
   };
   return {
-    async install() {
+    install: async () => {
       [file] = await folder.names();
       await edit((list) => movedToEnd(list, plugin));
     },
@@ -34,7 +34,7 @@ export function linkerd(folder, plugin) {
 export function copyingChainer(folder, plugin) {
   const file = '05-copy.conflist';
   return {
-    async install() {
+    install: async () => {
       const list = folder.read((await folder.names())[0]);
       await folder.write(file, has(list, plugin) ? list : movedToEnd(list, plugin));
     },

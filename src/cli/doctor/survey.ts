@@ -14,6 +14,7 @@ import { DAEMON_SETS } from '../../kube/daemon-set.ts';
 import { AGENT_SELECTOR, type Published } from '../cluster/agents.ts';
 import { hasEnded } from '../cluster/attachments.ts';
 import { listAll, unlessForbidden } from '../cluster/lookup.ts';
+import { wallClockMs } from '../../runtime/clock.ts';
 
 const POLICY_BINDINGS: Resource<KubeObject> = {
   apiVersion: 'admissionregistration.k8s.io/v1',
@@ -78,7 +79,7 @@ export async function takeSurvey(kube: KubeClient) {
     isServed: (resource) => isServed(kube, resource),
   });
   return {
-    takenAt: Date.now(),
+    takenAt: wallClockMs(),
     kubernetes: gitVersion,
     missingKinds: CUSTOM_RESOURCES.flatMap(({ resource }, at) => (served[at] ? [] : resource.kind)),
     hasPolicy: await kube.get(POLICY_BINDINGS, { name: 'patchbay-agent' }).then(Boolean, unlessForbidden),

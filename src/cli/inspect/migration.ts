@@ -7,6 +7,7 @@ import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../../features/system-n
 import { UNAVAILABLE } from '../../features/system-network/readiness.ts';
 import { poll } from '../../runtime/poll.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { wallClockMs } from '../../runtime/clock.ts';
 
 const ANSWER_WITHIN_MS = 15_000;
 const POLL_MS = 200;
@@ -26,7 +27,7 @@ async function withCluster(
 
 /** The CLI may run outside the cluster, so it asks the source's agent, by an annotation, to send the packets. */
 async function askAgent(kube: KubeClient, source: string, target: string): Promise<PathCheck> {
-  const id = `${Date.now().toString(36)}-${randomBytes(4).toString('hex')}`;
+  const id = `${wallClockMs().toString(36)}-${randomBytes(4).toString('hex')}`;
   const request = (value: string | null): Promise<unknown> =>
     kube.patch(NODES, { name: source }, { metadata: { annotations: { [CHECK_PREFIX + id]: value } } });
   await request(target);

@@ -37,7 +37,7 @@ function readDefaults(file: string): JsonObject | undefined {
     if (hasCode(error, 'ENOENT', 'ENOTDIR')) return undefined;
   }
   // The parser's message is left out, since it would show the file's content to a tenant.
-  throw new Fault('InvalidConfig', `${quote(file)} on this node is not a JSON object; mend or remove it`);
+  throw new Fault('InvalidConfig', `${quote(file)} on this node is not a JSON object; fix or remove it`);
 }
 
 function firstDefaults(files: readonly string[]): JsonObject {

@@ -12,7 +12,7 @@ export function diagnose(): Diagnosis {
           agent.version !== VERSION &&
           warning(`its agent is ${agent.version}, and this command ${VERSION}`),
         ...owedTeardowns.map((pending) =>
-          warning(`the teardown of ${pending.pod} ${pending.interface} is owed: ${pending.cause}`),
+          warning(`the teardown of ${pending.pod} ${pending.interface} is pending: ${pending.cause}`),
         ),
       ];
     },

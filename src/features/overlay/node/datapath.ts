@@ -10,6 +10,7 @@ import type { Log } from '../../../runtime/log.ts';
 import { systemClock } from '../../../runtime/clock.ts';
 import type { KeyPair } from './wireguard/keys.ts';
 import type { Member } from '../membership.ts';
+import { wallClockMs } from '../../../runtime/clock.ts';
 import { tunnelMtu, type Underlay, VXLAN_OVERHEAD } from './underlay.ts';
 import { NAMESPACE_FILE, type Segment } from './naming.ts';
 import { type Peer, peerChanges, removals } from './wireguard/peers.ts';
@@ -132,7 +133,7 @@ export class Datapath {
     const change = {
       privateKey: isSamePrivateKey(key.privateKey, state.privateKey) ? undefined : key.privateKey,
       port: port === state.port ? undefined : port,
-      peers: peerChanges({ wanted, previous, actual, recreate, presharedKey, now: Date.now() }),
+      peers: peerChanges({ wanted, previous, actual, recreate, presharedKey, now: wallClockMs() }),
     };
     if (change.privateKey || change.port || change.peers.length > 0) await device.apply(change);
     const known = new Set(actual.map(({ publicKey }) => publicKey));

@@ -10,6 +10,7 @@ import { poll } from '../../../runtime/poll.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import type { OverlayStatus } from '../membership.ts';
 import type { NodeSettings } from '../settings.ts';
+import { wallClockMs } from '../../../runtime/clock.ts';
 import type { ClusterState } from './cluster-state.ts';
 import { Datapath, type DatapathOptions } from './datapath.ts';
 import type { PeerTraffic } from './metrics.ts';
@@ -220,7 +221,7 @@ export class Mesh implements OverlayPorts {
     if (remainingMs <= 0) return;
     const nodes = new Set(this.#peers.filter((peer) => peer.networks.includes(name)).map(({ node }) => node));
     await poll(remainingMs, async () =>
-      (await this.traffic()).every((state) => !nodes.has(state.node) || hasSession(state, Date.now())),
+      (await this.traffic()).every((state) => !nodes.has(state.node) || hasSession(state, wallClockMs())),
     );
   }
 
@@ -246,7 +247,7 @@ export class Mesh implements OverlayPorts {
     this.#watch = undefined;
     this.#config = undefined;
     this.#peers = [];
-    this.#reachability.observe([], [], Date.now());
+    this.#reachability.observe([], [], wallClockMs());
     this.#options.publish(undefined);
     await this.#datapath.remove();
   }
@@ -279,7 +280,7 @@ export class Mesh implements OverlayPorts {
     this.#peers = peers;
     for (const name of self.networks)
       if (!this.#warmAt.has(name)) this.#warmAt.set(name, performance.now() + WARM_UP_MS);
-    const unreachable = this.#reachability.observe(peers, states, Date.now());
+    const unreachable = this.#reachability.observe(peers, states, wallClockMs());
     this.#options.publish({ ...self, implementation, mtu: segmentMtu(underlay), ...unreachable, error });
   }
 
