@@ -130,7 +130,7 @@ describe.for(Object.entries({ 'istio-cni': istio, 'linkerd-cni': linkerd, copier
       const mesh = chainer(folder, { type });
       const installed = new Set();
       const actions = {
-        P: folder.look,
+        P: () => folder.look(),
         M: mesh.install,
         '-P': () => withdrawOwnConfig(folder.path, silentLog),
         '-M': mesh.uninstall,

@@ -153,7 +153,7 @@ test("an ADD that replaces the runtime's primary network takes that down, wherev
     if (!isJournaled) return;
     await node.startAgent();
     await node.engine.delete('web');
-    await expectConsistent(node, [], context);
+    expectConsistent(node, [], context);
   });
   expectKillsAt(kills, ['veth DEL', 'claim', 'veth ADD']);
 });
