@@ -1,4 +1,4 @@
-// The reconcile loop, and the ways into it: CNI calls, edits, rollouts, kernel events and a restart.
+// The ways into the reconcile loop: CNI calls, edits, rollouts, kernel events and a restart.
 import AsyncLock from 'async-lock';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
@@ -8,16 +8,12 @@ import type { Result } from '../model/result.ts';
 import { Listeners } from '../runtime/listeners.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import { type Adopted, recordAdopted, recordReplaced, wasAdopted } from './adopt.ts';
-import { Applier } from './apply.ts';
-import { Claims } from './claims.ts';
-import { Cleanup } from './cleanup.ts';
-import { planFor, readDesiredState, refusingChanges, startingSpecs } from './desired-state.ts';
 import type { EngineDeps, NewSandbox, Start } from './inputs.ts';
 import { Links } from './link.ts';
-import { emptyOutcome, type Outcome, outcomeOf, warningsIn } from './outcome.ts';
+import { emptyOutcome, type Outcome, warningsIn } from './outcome.ts';
 import { COMMITTED } from './phases.ts';
 import { describeProblem } from './problem.ts';
-import { Repair } from './repair.ts';
+import { Reconciler, type Trigger } from './reconcile.ts';
 import { LinkEventLog } from './retries.ts';
 import { SandboxIndex } from './sandbox-index.ts';
 import { SandboxState } from './sandbox-state.ts';
@@ -26,21 +22,12 @@ import { currentResult, verify } from './verify.ts';
 /** Every request and plugin has a time limit far below this, also while the API server is down. */
 const STUCK_MS = 600_000;
 
-interface Trigger {
-  readonly start?: Start;
-  /** A network whose edit is to be applied. */
-  readonly liveUpdate?: string;
-}
-
 /** Keeps every sandbox on the node as it is wanted. Work on one sandbox is serial; sandboxes run in parallel. */
 export class Engine implements Sandboxes {
   readonly #deps: EngineDeps;
   readonly #index: SandboxIndex;
   readonly #links: Links;
-  readonly #claims: Claims;
-  readonly #cleanup: Cleanup;
-  readonly #repair: Repair;
-  readonly #applier: Applier;
+  readonly #reconciler: Reconciler;
   readonly #queue: WorkQueue;
   readonly #listeners: Listeners<[Outcome]>;
   readonly #linkEvents = new LinkEventLog();
@@ -51,22 +38,16 @@ export class Engine implements Sandboxes {
   #started = false;
 
   constructor(deps: EngineDeps, records: readonly SandboxRecord[]) {
-    const { providers, podNetns, observer, clock, scheduler, log, signal } = deps;
+    const { providers, podNetns, clock, scheduler, log, signal } = deps;
     const index = new SandboxIndex((attachment) => providers.needsAnyEvent(attachment));
     const links = new Links(providers, podNetns, deps.deviceFiles, index);
-    const claims = new Claims(links);
-    const cleanup = new Cleanup(links, podNetns);
-    const repair = new Repair({ links, cleanup, pausedBy: deps.repairPausedBy, observer, clock });
     const afterGc = async (network: string): Promise<void> => {
       if (this.#gcLocks.isBusy(network)) await this.withGcLock(network, async () => {});
     };
     this.#deps = deps;
     this.#index = index;
     this.#links = links;
-    this.#claims = claims;
-    this.#cleanup = cleanup;
-    this.#repair = repair;
-    this.#applier = new Applier({ providers, links, claims, cleanup, repair, afterGc, observer, clock });
+    this.#reconciler = new Reconciler(deps, links, afterGc);
     this.#listeners = new Listeners(log, 'a reconcile');
     this.#queue = new WorkQueue({
       signal,
@@ -87,75 +68,14 @@ export class Engine implements Sandboxes {
     for (const { record } of this.#superseded) index.delete(record.key);
   }
 
-  /** The loop. Every way in ends here, with the sandbox's lock held. */
+  /** Every way in ends here, with the sandbox's lock held. */
   async #reconcile(sandbox: SandboxState, trigger: Trigger = {}): Promise<Outcome> {
-    await this.#noticeEnd(sandbox);
-    const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
-    const outcome = sandbox.record.deleted
-      ? { ...emptyOutcome(sandbox.record), pendingCleanup, ended: sandbox.record.attachments.length === 0 }
-      : await this.#converge(sandbox, trigger, pendingCleanup);
+    const outcome = await this.#reconciler.run(sandbox, trigger);
     const retryMs = sandbox.retries.endReconcile();
     this.#index.changed(sandbox.record.key);
     if (retryMs !== undefined) this.#queue.addAfter(sandbox.record.key, retryMs);
     await this.#publish(sandbox, outcome);
     return outcome;
-  }
-
-  async #converge(
-    sandbox: SandboxState,
-    { start, liveUpdate }: Trigger,
-    earlier: Problem[],
-  ): Promise<Outcome> {
-    await this.#claims.restoreAll(sandbox);
-    if (!start) await this.#deps.cachesSynced;
-    const sandboxedRuntime = await this.#deps.sandboxedRuntime?.(sandbox.record);
-    if (sandboxedRuntime !== sandbox.record.sandboxedRuntime) {
-      sandbox.writer.updateSandbox({ sandboxedRuntime });
-      if (!start) await sandbox.writer.trySave();
-    }
-    const read = start?.primaryOnly
-      ? undefined
-      : await readDesiredState(this.#deps.desiredState, sandbox.record, !!start);
-    if (start && read instanceof Fault) throw read;
-    const desired = read instanceof Fault ? undefined : read;
-    const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
-    const planned = desired && planFor(desired, sandbox.secondary(), { primary, liveUpdate });
-    const plan =
-      planned && sandboxedRuntime && !start
-        ? refusingChanges(planned, sandbox.secondary(), sandboxedRuntime)
-        : planned;
-
-    if (start) await this.#applier.start(sandbox, startingSpecs(start.spec, plan));
-    const applied = plan && !start ? await this.#applier.apply(sandbox, plan, liveUpdate) : undefined;
-    const unclaimed = await this.#claims.restoreAll(sandbox);
-    const broken = start || sandboxedRuntime ? [] : await this.#repair.run(sandbox);
-    // A start leaves nothing to clean up, and must not wait for the API server twice in an outage.
-    const pendingCleanup = start ? earlier : await this.#cleanup.runIfDue(sandbox);
-
-    const problems = [...(applied?.problems ?? []), ...broken, ...unclaimed];
-    return outcomeOf(sandbox.record, sandbox.missingLinks, {
-      read,
-      plan,
-      problems,
-      pendingCleanup,
-      liveUpdateFailure: applied?.liveUpdateFailure,
-    });
-  }
-
-  /** Marks a sandbox whose namespace is gone for teardown. Throws where the runtime says that it still runs. */
-  async #noticeEnd(sandbox: SandboxState): Promise<void> {
-    const { record } = sandbox;
-    if (sandbox.hasNetns()) return;
-    if (!record.deleted) {
-      if (record.bootId === this.#deps.bootId && !(await this.#deps.hasEnded(record.sandbox)))
-        throw new Fault(
-          'InvalidSandbox',
-          `the runtime still has this sandbox, but ${sandbox.netns} is not there`,
-        );
-      sandbox.retries.resetBackoff();
-    }
-    // Inodes are reused, so without a cookie a slow teardown could take the next namespace at this path for its own.
-    sandbox.writer.updateSandbox({ deleted: true, netnsIdentity: undefined });
   }
 
   async #publish(sandbox: SandboxState, outcome: Outcome): Promise<void> {
@@ -260,7 +180,11 @@ export class Engine implements Sandboxes {
       const sandbox = this.#index.get(key);
       if (!sandbox || sandbox.record.deleted || !sandbox.hasNetns())
         throw new Fault('UnknownSandbox', 'Patchbay has no attachment for this container');
-      await verify(sandbox, { links: this.#links, repair: this.#repair, podNetns: this.#deps.podNetns });
+      await verify(sandbox, {
+        links: this.#links,
+        repair: this.#reconciler.repair,
+        podNetns: this.#deps.podNetns,
+      });
     });
   }
 

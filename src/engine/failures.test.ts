@@ -1,0 +1,138 @@
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { expectConsistent } from '../../test/memory/consistency.ts';
+import { entry, MemoryNode, pool } from '../../test/memory/node.ts';
+import { count, eventsOf, nodeWith } from '../../test/memory/steps.ts';
+import { PluginFault } from '../cni/plugin-call.ts';
+import { Fault } from '../model/fault.ts';
+
+describe('a failure', () => {
+  test('halfway through a change in place is undone, and not tried again for a long time', async () => {
+    const node = await nodeWith([entry('blue@a', { ips: ['10.1.0.5/24'] })]);
+    await node.edit('web', [entry('blue@a', { ips: ['10.1.0.6/24'], defaultRoute: ['203.0.113.1'] })]);
+    await node.clock.advance(14_000);
+    expect([
+      node.problems('web'),
+      node.link('web', 'a').addresses,
+      [...node.world.claims.keys()],
+      count(node, 'claim'),
+    ]).toEqual([['a KernelRefused'], ['10.1.0.5/24'], ['10.1.0.5/24'], 2]);
+    expect(node.defaultRoutes('web')).toEqual(['eth0 10.244.0.1']);
+    await node.clock.advance(16_000);
+    expect(count(node, 'claim')).toBe(3);
+  });
+
+  test("of a replug is not tried again because of its own rollback's link events, but for a later one", async () => {
+    const node = await nodeWith([entry('blue@a')]);
+    node.configs.set('jumbo', { plugins: [{ type: 'bridge' }, { type: 'absent', master: 'eth7' }] });
+    await node.edit('web', [entry('jumbo@a')]);
+    const tries = async () => {
+      node.engine.hostLinkChanged('eth7', { isNew: true, differs: true });
+      await node.idle();
+      return count(node, 'absent begins');
+    };
+    expect([await tries(), node.link('web', 'a').kind]).toEqual([1, 'macvlan']);
+    await node.clock.advance(2500);
+    expect(await tries()).toBe(2);
+  });
+
+  test('of both ADD and DEL keeps the DEL pending, and makes way for a corrected entry', async () => {
+    const node = await nodeWith([]);
+    const recover = node.fail('absent DEL');
+    await node.edit('web', [entry('doomed@a'), entry('doomed@b')]);
+    await node.edit('web', [entry('blue@a')]);
+    expect([node.link('web', 'a').addresses, node.problems('web')]).toEqual([
+      ['10.1.0.20/24'],
+      ['b TeardownFailed'],
+    ]);
+    recover();
+    await node.clock.advance(10_000);
+    expect([node.problems('web'), [...node.world.claims.keys()]]).toEqual([[], ['10.1.0.20/24']]);
+  });
+
+  test('of the DEL of a plugin whose ADD failed is given up after 12 tries, with one Event', async () => {
+    const node = await MemoryNode.start();
+    let tries = 0;
+    node.world.hooks.set('absent DEL', () => Promise.reject(new Error(`try ${++tries}`)));
+    await node.add('web', [entry('doomed@a')]).catch(() => {});
+    await node.clock.advance(600_000);
+    expect([
+      tries,
+      eventsOf(node, 'TeardownAbandoned').length,
+      node.world.records(),
+      node.world.claims.size,
+    ]).toEqual([12, 1, [], 0]);
+  });
+
+  test('of the DEL of a plugin that refuses its config is given up at once', async () => {
+    const node = await MemoryNode.start();
+    node.fail('absent DEL', new PluginFault('absent', 'is not there', 7));
+    await node.add('web', [entry('doomed@a')]).catch(() => {});
+    expect([node.world.records(), eventsOf(node, 'Teardown')]).toEqual([[], []]);
+  });
+
+  test('of the DEL of a plugin whose ADD succeeded is never given up, and holds the address', async () => {
+    const node = await nodeWith([entry('chained@a')]);
+    const recover = node.fail('tuning DEL', new PluginFault('tuning', 'cannot unmarshal', 7));
+    expect(await node.engine.delete('web')).toMatchObject([{ interface: 'a' }]);
+    await node.clock.advance(600_000);
+    expect([node.world.claims.size, eventsOf(node, 'Teardown').length]).toEqual([1, 1]);
+    recover();
+    await node.clock.advance(10_000);
+    expectConsistent(node, []);
+  });
+
+  test('is retried on time after the wall clock steps back', async () => {
+    const node = await nodeWith([]);
+    const recover = node.fail('claim');
+    await node.edit('web', [entry('blue@a')]);
+    vi.setSystemTime(Date.now() - 3_600_000);
+    onTestFinished(() => vi.useRealTimers());
+    recover();
+    await node.clock.advance(250);
+    expectConsistent(node, ['web']);
+  });
+
+  test('of one listener is logged, and the others still hear', async () => {
+    const node = await MemoryNode.start();
+    const heard = [];
+    node.engine.onReconciled(() => {
+      throw new Error('broken');
+    });
+    node.engine.onReconciled(({ record }) => heard.push(record.key));
+    await node.add('web');
+    expect([heard, node.errors]).toEqual([['web'], ['a listener failed: Error: broken']]);
+  });
+});
+
+describe('a lost claim', () => {
+  test('that cannot be made again shows in the condition and as one Event, until it can', async () => {
+    const node = await nodeWith([entry('blue@a')]);
+    const recover = node.fail('restore');
+    node.world.claims.clear();
+    node.engine.checkAddresses('web');
+    await node.clock.advance(60_000);
+    expect([node.problems('web'), eventsOf(node, 'ApiUnavailable')]).toEqual([
+      ['a ApiUnavailable'],
+      [expect.stringMatching(/a \(ns\/blue\): its addresses cannot be claimed again.*no reply/)],
+    ]);
+    recover();
+    await node.clock.advance(10_000);
+    expectConsistent(node, ['web']);
+  });
+
+  test("that another Pod has by now takes only its own family's routes with it", async () => {
+    const node = await MemoryNode.start();
+    const routes = [{ dst: '192.0.2.0/24' }, { dst: '2001:db8:5::/48' }];
+    node.configs.set('dual', { type: 'macvlan', ipam: { ...pool('10.7.0.', 'fd00::'), routes } });
+    await node.add('web', [entry('dual@a')]);
+    node.fail('claim', new Fault('AddressUnavailable', 'the pool is full'));
+    node.world.claims.set('10.7.0.20/24', 'other/a');
+    node.engine.checkAddresses('web');
+    await node.idle();
+    expect(node.link('web', 'a')).toMatchObject({ addresses: ['fd00::20/64'], routes: ['2001:db8:5::/48'] });
+    expect([node.problems('web'), eventsOf(node, 'AddressLost').length]).toEqual([
+      ['a AddressUnavailable'],
+      1,
+    ]);
+  });
+});

@@ -1,0 +1,106 @@
+// One pass over one sandbox: read what is wanted, plan, apply, repair, and clean up.
+import { Fault } from '../model/fault.ts';
+import type { Problem } from '../model/plan.ts';
+import { Applier } from './apply.ts';
+import { Claims } from './claims.ts';
+import { Cleanup } from './cleanup.ts';
+import { planFor, readDesiredState, refusingChanges, startingSpecs } from './desired-state.ts';
+import type { EngineDeps, Start } from './inputs.ts';
+import type { Links } from './link.ts';
+import { emptyOutcome, type Outcome, outcomeOf } from './outcome.ts';
+import { Repair } from './repair.ts';
+import type { SandboxState } from './sandbox-state.ts';
+
+export interface Trigger {
+  readonly start?: Start;
+  /** A network whose edit is to be applied. */
+  readonly liveUpdate?: string;
+}
+
+export class Reconciler {
+  readonly repair: Repair;
+  readonly #deps: EngineDeps;
+  readonly #claims: Claims;
+  readonly #cleanup: Cleanup;
+  readonly #applier: Applier;
+
+  /** `afterGc` resolves once no plugin's GC of that network is running. */
+  constructor(deps: EngineDeps, links: Links, afterGc: (network: string) => Promise<void>) {
+    const { providers, podNetns, observer, clock } = deps;
+    const claims = new Claims(links);
+    const cleanup = new Cleanup(links, podNetns);
+    const repair = new Repair({ links, cleanup, pausedBy: deps.repairPausedBy, observer, clock });
+    this.repair = repair;
+    this.#deps = deps;
+    this.#claims = claims;
+    this.#cleanup = cleanup;
+    this.#applier = new Applier({ providers, links, claims, cleanup, repair, afterGc, observer, clock });
+  }
+
+  /** The caller holds the sandbox's lock. */
+  async run(sandbox: SandboxState, trigger: Trigger): Promise<Outcome> {
+    await this.#noticeEnd(sandbox);
+    const pendingCleanup = await this.#cleanup.runIfDue(sandbox);
+    const { record } = sandbox;
+    return record.deleted
+      ? { ...emptyOutcome(record), pendingCleanup, ended: record.attachments.length === 0 }
+      : this.#converge(sandbox, trigger, pendingCleanup);
+  }
+
+  async #converge(
+    sandbox: SandboxState,
+    { start, liveUpdate }: Trigger,
+    earlier: Problem[],
+  ): Promise<Outcome> {
+    await this.#claims.restoreAll(sandbox);
+    if (!start) await this.#deps.cachesSynced;
+    const sandboxedRuntime = await this.#deps.sandboxedRuntime?.(sandbox.record);
+    if (sandboxedRuntime !== sandbox.record.sandboxedRuntime) {
+      sandbox.writer.updateSandbox({ sandboxedRuntime });
+      if (!start) await sandbox.writer.trySave();
+    }
+    const read = start?.primaryOnly
+      ? undefined
+      : await readDesiredState(this.#deps.desiredState, sandbox.record, !!start);
+    if (start && read instanceof Fault) throw read;
+    const desired = read instanceof Fault ? undefined : read;
+    const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
+    const planned = desired && planFor(desired, sandbox.secondary(), { primary, liveUpdate });
+    const plan =
+      planned && sandboxedRuntime && !start
+        ? refusingChanges(planned, sandbox.secondary(), sandboxedRuntime)
+        : planned;
+
+    if (start) await this.#applier.start(sandbox, startingSpecs(start.spec, plan));
+    const applied = plan && !start ? await this.#applier.apply(sandbox, plan, liveUpdate) : undefined;
+    const unclaimed = await this.#claims.restoreAll(sandbox);
+    const broken = start || sandboxedRuntime ? [] : await this.repair.run(sandbox);
+    // A start leaves nothing to clean up, and must not wait for the API server twice in an outage.
+    const pendingCleanup = start ? earlier : await this.#cleanup.runIfDue(sandbox);
+
+    const problems = [...(applied?.problems ?? []), ...broken, ...unclaimed];
+    return outcomeOf(sandbox.record, sandbox.missingLinks, {
+      read,
+      plan,
+      problems,
+      pendingCleanup,
+      liveUpdateFailure: applied?.liveUpdateFailure,
+    });
+  }
+
+  /** Marks a sandbox whose namespace is gone for teardown. Throws where the runtime says that it still runs. */
+  async #noticeEnd(sandbox: SandboxState): Promise<void> {
+    const { record } = sandbox;
+    if (sandbox.hasNetns()) return;
+    if (!record.deleted) {
+      if (record.bootId === this.#deps.bootId && !(await this.#deps.hasEnded(record.sandbox)))
+        throw new Fault(
+          'InvalidSandbox',
+          `the runtime still has this sandbox, but ${sandbox.netns} is not there`,
+        );
+      sandbox.retries.resetBackoff();
+    }
+    // Inodes are reused, so without a cookie a slow teardown could take the next namespace at this path for its own.
+    sandbox.writer.updateSandbox({ deleted: true, netnsIdentity: undefined });
+  }
+}
