@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
 import { PluginConfig } from '../model/attachment.ts';
@@ -13,6 +13,15 @@ export interface ConfigFile {
   readonly name: string;
   readonly mode: number;
   readonly list: ConfigList;
+  /** Why runtimes reject it, though Patchbay can read it. */
+  readonly flaw?: string;
+}
+
+export interface BrokenFile {
+  readonly name: string;
+  readonly cause: string;
+  /** A symbolic link to nothing that the agent can see. The runtime may well see it. */
+  readonly isOutOfReach: boolean;
 }
 
 const Header = z.looseObject({ name: z.string().min(1), plugins: z.array(z.unknown()).optional() });
@@ -25,11 +34,24 @@ function namesIn(folder: string, pattern: RegExp): string[] {
     : [];
 }
 
-const readJson = (path: string): JsonObject =>
-  parseOrFault(JsonObject, parseJson(readFileSync(path, 'utf8'), 'InvalidNetwork'), 'InvalidNetwork');
+/** Plugins read 64-bit integers, which a number would round. */
+const keepingDigits = (_: string, value: unknown, context?: { source?: string }): unknown =>
+  context?.source && Number.isInteger(value) && !Number.isSafeInteger(value)
+    ? JSON.rawJSON(context.source)
+    : value;
 
-function readList(folder: string, file: string): ConfigList {
-  const value = readJson(join(folder, file));
+function readJson(path: string): { value: JsonObject; isStrict: boolean } {
+  const text = readFileSync(path, 'utf8');
+  const value = parseOrFault(JsonObject, parseJson(text, 'InvalidNetwork'), 'InvalidNetwork');
+  try {
+    return { value: JsonObject.parse(JSON.parse(text, keepingDigits)), isStrict: true };
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error;
+    return { value, isStrict: false };
+  }
+}
+
+function asList(folder: string, value: JsonObject): ConfigList {
   const { name, plugins } = parseOrFault(Header, value, 'InvalidNetwork');
   const listOf = (members: unknown) =>
     parseOrFault(z.array(PluginConfig).min(1), members, 'InvalidNetwork', 'plugins');
@@ -37,23 +59,38 @@ function readList(folder: string, file: string): ConfigList {
   if ('type' in value) return { cniVersion: value['cniVersion'], name, plugins: listOf([value]) };
   // The runtime appends the plugins in the folder of the network's name. Here they are all that the network has,
   // and so must come before Patchbay.
-  const dropIns = namesIn(join(folder, name), /\.conf$/).map((one) => readJson(join(folder, name, one)));
+  const dropIns = namesIn(join(folder, name), /\.conf$/).map(
+    (one) => readJson(join(folder, name, one)).value,
+  );
   return { ...value, name, loadOnlyInlinedPlugins: true, plugins: listOf(dropIns) };
+}
+
+function readConfigFile(folder: string, name: string): ConfigFile {
+  const { value, isStrict } = readJson(join(folder, name));
+  const file = { name, mode: statSync(join(folder, name)).mode & 0o777, list: asList(folder, value) };
+  if (!isStrict) return { ...file, flaw: 'it is not strict JSON' };
+  const fitsExtension = name.endsWith('.conflist')
+    ? 'plugins' in value || !('type' in value)
+    : 'type' in value;
+  return fitsExtension
+    ? file
+    : { ...file, flaw: 'a list needs the extension .conflist, and a single plugin .conf' };
 }
 
 /** A folder's CNI configs, in the order that runtimes try them. Throws on a read error, which says nothing of a file. */
 export function readConfigFiles(folder: string): {
   files: ConfigFile[];
-  broken: { name: string; cause: string }[];
+  broken: BrokenFile[];
 } {
   const files: ConfigFile[] = [];
   const broken = [];
   for (const name of namesIn(folder, /\.(conf|conflist|json)$/)) {
     try {
-      files.push({ name, mode: statSync(join(folder, name)).mode & 0o777, list: readList(folder, name) });
+      files.push(readConfigFile(folder, name));
     } catch (error) {
       if (!(error instanceof Fault) && !hasCode(error, 'ENOENT', 'EISDIR', 'ENOTDIR', 'ELOOP')) throw error;
-      broken.push({ name, cause: messageOf(error) });
+      const isLink = lstatSync(join(folder, name), { throwIfNoEntry: false })?.isSymbolicLink() ?? false;
+      broken.push({ name, cause: messageOf(error), isOutOfReach: isLink && hasCode(error, 'ENOENT') });
     }
   }
   return { files, broken };

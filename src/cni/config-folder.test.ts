@@ -1,4 +1,12 @@
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
@@ -172,4 +180,41 @@ test("a member that a chainer's copy only inherited goes with its own source", a
   expect(folder.chain()).toEqual(['bridge', 'patchbay', 'policy']);
   withdrawOwnConfig(folder.path, silentLog);
   expect(folder.chain()).toEqual(['bridge', 'policy']);
+});
+
+test.for([
+  ['loses a member', ['flannel', 'portmap'], ['flannel', 'portmap', 'patchbay', 'policy']],
+  ['is another', ['calico'], ['calico', 'patchbay', 'policy']],
+])("a chainer's copy brings nothing back when the primary %s", async ([, types, expected]) => {
+  const listOf = (all) => ({ ...PRIMARY, plugins: all.map((type) => ({ type })) });
+  const folder = folderWith({ '10-podnet.conflist': listOf(['flannel', 'portmap', 'mesh']) });
+  const policy = copyingChainer(folder, { type: 'policy' });
+  const restart = async () => (await policy.install(), folder.look());
+  for (const _ of ['before Patchbay', 'after it']) await restart();
+  folder.write('10-podnet.conflist', listOf(types));
+  folder.look();
+  expect(folder.chain()).toEqual(expected);
+  for (const _ of ['once', 'again', 'and again']) await restart();
+  expect(folder.chain()).toEqual(expected);
+});
+
+test.for([
+  ['a comment', '05-old.conflist', `// disabled\n${JSON.stringify({ ...PRIMARY, name: 'old' })}`],
+  ['a BOM', '05-old.conflist', `\uFEFF${JSON.stringify({ ...PRIMARY, name: 'old' })}\r\n`],
+  ['the wrong extension', '05-old.conf', JSON.stringify({ ...PRIMARY, name: 'old' })],
+])('a file with %s, which runtimes reject, is the primary only when it is alone', ([, name, text]) => {
+  const folder = folderWith();
+  writeFileSync(join(folder.path, name), text);
+  expect(folder.look().own.name).toBe('podnet');
+  folder.remove('10-podnet.conflist');
+  expect(folder.look().own.name).toBe('old');
+});
+
+test('a link that the agent cannot follow is named, and no later file is taken in its place', () => {
+  const folder = folderWith();
+  symlinkSync(join(folder.path, 'elsewhere/calico'), join(folder.path, '05-calico.conflist'));
+  expect([folder.look().problem, folder.names()[0]]).toEqual([
+    expect.stringContaining('05-calico.conflist is a link'),
+    '05-calico.conflist',
+  ]);
 });

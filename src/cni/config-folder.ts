@@ -52,6 +52,7 @@ export class ConfigFolder {
   #reported = new Set<string>();
   #bypassCause: string | undefined;
   #outranked = false;
+  #outOfReach: string | undefined;
 
   constructor(folder: string, options: ConfigFolderOptions) {
     this.#folder = folder;
@@ -76,6 +77,8 @@ export class ConfigFolder {
   /** Why new Pods do not come to Patchbay now. */
   get problem(): string | undefined {
     if (this.#outranked || this.#state === 'waiting') return this.#bypassCause;
+    if (this.#outOfReach)
+      return `${this.#outOfReach} is a link to a file that the agent cannot see; put the file itself there, or remove the link`;
     if (!this.#primary) return `${this.#folder} has no primary network; install one, or check the preset`;
     if (!this.#speaksPrimarys())
       return `the cniVersion of ${this.#primary.name} is not one of ${CNI_VERSIONS.join(', ')}; upgrade Patchbay`;
@@ -104,12 +107,17 @@ export class ConfigFolder {
   #scan(): ConfigFile[] {
     const { log } = this.#options;
     const { files, broken } = readConfigFiles(this.#folder);
-    const primary = findPrimary(files);
+    const readable = findPrimary(files);
+    const isEarlier = ({ name }: { name: string }): boolean =>
+      name !== OWN_CONFIG && (!readable || name < readable.name);
+    // To copy a later file would move the node's Pods to another network.
+    this.#outOfReach = broken.filter(isEarlier).find(({ isOutOfReach }) => isOutOfReach)?.name;
+    const primary = this.#outOfReach ? undefined : readable;
     const ahead = files
       .filter(({ name, list }) => name < OWN_CONFIG && !holdsPatchbay(list))
       .map(({ name }) => `${name} sorts before ${OWN_CONFIG}, so the runtime uses it instead; rename it`);
-    const skipped = broken
-      .filter(({ name }) => name !== OWN_CONFIG && (!primary || name < primary.name))
+    const skipped = [...broken, ...files.flatMap(({ name, flaw }) => (flaw ? [{ name, cause: flaw }] : []))]
+      .filter(isEarlier)
       .map(({ name, cause }) => `${name} is skipped: ${cause}`);
     for (const note of ahead) if (!this.#reported.has(note)) this.#bypassed(note);
     for (const note of skipped) if (!this.#reported.has(note)) log.warn({ folder: this.#folder }, note);

@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import type { PluginConfig } from '../model/attachment.ts';
 import { same } from '../model/equality.ts';
-import { PLUGIN_TYPE } from '../model/names.ts';
+import { ANNOTATIONS_CAPABILITY, PLUGIN_TYPE } from '../model/names.ts';
 import { isMultus } from '../model/network.ts';
 import { isObject } from '../model/schema.ts';
 import type { ConfigFile, ConfigList } from './config-files.ts';
@@ -21,6 +21,7 @@ const Origins = z
     removed: z.array(z.string()).default([]),
   })
   .catch({ version: 1, primary: '', members: {}, removed: [] });
+type Origins = z.infer<typeof Origins>;
 
 interface Sourced {
   readonly plugin: PluginConfig;
@@ -44,29 +45,48 @@ export function splitAtPatchbay({ plugins }: ConfigList) {
   };
 }
 
-/** A file that holds Patchbay or Multus is never the primary: it is a copy that would go stale, or calls Patchbay. */
+/**
+ * A file that holds Patchbay or Multus is never the primary: it is a copy that would go stale, or calls Patchbay.
+ * One that runtimes reject is only the last resort, since CRI-O runs the next one.
+ */
 export function findPrimary(files: readonly ConfigFile[]): ConfigFile | undefined {
-  return files.find(
+  const candidates = files.filter(
     ({ name, list }) =>
       name !== OWN_CONFIG && !list.plugins.some((one) => one.type === PLUGIN_TYPE || isMultus(one)),
   );
+  return candidates.find(({ flaw }) => flaw === undefined) ?? candidates[0];
 }
 
-/** The members that a program put into this list itself, as opposed to those that it copied with the rest. */
-function addedTo({ name, list }: Omit<ConfigFile, 'mode'>, primary: ConfigList): Sourced[] {
+/**
+ * The members that a program put into this list itself, as opposed to those that it copied with the rest.
+ * `known` is what Patchbay's config has recorded, if there is one.
+ */
+function addedTo(
+  { name, list }: Pick<ConfigFile, 'name' | 'list'>,
+  primary: ConfigList,
+  known: Origins | undefined,
+): Sourced[] {
   const { before, after, origins } = splitAtPatchbay(list);
   // A chainer's file may have been the primary until it was overwritten with a copy of Patchbay's. And Patchbay's own
   // file is left without its member at an uninstall. Either has the chainer's member among the primary's.
   const mayHoldOwn = origins.primary === name || !holdsPatchbay(list);
+  // They are told apart once, since the copy keeps what the primary loses later.
+  const isOwn = ({ type }: PluginConfig): boolean =>
+    !has(primary.plugins, type) && (!known || known.members[type] === name);
   const own = [
-    ...(mayHoldOwn ? before.filter(({ type }) => !has(primary.plugins, type)) : []),
+    ...(mayHoldOwn ? before.slice(1).filter(isOwn) : []),
     ...after.filter(
       ({ type }) =>
         (origins.members[type] ?? name) === name ||
         (name === OWN_CONFIG && origins.members[type] === origins.primary),
     ),
   ];
-  return own.map((plugin) => ({ plugin, file: name }));
+  // A chainer that does not look before it appends adds itself again at each of its starts.
+  const isRepeated = (plugin: PluginConfig, at: number): boolean =>
+    own
+      .slice(at + 1)
+      .some((later) => (name === OWN_CONFIG ? same(later, plugin) : later.type === plugin.type));
+  return own.filter((plugin, at) => !isRepeated(plugin, at)).map((plugin) => ({ plugin, file: name }));
 }
 
 /** The runtime passes a member only the capabilities that it declares. A network that replaces the primary needs these. */
@@ -75,7 +95,7 @@ function capabilitiesFor(primary: ConfigList): object {
     isObject(capabilities) ? Object.entries(capabilities) : [],
   );
   return {
-    'io.kubernetes.cri.pod-annotations': true,
+    [ANNOTATIONS_CAPABILITY]: true,
     portMappings: true,
     bandwidth: true,
     ...Object.fromEntries(declared.filter(([, on]) => on === true)),
@@ -92,10 +112,10 @@ export function composeOwnConfig(
   own: ConfigList | undefined,
 ): ConfigList {
   const copies = files.filter(({ name, list }) => name !== OWN_CONFIG && holdsPatchbay(list));
-  const offered = [...(own ? [{ name: OWN_CONFIG, list: own }] : []), ...copies].flatMap((file) =>
-    addedTo(file, primary.list),
-  );
   const { before, origins } = splitAtPatchbay(own ?? { name: '', plugins: [] });
+  const offered = [...(own ? [{ name: OWN_CONFIG, list: own }] : []), ...copies].flatMap((file) =>
+    addedTo(file, primary.list, origins.primary ? origins : undefined),
+  );
   // A mesh that is uninstalled cleans only the file that it last wrote to, and then deletes its binary.
   const isRemoved = (type: string): boolean =>
     (type in origins.members || origins.removed.includes(type)) &&
@@ -164,7 +184,9 @@ export function planHandBack(files: readonly ConfigFile[]): HandBack {
     if (split.before.length === 0 || (name === OWN_CONFIG && orphans.length === 0)) return [{ file }];
     const isGone = (type: string): boolean =>
       (split.origins.members[type] ?? name) !== name && !has(own?.plugins ?? [], type);
-    const plugins = [...split.before, ...split.after.filter(({ type }) => !isGone(type))];
+    const plugins = [...split.before, ...split.after.filter(({ type }) => !isGone(type))].filter(
+      (plugin, at, all) => all.findLastIndex((later) => same(later, plugin)) === at,
+    );
     return [
       { file, list: { ...list, plugins: plugins.filter(({ type }) => !origins.removed.includes(type)) } },
     ];

@@ -25,9 +25,11 @@ function mountNamespaceOf(caller: string): string | undefined {
 /** The runtime as of its latest call. `file` keeps that for the next agent, which may hot-plug before any call. */
 export class RuntimeProcess {
   readonly #file: string;
+  readonly #initPid: number;
   #known: z.infer<typeof Known>;
 
-  constructor(file: string) {
+  constructor(file: string, initPid = 1) {
+    this.#initPid = initPid;
     this.#file = file;
     try {
       this.#known = Known.parse(JSON.parse(readFileSync(file, 'utf8')));
@@ -47,10 +49,10 @@ export class RuntimeProcess {
     }
   }
 
-  /** With no runtime known, those of process 1. The namespace is absent where it is the agent's own. */
+  /** With no runtime known, those of the init process. The namespace is absent where it is the agent's own. */
   environment(): { path: string; mountNamespace?: string } {
     const { path = USUAL_PATH, caller } = this.#known;
-    const namespace = (caller && mountNamespaceOf(caller)) || '/proc/1/ns/mnt';
+    const namespace = (caller && mountNamespaceOf(caller)) || `/proc/${this.#initPid}/ns/mnt`;
     const isOwn = readlinkSync(namespace) === readlinkSync('/proc/self/ns/mnt');
     return { path, mountNamespace: isOwn ? undefined : namespace };
   }

@@ -13,3 +13,6 @@ export const PLUGIN_TYPE = 'patchbay';
 export function isOn(value: string | undefined): boolean {
   return /^\s*(true|yes|on|1)\s*$/i.test(value ?? '');
 }
+
+/** The capability under which containerd and CRI-O pass a Pod's annotations to a plugin. */
+export const ANNOTATIONS_CAPABILITY = 'io.kubernetes.cri.pod-annotations';

@@ -12,6 +12,7 @@ import { type Entry, plan } from '../model/plan.ts';
 import type { PodLookup } from './pod.ts';
 import {
   executedPrimary,
+  namesDefaultNetwork,
   networkNameOf,
   primaryResultOf,
   runtimeConfigOf,
@@ -73,13 +74,19 @@ export async function resolveStart(
   const spec = runtimePrimary(runtimeNetwork, request.ifName, primaryResultOf(request));
   // A container that is no Pod has no annotation to read.
   if (!given.name) return { sandbox, start: { spec, primaryOnly: true } };
+  const defaults = () => ({ defaultNetworks: clusterDefaults(given.namespace, settings.read(PodSettings)) });
   if (request.answered) {
     const found = await lookup.identify(given).catch((error: unknown) => {
       if (asFault(error).reason !== 'PodNotFound') throw error;
     });
-    return { sandbox: { ...sandbox, pod: found?.ref ?? given }, start: { spec, primaryOnly: true } };
+    // The shim does not know of default networks that were set while the agent was down.
+    await settings.whenLoaded();
+    return {
+      sandbox: { ...sandbox, ...defaults(), pod: found?.ref ?? given },
+      start: { spec, primaryOnly: true },
+    };
   }
-  sandbox = { ...sandbox, defaultNetworks: clusterDefaults(given.namespace, settings.read(PodSettings)) };
+  sandbox = { ...sandbox, ...defaults() };
   const despite = (fault: Fault): boolean => canFallBackToPrimary(settings, given, fault);
   try {
     if (!settings.known)
@@ -95,7 +102,9 @@ export async function resolveStart(
       },
     };
   } catch (error) {
-    if (despite(asFault(error))) return { sandbox, start: { spec, primaryOnly: true } };
+    // A Pod's primary network cannot be replaced later.
+    if (despite(asFault(error)) && !namesDefaultNetwork(request))
+      return { sandbox, start: { spec, primaryOnly: true } };
     throw error;
   }
 }

@@ -2,6 +2,7 @@
 import type { CniRequest } from '../cni/protocol.ts';
 import { readResult } from '../cni/result-versions.ts';
 import type { AttachmentSpec, NetworkConfig, Sandbox } from '../model/attachment.ts';
+import { ANNOTATIONS_CAPABILITY, DEFAULT_NETWORK_ANNOTATION } from '../model/names.ts';
 import { EMPTY_RESULT, type Result } from '../model/result.ts';
 import { JsonObject } from '../model/schema.ts';
 
@@ -17,6 +18,13 @@ export function sandboxOf({ containerId, netns, args, pluginFolders }: CniReques
 
 export function runtimeConfigOf({ config }: CniRequest): JsonObject {
   return JsonObject.safeParse(config['runtimeConfig']).data ?? {};
+}
+
+export function namesDefaultNetwork(request: CniRequest): boolean {
+  const value = JsonObject.safeParse(runtimeConfigOf(request)[ANNOTATIONS_CAPABILITY]).data?.[
+    DEFAULT_NETWORK_ANNOTATION
+  ];
+  return typeof value === 'string' && value.trim() !== '';
 }
 
 /** A result that the runtime accepts and Patchbay cannot read costs the Pod some of its status, and not its start. */

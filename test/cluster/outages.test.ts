@@ -133,6 +133,8 @@ test('with the API server unreachable, chosen namespaces start and Pods are torn
   expect((await cni(w3, 'DEL', { ...fresh, namespace: 'chosen' })).code).toBe(0);
   expect((await cni(w3, 'DEL', sandbox)).code).toBe(0);
   expect([await going.linkNames(), await edited.linkNames()]).toEqual([[], ['eth0']]);
+  const liveness = await w2.sh('busybox wget -SO /dev/null http://127.0.0.1:9641/healthz 2>&1');
+  expect(liveness).toContain('200 OK');
 
   await cluster.startApiServer();
   await expect.poll(() => readiness(edited)).toMatch(/^False RepairPaused/);

@@ -176,6 +176,12 @@ describe.concurrent('beside other plugins', () => {
   });
 });
 
+test("the copy of the primary's config keeps the digits of a 64-bit integer", async () => {
+  folderOf(w1, onTestFinished);
+  w1.writeFile(PRIMARY, w1.readFile(PRIMARY).replace('{', '{"limit":9223372036854775807,'));
+  await expect.poll(() => w1.readFile(OWN_CONFIG)).toContain('"limit": 9223372036854775807,');
+});
+
 test("the default-network annotation replaces the primary network with the Pod's ports, and leaks no lease", async () => {
   const ns = await testNamespace(cluster);
   const mapper = probe(w2, 'mapper');
@@ -221,6 +227,16 @@ test('with default networks set, only Pods of the exempt namespaces start while 
   await w1.agent.stop();
   const [waiting] = await Promise.all([tenant.createPod('waiting'), system.startPod('exempt')]);
   await expect.poll(() => eventLines(waiting)).toContain('the Patchbay agent on this node does not answer');
+});
+
+test('a Pod that starts past default networks that were set while the agent was down gets them later', async () => {
+  const ns = await testNamespace(cluster);
+  await ns.nad('everywhere', macvlan());
+  await w3.agent.stop();
+  await useSettings(cluster, { defaultNetworks: [`${ns.name}/everywhere`] }, [w1, w2]);
+  const pod = await ns.startPod('early', { node: 'w3' });
+  await w3.agent.start();
+  await expect.poll(() => pod.linkNames()).toEqual(['eth0', 'net1']);
 });
 
 test('a Pod under Kata gets its networks at the start, and later no change or repair, as its condition says', async () => {

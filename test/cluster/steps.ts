@@ -105,20 +105,20 @@ export async function expectNoLoss(pod, address, work, from) {
 }
 
 /** Sets the cluster's settings for the running test, and waits until the agents have them. */
-export async function useSettings(cluster, spec) {
-  const heard = (wanted) =>
+export async function useSettings(cluster, spec, listening = cluster.workers) {
+  const heard = (wanted, workers = cluster.workers) =>
     expect
       .poll(() =>
-        cluster.workers.map((worker) => JSON.parse(worker.readFile('/var/lib/patchbay/settings.json')).spec),
+        workers.map((worker) => JSON.parse(worker.readFile('/var/lib/patchbay/settings.json')).spec),
       )
-      .toEqual(cluster.workers.map(() => wanted));
+      .toEqual(workers.map(() => wanted));
   onTestFinished(async () => {
     await cluster.restore();
     await cluster.api.delete('PatchbayConfig', 'default');
     await heard({});
   });
   await cluster.api.apply({ kind: 'PatchbayConfig', metadata: { name: 'default' }, spec });
-  await heard(spec);
+  await heard(spec, listening);
 }
 
 /** The runtime's config on this worker, as the agent wrote it. */

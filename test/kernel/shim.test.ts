@@ -202,7 +202,7 @@ describe('the shim', () => {
 });
 
 describe('an executed plugin', () => {
-  const runtime = new RuntimeProcess(join(root, 'runtime.json'));
+  const runtime = new RuntimeProcess(join(root, 'runtime.json'), process.pid);
 
   function execute(type, script, options = {}) {
     if (script) writeFileSync(join(folders.bin, type), `#!/bin/sh\n${script}`, { mode: 0o755 });
@@ -285,10 +285,10 @@ describe('an executed plugin', () => {
     const started = readFileSync(`/proc/${other.pid}/stat`, 'utf8').split(' ')[21];
     const namespaceFor = (caller) => {
       new RuntimeProcess(join(root, 'known.json')).note({ caller });
-      return new RuntimeProcess(join(root, 'known.json')).environment().mountNamespace;
+      return new RuntimeProcess(join(root, 'known.json'), process.pid).environment().mountNamespace;
     };
     expect(namespaceFor(`${other.pid}:${started}`)).toBe(`/proc/${other.pid}/ns/mnt`);
-    expect(namespaceFor(`${other.pid}:${started - 1}`)).not.toBe(`/proc/${other.pid}/ns/mnt`);
+    expect(namespaceFor(`${other.pid}:${started - 1}`)).toBeUndefined();
   });
 
   test('is ended by the next agent', async () => {

@@ -30,13 +30,13 @@ export function linkerd(folder, plugin) {
   return { install, watch: install, uninstall: () => edit((list) => without(list, plugin)) };
 }
 
-/** At each start it copies the first file, with its plugin, as Antrea does in its policy-only mode. */
+/** At each start it copies the first file and appends its plugin, whether or not that is there already. */
 export function copyingChainer(folder, plugin) {
   const file = '05-copy.conflist';
   return {
     install: async () => {
       const list = folder.read((await folder.names())[0]);
-      await folder.write(file, has(list, plugin) ? list : movedToEnd(list, plugin));
+      await folder.write(file, { ...list, plugins: [...list.plugins, plugin] });
     },
     watch: async () => {},
     uninstall: async () => folder.remove(file),
