@@ -3,6 +3,7 @@ import { coalesced } from '../runtime/coalesced.ts';
 import { Fault } from '../model/fault.ts';
 import { callUnary } from './grpc.ts';
 import { exists } from '../runtime/files.ts';
+import { findOnHost } from '../runtime/host-path.ts';
 
 export interface RuntimeSandbox {
   readonly id: string;
@@ -13,6 +14,8 @@ export interface RuntimeSandbox {
 export const USUAL_RUNTIME_SOCKETS = [
   '/run/containerd/containerd.sock',
   '/run/k3s/containerd/containerd.sock',
+  '/run/k0s/containerd.sock',
+  '/var/snap/microk8s/common/run/containerd.sock',
   '/run/crio/crio.sock',
   '/run/cri-dockerd.sock',
 ];
@@ -78,7 +81,7 @@ export class ContainerRuntime {
       `no container runtime at ${tried}; pass --runtime-socket`,
     );
     // Docker's containerd has a socket too, and serves no CRI on it.
-    for (const socket of this.#sockets.filter(exists)) {
+    for (const socket of this.#sockets.map((path) => findOnHost(path)).filter(exists)) {
       try {
         return await callUnary({
           socket,

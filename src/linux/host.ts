@@ -1,5 +1,6 @@
 import { Fault } from '../model/fault.ts';
 import { quote } from '../model/text.ts';
+import { findOnHost } from '../runtime/host-path.ts';
 import { Namespace, OWN_NAMESPACE } from './namespace.ts';
 
 /** The node's network namespace, open for the life of the process. */
@@ -11,7 +12,7 @@ export function openHost(netnsPath: string = OWN_NAMESPACE): Host {
 
 /** A sandbox's namespace, or undefined if it is gone. Hold it with `using`. */
 export function findSandbox(host: Host, netns: string | undefined): Namespace | undefined {
-  const sandbox = netns === undefined ? undefined : Namespace.open(netns);
+  const sandbox = netns === undefined ? undefined : Namespace.open(findOnHost(netns));
   if (sandbox?.inode !== host.inode) return sandbox;
   sandbox.close();
   throw new Fault('NotAllowed', `${quote(sandbox.path)} is the node's own network namespace, not a Pod's`);

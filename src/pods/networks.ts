@@ -8,6 +8,7 @@ import { Fault, faultAbout } from '../model/fault.ts';
 import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
 import { parseNetworkConfig, readNetworkConfig } from '../model/network.ts';
 import { quote } from '../model/text.ts';
+import { findOnHost } from '../runtime/host-path.ts';
 
 /** KubeVirt's markers advertise a node's bridges to the scheduler. No device plugin stands behind them. */
 const BRIDGE_MARKER = /^(ovs-cni|bridge)\.network\.kubevirt\.io\//;
@@ -89,7 +90,8 @@ export class Networks {
 
   #fromDisk(name: string): NetworkConfig {
     if (this.#configFolder === undefined) return onEachNode();
-    const file = readConfigFiles(this.#configFolder).files.find(({ list }) => list.name === name);
+    const { files } = readConfigFiles(findOnHost(this.#configFolder));
+    const file = files.find(({ list }) => list.name === name);
     if (file) return readNetworkConfig(file.list, name);
     const why = `it is empty, and no config in ${this.#configFolder} on this node has the name ${quote(name)}`;
     throw new Fault('NetworkNotFound', `${why}; add either`);

@@ -14,7 +14,7 @@ import { attempt } from '../../lab/process.ts';
 import { ensureCniPlugins } from '../../lab/setup/programs.ts';
 import { DRIVERS } from '../../src/features/index.ts';
 import { HostLocalSource } from '../../src/ipam/host-local/source.ts';
-import { pathUnder } from '../../src/ipam/host-local/host-path.ts';
+import { pathUnder } from '../../src/runtime/host-path.ts';
 import { staticSource } from '../../src/ipam/static.ts';
 import { withFileLock } from '../../src/linux/file-lock.ts';
 import { addressesIn, addressJob, claimsIn, NOTHING } from './ipam-job.ts';

@@ -2,6 +2,7 @@ import { PciBus } from '../../linux/pci.ts';
 import { Switchdev } from '../../linux/switchdev.ts';
 import type { Driver } from '../../model/driver.ts';
 import { messageOf } from '../../model/fault.ts';
+import { findOnHost } from '../../runtime/host-path.ts';
 import type { NodeContext } from '../context.ts';
 import type { NodeHalf } from '../feature.ts';
 import { switchDrivers } from './drivers.ts';
@@ -19,7 +20,7 @@ export function open({ options, host, settings, log, signal }: NodeContext): Ovs
     folders: configFolders(options.cniConfDir),
     settings: () => settings.read(OvsSettings),
   };
-  const supervisor = new Supervisor({ host, log, signal });
+  const supervisor = new Supervisor({ host, log, signal, locate: findOnHost });
   const cards = { host, pci: new PciBus(), pools: () => [], log };
   const sweep = (): void => {
     try {

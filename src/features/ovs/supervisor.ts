@@ -17,6 +17,8 @@ export interface SupervisorOptions {
   readonly log: Log;
   readonly signal: AbortSignal;
   readonly timing?: Timing;
+  /** Where this process finds a socket or a namespace of the node. By default, at its own path. */
+  readonly locate?: (path: string) => string;
 }
 
 /** Owns the connections to OVSDB. It reports ports that others changed, and removes those that Patchbay lost. */
@@ -39,6 +41,7 @@ export class Supervisor {
     const database: Database = new Database(socket, {
       signal: this.#options.signal,
       timing: this.#options.timing ?? TIMING,
+      locate: this.#options.locate,
       needed: () => this.#pendingSweeps.has(database) || this.#users(database).length > 0,
       onChange: (replica, first) => {
         this.#report(database, replica, first);
@@ -47,6 +50,10 @@ export class Supervisor {
     });
     this.#databases.push(database);
     return database;
+  }
+
+  #exists(path: string): boolean {
+    return existsSync(this.#options.locate?.(path) ?? path);
   }
 
   /** The whole journal must be loaded, since a port that it does not list may be removed as dead. */
@@ -62,7 +69,7 @@ export class Supervisor {
   visit(sockets: readonly string[]): void {
     for (const socket of sockets) {
       const endpoint = parseEndpoint(socket);
-      if (endpoint && (!('path' in endpoint) || existsSync(endpoint.path))) this.#visit(socket);
+      if (endpoint && (!('path' in endpoint) || this.#exists(endpoint.path))) this.#visit(socket);
     }
   }
 
@@ -118,7 +125,7 @@ export class Supervisor {
       ),
     );
     const netns = plugged.port.external_ids.get('contNetns') ?? '';
-    return !recorded && (!findLink(this.#options.host, plugged.port.name) || !existsSync(netns));
+    return !recorded && (!findLink(this.#options.host, plugged.port.name) || !this.#exists(netns));
   }
 
   async #sweep(database: Database): Promise<void> {

@@ -1,10 +1,9 @@
-import { existsSync } from 'node:fs';
 import { Allocator } from '../../../ipam/cluster/allocator.ts';
 import { ClaimStore } from '../../../ipam/cluster/claim-store.ts';
 import { NodeClaims } from '../../../ipam/cluster/node-claims.ts';
 import { offsetOfName, offsetOfSlot, slotOf } from '../../../ipam/cluster/slots.ts';
 import { ClusterSource } from '../../../ipam/cluster/source.ts';
-import { pathUnder } from '../../../ipam/host-local/host-path.ts';
+import { hostRoot, pathUnder } from '../../../runtime/host-path.ts';
 import { HostLocalSource } from '../../../ipam/host-local/source.ts';
 import { addressSettings } from '../../../ipam/settings.ts';
 import { WhereaboutsRecords } from '../../../ipam/whereabouts/records.ts';
@@ -12,9 +11,6 @@ import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../../../kubelet/cri.ts
 import { withFileLock } from '../../../linux/file-lock.ts';
 import type { NodeContext } from '../../context.ts';
 import type { NodeHalf } from '../../feature.ts';
-
-/** Executed plugins see the files of process 1, and host-local must share theirs. */
-const HOST_ROOT = '/proc/1/root';
 
 export interface AddressesNode extends NodeHalf {
   readonly hostLocal: HostLocalSource;
@@ -24,7 +20,8 @@ export interface AddressesNode extends NodeHalf {
 export function open(context: NodeContext): AddressesNode {
   const { kube, nodes, settings, log, signal, drivers } = context;
   const { nodeName: node, runtimeSocket } = context.options;
-  const root = existsSync(`${HOST_ROOT}/.`) ? HOST_ROOT : '/';
+  // host-local must share its files with the executed plugin of that name.
+  const root = hostRoot();
   const locate = (path: string): string => pathUnder(root, path);
   const offset = (): number => {
     const slot = slotOf(nodes.get({ name: node }));
@@ -50,8 +47,7 @@ export function open(context: NodeContext): AddressesNode {
     hostLocal: new HostLocalSource({ locate, withLock: withFileLock }, drivers),
     cluster,
     start(sandboxes) {
-      const sockets = runtimeSocket ? [runtimeSocket] : USUAL_RUNTIME_SOCKETS;
-      const runtime = new ContainerRuntime([...sockets, ...sockets.map(locate)]);
+      const runtime = new ContainerRuntime(runtimeSocket ? [runtimeSocket] : USUAL_RUNTIME_SOCKETS);
       claims = new NodeClaims({ node, kube, store, whereabouts, allocator, sandboxes, runtime, log, signal });
     },
   };

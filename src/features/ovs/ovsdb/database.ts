@@ -29,6 +29,8 @@ export const TIMING: Timing = { deadlineMs: 5000, probeMs: 5000, retryForMs: 200
 export interface DatabaseOptions {
   readonly signal: AbortSignal;
   readonly timing: Timing;
+  /** Where this process finds a socket of the node. By default, at its own path. */
+  readonly locate?: (path: string) => string;
   /** While true, a lost connection is made again. While false, an unused one is closed. */
   readonly needed: () => boolean;
   /** Called with each new connection's first rows, and then for each update. */
@@ -143,7 +145,9 @@ export class Database {
     if (!endpoint) throw this.#unreachable(new Error('that is neither unix:PATH nor tcp:ADDRESS:PORT'));
     const replica = new Replica();
     const probe = setInterval(() => this.#probe(connection), this.timing.probeMs).unref();
-    const connection = new Connection(endpoint, {
+    const { locate } = this.#options;
+    const address = locate && 'path' in endpoint ? { path: locate(endpoint.path) } : endpoint;
+    const connection = new Connection(address, {
       deadlineMs: this.timing.deadlineMs,
       onNotification: (method, [, update]) => {
         if (method === 'update') this.#apply(replica, update, false);
