@@ -7,7 +7,8 @@ imagePullSecrets: []
 # primary: be the nodes' CNI. delegate: serve "type": "patchbay" networks under Multus.
 mode: primary
 
-# Where the nodes keep their CNI and runtime files: kubeadm, k3s, rke2 or crio.
+# Where the nodes keep their CNI and runtime files: kubeadm, k3s, rke2, crio, gke, talos, k0s, microk8s or openshift.
+# openshift needs mode: delegate.
 preset: kubeadm
 # Each overrides the preset's.
 paths:
@@ -26,9 +27,21 @@ logLevel: info
 # Includes the Namespace. Helm needs it before it renders, so this is for `patchbay manifests` and `helm template`.
 createNamespace: false
 
+# False leaves out the rights that only this integration needs, and turns it off.
+rbac:
+  kubevirt: true
+  neutron: true
+
 agent:
-  # A node that stops matching returns to its previous CNI.
+  # A node that these three no longer allow returns to its previous CNI. They and podLabels apply to wireguard-go too.
   nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - {operator: Exists}
+  podLabels: {}
+  podAnnotations: {}
+  # As a container's env.
+  extraEnv: []
   priorityClassName: system-node-critical
   maxUnavailable: 10%
   metricsPort: 9641
@@ -45,6 +58,17 @@ controller:
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
     - {key: CriticalAddonsOnly, operator: Exists}
+  affinity:
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          podAffinityTerm:
+            topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels: {app.kubernetes.io/name: patchbay-controller}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
   metricsPort: 9642
   resources:
     requests: {cpu: 10m, memory: 128Mi}

@@ -65,9 +65,14 @@ export class ControlPlane {
   }
 
   /** Starts or thaws the API server, unless it is running, and waits until it serves. */
-  async startApiServer(signal?: AbortSignal): Promise<void> {
+  async startApiServer(signal?: AbortSignal, moreFlags: readonly string[] = []): Promise<void> {
     if (this.#apiServer.pid) this.thawApiServer();
-    else this.#launch('kube-apiserver', [this.handle.programs['kube-apiserver'], ...API_SERVER_FLAGS]);
+    else
+      this.#launch('kube-apiserver', [
+        this.handle.programs['kube-apiserver'],
+        ...API_SERVER_FLAGS,
+        ...moreFlags,
+      ]);
     await until('the API server', () => this.api.request('GET', '/readyz'), { interval: 100, signal });
   }
 

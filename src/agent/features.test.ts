@@ -9,7 +9,7 @@ import { Metrics } from '../runtime/metrics.ts';
 import { loadNodeHalves } from './features.ts';
 
 /** The halves of an agent that has been told to stop, so that they open no watch. */
-async function load() {
+async function load({ neutron = true } = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'pb-features-'));
   const host = openHost();
   onTestFinished(() => {
@@ -17,7 +17,7 @@ async function load() {
     rmSync(folder, { recursive: true });
   });
   return loadNodeHalves({
-    options: { nodeName: 'w1', cniConfDir: folder, stateDir: folder, runDir: folder },
+    options: { nodeName: 'w1', cniConfDir: folder, stateDir: folder, runDir: folder, neutron },
     host,
     drivers: DRIVERS,
     log: silentLog,
@@ -47,4 +47,11 @@ test('each ipam type that validation knows has one source on a node', async () =
       expect(takers.map((source) => source.servesPlugins)).toEqual([servesPlugins]);
     }
   }
+});
+
+test("without Neutron's rights, a Pod that asks for a port is told the chart's value, and can be deleted", async () => {
+  const sources = (await load({ neutron: false })).flatMap((half) => half.sources);
+  const source = sources.find((one) => one.accepts({ type: 'neutron' }));
+  expect(() => source.validate({})).toThrow('rbac.neutron');
+  await expect(source.release({})).resolves.toBeUndefined();
 });

@@ -17,7 +17,7 @@ export async function loadValidators(context: AdmissionContext): Promise<Validat
 export async function startClusterHalves(
   term: Omit<ClusterContext, 'settings' | 'nodes' | 'events' | 'drivers'>,
 ): Promise<void> {
-  const { namespace, kube, log, signal, metrics, nads } = term;
+  const { namespace, kube, log, signal, metrics, nads, integrations } = term;
   setMaxListeners(0, signal);
   const settings = new Settings(kube, { log, signal });
   const nodes = new Informer(kube, NODES, { log, signal });
@@ -27,7 +27,19 @@ export async function startClusterHalves(
     try {
       const half = await feature.cluster?.();
       if (signal.aborted) return;
-      half?.start({ namespace, kube, log, signal, metrics, nads, settings, nodes, events, drivers: DRIVERS });
+      half?.start({
+        namespace,
+        kube,
+        log,
+        signal,
+        metrics,
+        nads,
+        settings,
+        nodes,
+        events,
+        integrations,
+        drivers: DRIVERS,
+      });
     } catch (error) {
       log.error({ feature: feature.name, cause: messageOf(error) }, 'a feature did not start');
     }

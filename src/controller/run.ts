@@ -27,8 +27,9 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
   const nads = new Informer(kube, NADS, { log, signal });
   const isDelegate = options.mode === 'delegate';
+  const integrations = { kubevirt: options.kubevirt, neutron: options.neutron };
   const validators = [
-    ...(await loadValidators({ kube, events: new EventRecorder(kube, { log, signal }) })),
+    ...(await loadValidators({ kube, events: new EventRecorder(kube, { log, signal }), integrations })),
     nadValidator(kube, { ownOnly: isDelegate }),
     // A hot-plug waits for its Pod's review, so that one reads NADs from the cache. The others read the API.
     ...(isDelegate ? [] : workloadValidators(new Networks(kube, nads))),
@@ -50,7 +51,7 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const lead = (newTerm: AbortSignal): void => {
     term = newTerm;
     admission.register(term);
-    void startClusterHalves({ namespace, log, kube, metrics, nads, signal: term });
+    void startClusterHalves({ namespace, log, kube, metrics, nads, integrations, signal: term });
   };
   try {
     await campaign(kube, { namespace, name: LEASE_NAME, identity, log, signal, lead });

@@ -11,8 +11,14 @@ import type { PodNetns } from '../model/pod-netns.ts';
 import type { Log } from '../runtime/log.ts';
 import type { Metrics } from '../runtime/metrics.ts';
 
+/** False where the install left out an integration's rights, so that its objects must not be read or written. */
+export interface Integrations {
+  readonly kubevirt: boolean;
+  readonly neutron: boolean;
+}
+
 /** The agent's flags that features read. Each folder has the same path on the host and in the agent's Pod. */
-export interface NodeOptions {
+export interface NodeOptions extends Pick<Integrations, 'neutron'> {
   readonly kubeconfig?: string;
   readonly nodeName: string;
   readonly cniConfDir: string;
@@ -49,6 +55,7 @@ export interface NodeContext extends CommonContext {
 export interface ClusterContext extends CommonContext {
   readonly nodes: Informer<Node>;
   readonly nads: Informer<Nad>;
+  readonly integrations: Integrations;
 }
 
-export type AdmissionContext = Pick<CommonContext, 'kube' | 'events'>;
+export type AdmissionContext = Pick<ClusterContext, 'kube' | 'events' | 'integrations'>;

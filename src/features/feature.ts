@@ -10,7 +10,7 @@ import type { Warning } from '../model/fault.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { ConditionDetail } from '../model/status.ts';
 import type { Step } from '../model/step.ts';
-import type { AdmissionContext, ClusterContext, NodeContext } from './context.ts';
+import type { AdmissionContext, ClusterContext, Integrations, NodeContext } from './context.ts';
 import type { Diagnosis, DoctorContext } from './doctor.ts';
 
 /** A feature's running part in the agent. */
@@ -64,6 +64,8 @@ export interface RbacRule {
   readonly ownNamespace?: boolean;
   /** Not granted where Patchbay runs as a delegate of Multus. */
   readonly primaryModeOnly?: boolean;
+  /** Not granted where the chart's value `rbac.NAME` is false. */
+  readonly onlyFor?: keyof Integrations;
 }
 
 export interface Feature<Node extends NodeHalf = NodeHalf> {

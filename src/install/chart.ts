@@ -12,6 +12,7 @@ import { mergeValues, Values } from './values.ts';
 const FIRST = [
   'CustomResourceDefinition',
   'Namespace',
+  'ResourceQuota',
   'ValidatingAdmissionPolicy',
   'ValidatingAdmissionPolicyBinding',
   'ServiceAccount',

@@ -74,12 +74,14 @@ const CORE_RULES: Record<Account, readonly RbacRule[]> = {
 };
 
 function ruleLines(owner: string, rule: RbacRule): string[] {
-  const { reason, group = "''", resources, resourceNames, verbs, primaryModeOnly } = rule;
+  const { reason, group = "''", resources, resourceNames, verbs, primaryModeOnly, onlyFor } = rule;
   const fields = Object.entries({ apiGroups: [group], resources, resourceNames, verbs }).flatMap(
     ([key, values]) => (values ? `${key}: [${values.join(', ')}]` : []),
   );
-  const lines = [`# ${owner}: ${reason}`, `- {${fields.join(', ')}}`];
-  return primaryModeOnly ? ['{{- if eq .Values.mode "primary" }}', ...lines, '{{- end }}'] : lines;
+  let lines = [`# ${owner}: ${reason}`, `- {${fields.join(', ')}}`];
+  if (primaryModeOnly) lines = ['{{- if eq .Values.mode "primary" }}', ...lines, '{{- end }}'];
+  if (onlyFor) lines = [`{{- if .Values.rbac.${onlyFor} }}`, ...lines, '{{- end }}'];
+  return lines;
 }
 
 function roleTemplate(account: Account, kind: 'ClusterRole' | 'Role'): string {

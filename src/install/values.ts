@@ -1,29 +1,40 @@
 // The chart's values. values.schema.json is generated from this, and values.yaml has the defaults.
 import * as z from 'zod';
 import { isObject, JsonObject } from '../model/schema.ts';
+import { PRESETS } from './presets.ts';
 
 const Labels = z.record(z.string(), z.string());
 const Port = z.int().min(1).max(65_535);
 const Path = z.string().regex(/^(\/.*)?$/, 'must be an absolute path');
+const EnvVar = z.strictObject({
+  name: z.string().min(1),
+  value: z.string().optional(),
+  valueFrom: JsonObject.optional(),
+});
 
 const workload = {
   nodeSelector: Labels,
+  affinity: z.partialRecord(z.enum(['nodeAffinity', 'podAffinity', 'podAntiAffinity']), JsonObject),
+  tolerations: z.array(JsonObject),
+  podLabels: Labels,
+  podAnnotations: Labels,
+  extraEnv: z.array(EnvVar),
   priorityClassName: z.string(),
   metricsPort: Port,
   resources: JsonObject,
 };
 
-export const Values = z.strictObject({
+const Fields = z.strictObject({
   image: z.string().regex(/^\S*$/, 'must be the name of an image'),
   imagePullPolicy: z.enum(['Always', 'IfNotPresent', 'Never']),
   imagePullSecrets: z.array(z.string()),
   mode: z.enum(['primary', 'delegate']),
-  preset: z.enum(['kubeadm', 'k3s', 'rke2', 'crio']),
+  preset: z.enum(PRESETS),
   paths: z.strictObject({
     cniBinDir: Path,
     cniConfDir: Path,
     kubeletDir: Path,
-    runtimeSocket: z.string().regex(/^(\/run\/.*)?$/, 'must be under /run, which the agent has mounted'),
+    runtimeSocket: Path,
   }),
   apiServer: z.strictObject({
     host: z.string().regex(/^[\w.:-]*$/, 'must be a host name or an address, with no scheme'),
@@ -31,11 +42,12 @@ export const Values = z.strictObject({
   }),
   logLevel: z.enum(['debug', 'info', 'warn', 'error']),
   createNamespace: z.boolean(),
+  rbac: z.strictObject({ kubevirt: z.boolean(), neutron: z.boolean() }),
   agent: z.strictObject({
     ...workload,
     maxUnavailable: z.union([z.int().min(1), z.string().regex(/^\d+%$/)]),
   }),
-  controller: z.strictObject({ ...workload, replicas: z.int().min(0), tolerations: z.array(JsonObject) }),
+  controller: z.strictObject({ ...workload, replicas: z.int().min(0) }),
   monitoring: z.strictObject({
     scrape: z.boolean(),
     rules: z.boolean(),
@@ -44,6 +56,17 @@ export const Values = z.strictObject({
   }),
   // Helm adds it where this is a subchart.
   global: JsonObject.optional(),
+});
+
+export const Values = Fields.refine(({ preset, mode }) => preset !== 'openshift' || mode === 'delegate', {
+  path: ['mode'],
+  message: 'must be delegate with the preset openshift, whose own Multus runs the primary network',
+}).meta({
+  // The same rule for Helm, since a refinement has no JSON Schema.
+  anyOf: [
+    { properties: { mode: { const: 'delegate' } } },
+    { properties: { preset: { enum: PRESETS.filter((name) => name !== 'openshift') } } },
+  ],
 });
 
 /** As in Helm: maps merge, null removes a key, and anything else replaces. */

@@ -31,7 +31,9 @@ const Node = z.object({
   spec: z
     .object({
       unschedulable: z.boolean().optional(),
-      taints: z.array(z.object({ key: z.string(), effect: z.string() })).optional(),
+      taints: z
+        .array(z.object({ key: z.string(), value: z.string().optional(), effect: z.string() }))
+        .optional(),
     })
     .optional(),
   status: z

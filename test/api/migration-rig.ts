@@ -28,13 +28,14 @@ export async function installKubeVirtCrds(api) {
 }
 
 /** Returns once the API server calls its webhooks. */
-export async function startController(cluster) {
+export async function startController(cluster, { kubeconfig = pki('admin.kubeconfig'), flags = [] } = {}) {
   const command = [
     ...inNetnsOf(CONTROL_PLANE),
     ...cluster.command,
     'controller',
     '--kubeconfig',
-    pki('admin.kubeconfig'),
+    kubeconfig,
+    ...flags,
   ];
   const child = spawn('setpriv', ['--pdeathsig=KILL', ...command]);
   const closed = once(child, 'close');

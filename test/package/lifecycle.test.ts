@@ -58,6 +58,8 @@ test.for([
   'createNamespace=false,mode=delegate,preset=k3s,paths.kubeletDir=/a b,apiServer.host=fd00::1,imagePullSecrets={a,b},agent.maxUnavailable=2',
   'createNamespace=true,preset=crio,agent.nodeSelector.kubernetes\\.io/os=other,agent.resources.limits.memory=1Gi,controller.replicas=3',
   'createNamespace=true,preset=rke2,monitoring.scrape=true,monitoring.rules=true,monitoring.dashboard=true,monitoring.labels.release=a',
+  'createNamespace=true,preset=gke,rbac.kubevirt=false,rbac.neutron=false,agent.podLabels.a=b,controller.podAnnotations.c=d',
+  'createNamespace=true,preset=openshift,mode=delegate,controller.affinity.podAntiAffinity=null',
 ])('`patchbay manifests` prints what Helm renders, with %s', async (values) => {
   const sorted = (yaml) =>
     parseObjects(yaml).toSorted((a, b) => (a.kind + a.metadata.name).localeCompare(b.kind + b.metadata.name));

@@ -86,6 +86,7 @@ const { template } = fc.letrec((tie) => {
       tie('map'),
       call('list', tie('any'), tie('any')),
       call('eq', string, string),
+      call('not', tie('any')),
       call('eq', tie('any'), tie('any')),
       call('default', tie('any'), tie('any')),
       call('index', map, pick('"a"', '"10"', '0')),

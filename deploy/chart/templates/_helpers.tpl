@@ -4,15 +4,25 @@
 {app.kubernetes.io/name: {{ . }}, app.kubernetes.io/part-of: patchbay}
 {{- end }}
 
+{{/* Takes a name and a workload's values. The chart's own labels win, since selectors depend on them. */}}
+{{- define "patchbay.podLabels" -}}
+{{ merge (dict "app.kubernetes.io/name" .name "app.kubernetes.io/part-of" "patchbay") .workload.podLabels | toJson }}
+{{- end }}
+
 {{- define "patchbay.image" -}}
 image: {{ .Values.image | default (printf "patchbay:%s" .Chart.AppVersion) | toJson }}
 imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- end }}
 
-{{/* On the host's network, so that Patchbay's own Pods start without a working CNI. Takes the root and a node selector. */}}
+{{/* On the host's network, so that Patchbay's own Pods start without a working CNI. Takes the root and a workload's values. */}}
 {{- define "patchbay.placement" -}}
 hostNetwork: true
-nodeSelector: {{ merge (dict) .selector (dict "kubernetes.io/os" "linux") | toJson }}
+nodeSelector: {{ merge (dict) .workload.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
+priorityClassName: {{ toJson .workload.priorityClassName }}
+tolerations: {{ toJson .workload.tolerations }}
+{{- with .workload.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 {{- with .root.Values.imagePullSecrets }}
 imagePullSecrets:
 {{- range . }}

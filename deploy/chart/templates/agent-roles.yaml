@@ -22,6 +22,8 @@ rules:
   {{- end }}
   # pods: Reads the networks that Pods ask for.
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
+  # pods: Tells a Pod under Kata or gVisor by its class's handler.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
   # addresses: Claims and releases its Pods' addresses.
   - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, create, patch, delete]}
   # addresses: Checks the IPAMClaim that a Pod names.
@@ -40,8 +42,10 @@ rules:
   - {apiGroups: [patchbay.dev], resources: [systemnetworks], verbs: [get, list, watch]}
   # system-network: Claims the node's own addresses.
   - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, create, patch, delete]}
+  {{- if .Values.rbac.neutron }}
   # neutron: Asks the controller for ports, and gives them back.
   - {apiGroups: [patchbay.dev], resources: [neutronports], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

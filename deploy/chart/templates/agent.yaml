@@ -17,14 +17,15 @@ spec:
     rollingUpdate: {maxUnavailable: {{ toJson .Values.agent.maxUnavailable }}}
   template:
     metadata:
-      labels: {{ include "patchbay.labels" "patchbay-agent" }}
+      labels: {{ include "patchbay.podLabels" (dict "name" "patchbay-agent" "workload" .Values.agent) }}
+      {{- with .Values.agent.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
-      {{- include "patchbay.placement" (dict "root" . "selector" .Values.agent.nodeSelector) | nindent 6 }}
+      {{- include "patchbay.placement" (dict "root" . "workload" .Values.agent) | nindent 6 }}
       hostPID: true
       serviceAccountName: patchbay-agent
-      priorityClassName: {{ toJson .Values.agent.priorityClassName }}
       terminationGracePeriodSeconds: 10
-      tolerations: [{operator: Exists}]
       containers:
         - name: agent
           {{- include "patchbay.image" . | nindent 10 }}
@@ -41,6 +42,9 @@ spec:
             {{- end }}
             - --metrics-address=:{{ .Values.agent.metricsPort }}
             - --log-level={{ .Values.logLevel }}
+            {{- if not .Values.rbac.neutron }}
+            - --no-neutron
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -52,30 +56,33 @@ spec:
             {{- if .Values.apiServer.host }}
             {{- include "patchbay.apiServer" . | nindent 12 }}
             {{- end }}
+            {{- range .Values.agent.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .Values.agent.metricsPort }}}
           {{- include "patchbay.probes" "metrics" | nindent 10 }}
           securityContext: {privileged: true}
           resources: {{ toJson .Values.agent.resources }}
           # Each folder has the same path inside, so that paths from the runtime and for plugins need no mapping.
+          # The runtime's and Open vSwitch's sockets and the configs of empty NADs are reached through /proc/1/root.
           volumeMounts:
             - {name: cni-bin, mountPath: {{ toJson $bin }}}
             - {name: cni-conf, mountPath: {{ toJson $conf }}}
-            - {name: nad-conf, mountPath: /etc/cni/multus/net.d, readOnly: true}
             - {name: cni-state, mountPath: /var/lib/cni}
             - {name: state, mountPath: /var/lib/patchbay}
             - {name: pod-resources, mountPath: {{ toJson $resources }}}
-            # The runtime's and Open vSwitch's sockets, device-info files, and namespaces as they are mounted.
-            - {name: host-run, mountPath: /run, mountPropagation: HostToContainer}
-            - {name: netns, mountPath: /run/netns, mountPropagation: Bidirectional}
+            - {name: device-info, mountPath: /var/run/k8s.cni.cncf.io}
+            # Process 1 does not see these where the runtime has a mount namespace of its own.
+            - {name: netns, mountPath: /var/run/netns, mountPropagation: HostToContainer}
+            # The overlay's namespace is mounted here, and must outlive the Pod.
             - {name: run, mountPath: /run/patchbay, mountPropagation: Bidirectional}
       volumes:
         - {name: cni-bin, hostPath: {type: DirectoryOrCreate, path: {{ toJson $bin }}}}
         - {name: cni-conf, hostPath: {type: DirectoryOrCreate, path: {{ toJson $conf }}}}
-        - {name: nad-conf, hostPath: {type: DirectoryOrCreate, path: /etc/cni/multus/net.d}}
         - {name: cni-state, hostPath: {type: DirectoryOrCreate, path: /var/lib/cni}}
         - {name: state, hostPath: {type: DirectoryOrCreate, path: /var/lib/patchbay}}
         - {name: pod-resources, hostPath: {type: DirectoryOrCreate, path: {{ toJson $resources }}}}
-        - {name: host-run, hostPath: {type: DirectoryOrCreate, path: /run}}
-        - {name: netns, hostPath: {type: DirectoryOrCreate, path: /run/netns}}
+        - {name: device-info, hostPath: {type: DirectoryOrCreate, path: /var/run/k8s.cni.cncf.io}}
+        - {name: netns, hostPath: {type: DirectoryOrCreate, path: /var/run/netns}}
         - {name: run, hostPath: {type: DirectoryOrCreate, path: /run/patchbay}}

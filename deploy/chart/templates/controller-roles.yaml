@@ -35,22 +35,38 @@ rules:
   - {apiGroups: [patchbay.dev], resources: [systemnetworks/status], verbs: [patch]}
   # system-network: Annotates each Node with its migration interface.
   - {apiGroups: [''], resources: [nodes], verbs: [patch]}
+  {{- if .Values.rbac.kubevirt }}
   # system-network: Maintains the NAD of KubeVirt's migration network.
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
+  {{- if .Values.rbac.kubevirt }}
   # system-network: Points KubeVirt at that NAD.
   - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [get, list, watch, patch]}
+  {{- end }}
+  {{- if .Values.rbac.kubevirt }}
   # system-network: Finds the node of a VM that is about to migrate.
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
+  {{- end }}
+  {{- if .Values.rbac.neutron }}
   # neutron: Makes and deletes a port for each request.
   - {apiGroups: [patchbay.dev], resources: [neutronports], verbs: [get, list, watch, patch, delete]}
+  {{- end }}
+  {{- if .Values.rbac.neutron }}
   # neutron: Reports the port's addresses and state.
   - {apiGroups: [patchbay.dev], resources: [neutronports/status], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.rbac.neutron }}
   # neutron: Checks that a request's Pod exists.
   - {apiGroups: [''], resources: [pods], verbs: [get]}
+  {{- end }}
+  {{- if .Values.rbac.neutron }}
   # neutron: Annotates Nodes with their ports' PCI details.
   - {apiGroups: [''], resources: [nodes], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.rbac.neutron }}
   # neutron: That namespace's UID marks this cluster's ports in Neutron.
   - {apiGroups: [''], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -65,5 +81,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   # core: Takes and renews that Lease.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [patchbay-controller], verbs: [get, patch]}
+  {{- if .Values.rbac.neutron }}
   # neutron: Reads Neutron's credentials, from a Secret whose name the PatchbayConfig chooses.
   - {apiGroups: [''], resources: [secrets], verbs: [get]}
+  {{- end }}

@@ -12,12 +12,13 @@ spec:
   updateStrategy: {type: OnDelete}
   template:
     metadata:
-      labels: {{ include "patchbay.labels" "patchbay-wireguard-go" }}
+      labels: {{ include "patchbay.podLabels" (dict "name" "patchbay-wireguard-go" "workload" .Values.agent) }}
     spec:
-      {{- include "patchbay.placement" (dict "root" . "selector" .Values.agent.nodeSelector) | nindent 6 }}
+      {{- include "patchbay.placement" (dict "root" . "workload" .Values.agent) | nindent 6 }}
       automountServiceAccountToken: false
-      priorityClassName: {{ toJson .Values.agent.priorityClassName }}
-      tolerations: [{operator: Exists}]
+      {{- if eq .Values.preset "openshift" }}
+      serviceAccountName: patchbay-wireguard-go
+      {{- end }}
       containers:
         - name: wireguard-go
           {{- include "patchbay.image" . | nindent 10 }}

@@ -6,7 +6,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { NADS, type Node, NODES, PODS } from '../../kube/core.ts';
 import { Fault } from '../../model/fault.ts';
 import { quote } from '../../model/text.ts';
-import { DAEMON_SETS, selects } from '../../kube/daemon-set.ts';
+import { DAEMON_SETS, exclusionOf, selects } from '../../kube/daemon-set.ts';
 import { type AdoptionStep, type ClusterState, planAdoption } from './plan.ts';
 import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
@@ -53,6 +53,14 @@ async function labelForAgents(kube: KubeClient, nodes: readonly Node[]): Promise
   const [agents] = await listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR });
   if (!agents)
     throw new Fault('NotInstalled', 'Patchbay is not installed; install it first, or pass --dry-run');
+  for (const node of nodes) {
+    const exclusion = exclusionOf(agents, node);
+    if (exclusion)
+      throw new Fault(
+        'InvalidArgument',
+        `the agent cannot run on ${node.metadata.name}: ${exclusion}; change agent.affinity or agent.tolerations`,
+      );
+  }
   const selector = Object.entries(agents.spec.template.spec.nodeSelector);
   for (const { metadata } of nodes.filter((node) => !selects(agents, node))) {
     const lacking = selector.filter(([key, value]) => metadata.labels?.[key] !== value);

@@ -1,5 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import { Argument, type Command, Option } from 'commander';
+import { PRESETS } from '../../install/presets.ts';
 import { collect, modeOption, outputOption, timeoutOption } from './options.ts';
 
 export function addInstallCommands(program: Command, dist: URL): void {
@@ -22,7 +23,7 @@ export function addInstallCommands(program: Command, dist: URL): void {
     )
     .option('--image <image>', 'the image to run')
     .addOption(modeOption())
-    .addOption(new Option('--preset <name>', "the nodes' paths").choices(['kubeadm', 'k3s', 'rke2', 'crio']))
+    .addOption(new Option('--preset <name>', 'the distribution').choices(PRESETS))
     .option('--cni-bin-dir <folder>', "the runtime's plugin folder")
     .option('--cni-conf-dir <folder>', "the runtime's config folder")
     .option('--kubelet-dir <folder>', "the kubelet's root folder")

@@ -28,6 +28,7 @@ function role(program: Command, name: string, description: string): Command {
     .addOption(modeOption().default('primary'))
     .option('--metrics-address <host:port>', 'serve /metrics, /healthz and /readyz')
     .addOption(level.choices(['debug', 'info', 'warn', 'error']).default('info'))
+    .option('--no-neutron', 'serve no Neutron network, and need none of its rights')
     .hook('preAction', () => {
       if (program.getOptionValue('context') ?? program.getOptionValue('namespace'))
         throw new Error(`the ${name} takes its context and namespace from the kubeconfig's current-context`);
@@ -46,7 +47,7 @@ export function addRoleCommands(program: Command, dist: URL): void {
     .addOption(folder('--multus-dir', "Multus's cache, to adopt Pods from", '/var/lib/cni/multus'))
     .addOption(folder('--state-dir', 'the journal and what else outlives a reboot', '/var/lib/patchbay'))
     .addOption(folder('--run-dir', "the agent's socket", '/run/patchbay'))
-    .option('--runtime-socket <path>', "the CRI socket (default: containerd's, k3s's or CRI-O's)");
+    .option('--runtime-socket <path>', 'the CRI socket (default: whichever usual one answers)');
   agent.action(async () => {
     if (process.getuid?.() !== 0)
       throw new Error('the agent manages network interfaces, and must run as root');
@@ -62,7 +63,7 @@ export function addRoleCommands(program: Command, dist: URL): void {
     program,
     'controller',
     "do the cluster's share of the work, such as reclaiming addresses",
-  );
+  ).option('--no-kubevirt', "leave KubeVirt's objects alone, and need none of its rights");
   controller.action(async () => {
     const { runController } = await import('../../controller/run.ts');
     await runUntilStopped((signal) => runController(controller.optsWithGlobals<ControllerOptions>(), signal));

@@ -2,7 +2,7 @@
 import { failure, type Problems, type Section, warning } from '../../features/doctor.ts';
 import type { Node } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { selects } from '../../kube/daemon-set.ts';
+import { exclusionOf, selects } from '../../kube/daemon-set.ts';
 import { checkNad } from '../../validation/objects.ts';
 import { multusConflicts } from '../adopt/plan.ts';
 import { agentStateOf, isReady, named, type Published } from '../cluster/agents.ts';
@@ -80,6 +80,8 @@ function nodeProblems(survey: Survey, node: Node, published: Published | undefin
   );
   const state = agentStateOf(name, pods, published);
   if (state === 'Absent') {
+    const exclusion = survey.daemonSet && exclusionOf(survey.daemonSet, node);
+    if (exclusion) return [warning(`the agent does not run here: ${exclusion}`)];
     const excluded = survey.daemonSet && !selects(survey.daemonSet, node);
     return [
       excluded

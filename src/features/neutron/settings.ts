@@ -43,3 +43,6 @@ export function grantsOf(settings: Neutron | undefined, namespace: string): Gran
     namespaces.some((granted) => granted === '*' || granted === namespace),
   );
 }
+
+export const TURNED_OFF =
+  "Patchbay is installed without Neutron's rights; set the chart's value rbac.neutron to true";

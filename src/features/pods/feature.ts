@@ -37,6 +37,12 @@ export const podsFeature: Feature = {
         verbs: ['get', 'list', 'watch'],
       },
       {
+        reason: "Tells a Pod under Kata or gVisor by its class's handler.",
+        group: 'node.k8s.io',
+        resources: ['runtimeclasses'],
+        verbs: ['get'],
+      },
+      {
         reason: "Nodes take turns in a NAD's live update.",
         group: 'coordination.k8s.io',
         resources: ['leases'],

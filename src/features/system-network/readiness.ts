@@ -4,7 +4,8 @@ import { asFault, Fault } from '../../model/fault.ts';
 import { withoutPrefix } from '../../model/ip.ts';
 import { printable, quote } from '../../model/text.ts';
 import { type Endpoint, type Problem, type Reporter, revisionOf } from './report.ts';
-import { meets, selectorOf } from './selector.ts';
+import { meets } from '../../kube/selectors.ts';
+import { selectorOf } from './selector.ts';
 import type { LiveMigration } from './settings.ts';
 import type { SystemNetwork } from './system-network.ts';
 

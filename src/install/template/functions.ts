@@ -55,6 +55,7 @@ export const FUNCTIONS = new Map(
     list: (...items) => items,
     merge,
     nindent,
+    not: (value) => !isTrue(value),
     printf,
     toJson,
   }),

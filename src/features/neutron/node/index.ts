@@ -12,7 +12,7 @@ import { memberOf } from '../request.ts';
 import { NeutronSettings } from '../settings.ts';
 import { NodePorts } from './node-ports.ts';
 import { portUsersIn } from './port-users.ts';
-import { neutronSource } from './source.ts';
+import { neutronSource, turnedOffSource } from './source.ts';
 
 function vendorInfo(address: string): string {
   const id = (file: string): string =>
@@ -25,6 +25,7 @@ export interface NeutronNode extends NodeHalf {
 }
 
 export function open({ kube, log, signal, settings, options }: NodeContext): NeutronNode {
+  if (!options.neutron) return { source: turnedOffSource };
   let sandboxes: Sandboxes | undefined;
   let watching: NodePorts | undefined;
 

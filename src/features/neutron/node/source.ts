@@ -5,7 +5,7 @@ import type { Lease } from '../../../model/lease.ts';
 import type { Attachment } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
 import { readinessIn } from '../neutron-port.ts';
-import { grantsOf, NeutronSettings } from '../settings.ts';
+import { grantsOf, NeutronSettings, TURNED_OFF } from '../settings.ts';
 import { isOutdated, objectKey, offeredLease, SOURCE } from './port-users.ts';
 import type { NodePorts } from './node-ports.ts';
 import { requireOnPhysicalNetwork } from './physical-network.ts';
@@ -44,6 +44,20 @@ async function waitForLease(ports: NodePorts, job: AddressJob): Promise<Lease> {
     );
   }
 }
+
+function refuse(): never {
+  throw new Fault('NotAllowed', TURNED_OFF);
+}
+
+/** For an agent with no rights to NeutronPorts. A Pod that already has a port keeps it, and can be deleted. */
+export const turnedOffSource: AddressSource = {
+  name: SOURCE,
+  accepts: isNeutron,
+  validate: refuse,
+  claim: refuse,
+  restore: () => Promise.resolve([]),
+  release: () => Promise.resolve(),
+};
 
 /** Leases what the controller wrote in a NeutronPort. The node never speaks to OpenStack. */
 export function neutronSource({ settings, ports, candidates }: SourceDeps): AddressSource {

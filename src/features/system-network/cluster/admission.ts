@@ -12,13 +12,14 @@ import { DEFAULT_ANNOTATION_KEY } from '../settings.ts';
 import { whyCannotMigrate, type MigrationFacts, migrationNetwork, UNAVAILABLE } from '../readiness.ts';
 import { SYSTEM_NETWORKS, unreadiness } from '../system-network.ts';
 import { type Instance, INSTANCES, Migration, MIGRATIONS } from './kubevirt-kinds.ts';
-import { listKubeVirts, nadNameOf, networkIn } from './kubevirt.ts';
+import { listKubeVirts, nadNameOf, networkIn, NO_RIGHTS } from './kubevirt.ts';
 import { possibleTargets } from './targets.ts';
 import type { AdmissionContext } from '../../context.ts';
 
 interface Deps {
   readonly kube: KubeClient;
   readonly events: EventRecorder;
+  readonly hasKubeVirtRights: boolean;
   readonly listNodes: () => Promise<[Listing<Node>, Listing<Reporter>]>;
 }
 
@@ -41,7 +42,16 @@ async function reviewConfig(kube: KubeClient, { object, oldObject }: Review): Pr
   throw new Fault('SystemNetworkNotFound', message);
 }
 
-async function reviewDeletion(kube: KubeClient, { oldObject }: Review): Promise<string[]> {
+/** The Nodes' annotations need no rights to KubeVirt, so only the setting that can have no effect at all is refused. */
+function checkRights({ hasKubeVirtRights }: Deps, { object, oldObject }: Review): string[] {
+  if (hasKubeVirtRights) return [];
+  const { systemNetworkName, configureKubeVirt } = liveMigrationIn(object?.['spec']);
+  if (configureKubeVirt && !liveMigrationIn(oldObject?.['spec']).configureKubeVirt)
+    throw new Fault('NotAllowed', `spec.liveMigration.configureKubeVirt: ${NO_RIGHTS}`);
+  return systemNetworkName ? [`KubeVirt does not get the migration network: ${NO_RIGHTS}`] : [];
+}
+
+async function reviewDeletion({ kube, hasKubeVirtRights }: Deps, { oldObject }: Review): Promise<string[]> {
   const metadata = Metadata.parse(oldObject?.['metadata']);
   const { settings } = await readMigrationFacts(kube);
   const refuse = (field: string): Fault =>
@@ -51,7 +61,7 @@ async function reviewDeletion(kube: KubeClient, { oldObject }: Review): Promise<
     );
   if (settings.systemNetworkName === metadata.name)
     throw refuse('spec.liveMigration.systemNetworkName in the PatchbayConfig');
-  const installs = settings.enabled ? await listKubeVirts(kube) : [];
+  const installs = settings.enabled && hasKubeVirtRights ? await listKubeVirts(kube) : [];
   const user = installs.find((install) => networkIn(install) === nadNameOf({ metadata }));
   if (user) throw refuse(`spec.configuration.migrations.network of KubeVirt ${keyOf(user.metadata)}`);
   return [];
@@ -107,6 +117,11 @@ async function reviewMigration(deps: Deps, review: Review): Promise<string[]> {
   const { kube, events } = deps;
   const facts = await readMigrationFacts(kube);
   if (!facts.settings.systemNetworkName && !facts.settings.requireDedicatedNetwork) return [];
+  if (!deps.hasKubeVirtRights) {
+    // This refuses a migration that the settings alone rule out.
+    migrationNetwork(facts);
+    return [`this migration's nodes were not checked: ${NO_RIGHTS}`];
+  }
   // KubeVirt itself refuses a migration that is malformed or names no VM.
   const migration = Migration.safeParse(review.object).data;
   const instance =
@@ -127,20 +142,20 @@ async function reviewMigration(deps: Deps, review: Review): Promise<string[]> {
   }
 }
 
-export function validators({ kube, events }: AdmissionContext): Validator[] {
-  const deps = { kube, events, listNodes: sharedListing(kube) };
+export function validators({ kube, events, integrations }: AdmissionContext): Validator[] {
+  const deps = { kube, events, hasKubeVirtRights: integrations.kubevirt, listNodes: sharedListing(kube) };
   return [
     {
       name: 'migration-config',
       resource: PATCHBAY_CONFIGS,
       operations: ['CREATE', 'UPDATE'],
-      review: (review) => reviewConfig(kube, review),
+      review: async (review) => [...checkRights(deps, review), ...(await reviewConfig(kube, review))],
     },
     {
       name: 'system-networks',
       resource: SYSTEM_NETWORKS,
       operations: ['DELETE'],
-      review: (review) => reviewDeletion(kube, review),
+      review: (review) => reviewDeletion(deps, review),
     },
     {
       name: 'migrations',

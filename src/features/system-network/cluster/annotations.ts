@@ -1,5 +1,5 @@
 import { NODES } from '../../../kube/core.ts';
-import type { Labels } from '../selector.ts';
+import type { Labels } from '../../../kube/selectors.ts';
 import { DEFAULT_ANNOTATION_KEY, type LiveMigration } from '../settings.ts';
 import { nodeReadiness } from '../readiness.ts';
 import { tryEach, type LeaderContext } from './context.ts';

@@ -15,6 +15,7 @@ export interface LeaderContext {
   readonly nodes: Informer<Node>;
   readonly networks: Informer<SystemNetwork>;
   readonly reporters: Informer<Reporter>;
+  readonly hasKubeVirtRights: boolean;
   /** How many addresses the allocator can give out. Throws a Fault for a block that it refuses. */
   readonly capacityOf: (ipam: Ipam) => bigint;
 }

@@ -17,6 +17,7 @@ export function start(context: ClusterContext): void {
     nodes,
     networks: new Informer(kube, SYSTEM_NETWORKS, { log, signal }),
     reporters: new Informer(kube, REPORTERS, { log, signal }),
+    hasKubeVirtRights: context.integrations.kubevirt,
     capacityOf: (ipam) => sizeOf(parseClusterBlock(ipam).pools.flatMap(({ dynamic }) => dynamic)),
   };
   void Promise.all([leader.networks.whenLoaded(), leader.reporters.whenLoaded()]).then(() => {

@@ -1,7 +1,7 @@
 // KubeVirt's kinds, with the fields that Patchbay reads.
 import * as z from 'zod';
 import { Metadata, type Resource } from '../../../kube/resource.ts';
-import { Labels, Requirement } from '../selector.ts';
+import { Affinity, Labels } from '../../../kube/selectors.ts';
 
 const apiVersion = 'kubevirt.io/v1';
 
@@ -21,19 +21,12 @@ export const KUBEVIRTS: Resource<KubeVirt> = {
   schema: KubeVirt,
 };
 
-const Term = z.object({
-  matchExpressions: z.array(Requirement).optional(),
-  matchFields: z.array(Requirement).optional(),
-});
-const NodeAffinity = z.object({
-  requiredDuringSchedulingIgnoredDuringExecution: z.object({ nodeSelectorTerms: z.array(Term) }).optional(),
-});
 const Instance = z.object({
   metadata: Metadata,
   spec: z
     .object({
       nodeSelector: Labels.optional(),
-      affinity: z.object({ nodeAffinity: NodeAffinity.optional() }).optional(),
+      affinity: Affinity.optional(),
       tolerations: z.array(z.object({ key: z.string().optional() })).optional(),
     })
     .optional(),

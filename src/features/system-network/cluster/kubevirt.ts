@@ -23,6 +23,9 @@ export const NAD_LABEL = 'patchbay.dev/migration-network';
 const FORMER_ANNOTATION = 'patchbay.dev/former-migration-network';
 const NAD_PREFIX = 'patchbay-';
 
+export const NO_RIGHTS =
+  "Patchbay is installed without KubeVirt's rights; set the chart's value rbac.kubevirt to true";
+
 export interface KubeVirtState {
   readonly installs: readonly KubeVirt[];
   /** Those with the label. */

@@ -6,11 +6,11 @@ import type { Settings } from '../../../kinds/patchbay-config.ts';
 import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from '../settings.ts';
 import { annotateNodes } from './annotations.ts';
 import { KUBEVIRTS } from './kubevirt-kinds.ts';
-import { reconcileKubeVirt, listKubeVirts, NAD_LABEL } from './kubevirt.ts';
+import { reconcileKubeVirt, listKubeVirts, NAD_LABEL, NO_RIGHTS } from './kubevirt.ts';
 import { debouncedLoop, type LeaderContext } from './context.ts';
 
-/** Starts the Node annotator and the KubeVirt controller, and returns a function that queues both. */
-function startControllers(
+/** Returns a function that queues it. */
+function startKubeVirtController(
   leader: LeaderContext,
   signal: AbortSignal,
   settings: () => LiveMigration,
@@ -19,7 +19,6 @@ function startControllers(
   const installs = new Informer(kube, KUBEVIRTS, { log, signal, optional: true });
   const nads = new Informer(kube, NADS, { log, signal, labelSelector: NAD_LABEL });
   let logged: string | undefined;
-  const annotate = debouncedLoop(leader, signal, 'annotate a Node', () => annotateNodes(leader, settings()));
   const reconcile = debouncedLoop(leader, signal, "keep KubeVirt's migration network", async () => {
     if (!installs.loaded || !nads.loaded) return;
     const cause = await reconcileKubeVirt(leader, settings(), {
@@ -33,7 +32,36 @@ function startControllers(
     informer.onChange(reconcile);
     informer.onListed(reconcile);
   }
-  log.info({}, 'the live migration controllers run');
+  return reconcile;
+}
+
+/** Stands in for the KubeVirt controller, and logs once for each network that it would have served. */
+function warnOfNoRights(
+  leader: LeaderContext,
+  signal: AbortSignal,
+  settings: () => LiveMigration,
+): () => void {
+  let logged: string | undefined;
+  return debouncedLoop(leader, signal, 'read the live migration settings', () => {
+    const network = settings().systemNetworkName;
+    if (network && network !== logged)
+      leader.log.warn({ network, cause: NO_RIGHTS }, 'KubeVirt does not get the migration network');
+    logged = network;
+    return Promise.resolve();
+  });
+}
+
+/** Starts the Node annotator and the KubeVirt controller, and returns a function that queues both. */
+function startControllers(
+  leader: LeaderContext,
+  signal: AbortSignal,
+  settings: () => LiveMigration,
+): () => void {
+  const annotate = debouncedLoop(leader, signal, 'annotate a Node', () => annotateNodes(leader, settings()));
+  const reconcile = leader.hasKubeVirtRights
+    ? startKubeVirtController(leader, signal, settings)
+    : warnOfNoRights(leader, signal, settings);
+  leader.log.info({}, 'the live migration controllers run');
   return () => {
     annotate();
     reconcile();
@@ -46,6 +74,7 @@ function cleanUp(leader: LeaderContext, signal: AbortSignal, settings: LiveMigra
   log.info({}, 'live migration is switched off');
   const enqueue = debouncedLoop(leader, signal, 'clean up after live migration', async () => {
     await annotateNodes(leader, settings);
+    if (!leader.hasKubeVirtRights) return;
     const { items: nads } = await kube.list(NADS, { labelSelector: NAD_LABEL });
     const reconcile = async (): Promise<unknown> =>
       reconcileKubeVirt(leader, settings, { nads, installs: await listKubeVirts(kube) });

@@ -1,6 +1,6 @@
 // Which nodes a VM could migrate to. Pure.
 import type { Node } from '../../../kube/core.ts';
-import { meets, requiring } from '../selector.ts';
+import { matchesAffinity, meets, requiring } from '../../../kube/selectors.ts';
 import { type Instance, type Migration, SCHEDULABLE_LABEL } from './kubevirt-kinds.ts';
 
 /**
@@ -15,21 +15,14 @@ export function possibleTargets(nodes: readonly Node[], instance: Instance, migr
     ...migration.spec.addedNodeSelector,
     ...nodeSelector,
   });
-  const terms = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
   const isUntolerated = (taint: { key: string; effect: string }): boolean =>
     taint.effect !== 'PreferNoSchedule' && !tolerations.some(({ key }) => !key || key === taint.key);
-  const matchesAffinity = ({ name, labels }: Node['metadata']): boolean =>
-    !terms ||
-    terms.some(
-      ({ matchExpressions = [], matchFields = [] }) =>
-        meets(matchExpressions, labels) && meets(matchFields, { 'metadata.name': name }),
-    );
   return nodes.filter(
-    ({ metadata, spec }) =>
-      metadata.name !== instance.status?.nodeName &&
-      !spec?.unschedulable &&
-      !spec?.taints?.some(isUntolerated) &&
-      meets(required, metadata.labels) &&
-      matchesAffinity(metadata),
+    (node) =>
+      node.metadata.name !== instance.status?.nodeName &&
+      !node.spec?.unschedulable &&
+      !node.spec?.taints?.some(isUntolerated) &&
+      meets(required, node.metadata.labels) &&
+      matchesAffinity(affinity, node),
   );
 }
