@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { buildApp, buildCommit, commandIn, scratchFolder } from '../../lab/build.ts';
 import { patchbayImage } from '../../lab/cluster/images.ts';
 import { outputOf, run } from '../../lab/process.ts';
@@ -24,7 +25,9 @@ export async function installRelease(cluster, flags = []) {
 }
 
 export async function installCheckout(cluster) {
-  using app = scratchFolder('checkout');
-  await buildApp(app.path);
-  await install(cluster, app.path, 'lab.invalid/patchbay:checkout', []);
+  using scratch = scratchFolder('checkout');
+  // The scratch folder itself is root's alone, and the controller does not run as root.
+  const app = join(scratch.path, 'app');
+  await buildApp(app);
+  await install(cluster, app, 'lab.invalid/patchbay:checkout', []);
 }
