@@ -24,7 +24,7 @@ const cluster = useCluster();
 const [w1, w2, w3] = cluster.workers;
 
 function cni(worker, command, { id, netns, namespace, name = id, uid = '' }) {
-  const CNI_ARGS = `K8S_POD_NAMESPACE=${namespace};K8S_POD_NAME=${name};K8S_POD_UID=${uid}`;
+  const CNI_ARGS = `IgnoreUnknown=1;K8S_POD_NAMESPACE=${namespace};K8S_POD_NAME=${name};K8S_POD_UID=${uid}`;
   const env = { CNI_CONTAINERID: id, CNI_NETNS: netns, CNI_IFNAME: 'eth0', CNI_ARGS };
   return callChain(worker, ownConfig(worker), command, { env });
 }

@@ -138,7 +138,8 @@ async function loadedNetwork(worker) {
 
 /** Waits until containerd has loaded a config of this name, with members of these types. */
 export async function untilLoaded(worker, name, types) {
-  await expect
-    .poll(() => loadedNetwork(worker), { message: `the config of ${worker.name}` })
-    .toEqual({ name, types });
+  await until(`${worker.name} to load its config`, async () => {
+    expect(await loadedNetwork(worker)).toEqual({ name, types });
+    return true;
+  });
 }
