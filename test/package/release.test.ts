@@ -108,6 +108,13 @@ test('the image runs the pinned Node.js, which the SBOM lists', async () => {
   expect(listed('generic')).toEqual([`node@${NODE_VERSION}`]);
 });
 
+test("the image's entry point runs, and koffi loads in it", async () => {
+  expect(await inImage(...config.Entrypoint, 'manifests')).toContain('kind: DaemonSet');
+  const call =
+    "require('/opt/patchbay/node_modules/koffi').load('libc.so.6').func('int getpid()')() === process.pid";
+  expect(await inImage('node', '-p', call)).toBe('true\n');
+});
+
 /** Prints how a client judges the certificate of a server on ::1. Where there is no ::1, it checks only the name. */
 const VERIFY = `
 const [key, cert] = process.argv[1].match(/-----BEGIN[^]+?-----END.+/g);
