@@ -218,3 +218,11 @@ test('a link that the agent cannot follow is named, and no later file is taken i
     '05-calico.conflist',
   ]);
 });
+
+test('where the only config is broken, the problem names the file and the place', () => {
+  const folder = folderWith({});
+  writeFileSync(join(folder.path, '10-a.conflist'), '{"name": "a",\n"plugins": [}');
+  expect(folder.look().problem).toMatch(
+    /no primary network; 10-a.conflist is skipped: not valid JSON.*line 2/,
+  );
+});

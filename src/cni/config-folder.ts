@@ -52,6 +52,7 @@ export class ConfigFolder {
   #reported = new Set<string>();
   #bypassCause: string | undefined;
   #outranked = false;
+  #skipped: string[] = [];
   #outOfReach: string | undefined;
 
   constructor(folder: string, options: ConfigFolderOptions) {
@@ -79,7 +80,8 @@ export class ConfigFolder {
     if (this.#outranked || this.#state === 'waiting') return this.#bypassCause;
     if (this.#outOfReach)
       return `${this.#outOfReach} is a link to a file that the agent cannot see; put the file itself there, or remove the link`;
-    if (!this.#primary) return `${this.#folder} has no primary network; install one, or check the preset`;
+    if (!this.#primary)
+      return `${this.#folder} has no primary network; ${this.#skipped[0] ?? 'install one, or check the preset'}`;
     if (!this.#speaksPrimarys())
       return `the cniVersion of ${this.#primary.name} is not one of ${CNI_VERSIONS.join(', ')}; upgrade Patchbay`;
     return this.#state === 'written' ? undefined : `${OWN_CONFIG} cannot be written; see the agent's log`;
@@ -122,6 +124,7 @@ export class ConfigFolder {
     for (const note of ahead) if (!this.#reported.has(note)) this.#bypassed(note);
     for (const note of skipped) if (!this.#reported.has(note)) log.warn({ folder: this.#folder }, note);
     this.#reported = new Set([...ahead, ...skipped]);
+    this.#skipped = skipped;
     this.#outranked = ahead.length > 0;
     if (!same(primary, this.#primary))
       log.info({ file: primary?.name ?? null }, 'the primary network changed');
