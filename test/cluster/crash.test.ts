@@ -78,7 +78,7 @@ const startAndStop = async ({ worker }, expect) => {
     networks: [entry(`${ns.name}/pooled`, 'a')],
     spec: { schedulerName: 'none' },
   });
-  const CNI_ARGS = `K8S_POD_NAMESPACE=${unscheduled.name};K8S_POD_NAME=${name};K8S_POD_UID=${uid}`;
+  const CNI_ARGS = `IgnoreUnknown=1;K8S_POD_NAMESPACE=${unscheduled.name};K8S_POD_NAME=${name};K8S_POD_UID=${uid}`;
   let round = 0;
   const act = async () => {
     const id = `brief${round++}`;
