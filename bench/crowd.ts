@@ -11,7 +11,7 @@ const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=1', 'MALLOC_ARENA_MAX=1']
 const METRICS = '127.0.0.1:9641';
 
 /** A Node that has an agent and no kubelet. */
-export const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
+const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
 
 /** Replaces the worker's agent with one for `nodeFor`, on the image's Node.js. */
 export async function runBareAgent(

@@ -33,7 +33,7 @@ rbac:
   neutron: true
 
 agent:
-  # A node that these three no longer allow returns to its previous CNI. They and podLabels apply to wireguard-go too.
+  # A node that these three no longer allow returns to its previous CNI. They and the next two apply to wireguard-go too.
   nodeSelector: {}
   affinity: {}
   tolerations:

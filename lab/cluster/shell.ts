@@ -30,7 +30,7 @@ export interface Route {
   readonly table?: string;
 }
 
-export const WORKER_PATH = '/lab/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin';
+const WORKER_PATH = '/lab/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin';
 
 /** Takes the word of `ip` or the API server for the shape of its own output. */
 // oxlint-disable-next-line typescript/no-unsafe-return

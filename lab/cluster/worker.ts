@@ -14,7 +14,7 @@ import { rootOf } from './worker-disk.ts';
 
 const INIT = fileURLToPath(new URL('worker-init.sh', import.meta.url));
 
-export const cgroupsOf = (worker: string) =>
+const cgroupsOf = (worker: string) =>
   readIfThere(join(rootOf(worker), 'lab/cgroups'))
     .split('\n')
     .filter(Boolean);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 /** A loopback address that nothing else uses. The lab's lock keeps the ports free. */
 export const ADDRESS = '127.80.0.1';
 export const KEYSTONE_PORT = 25000;
-export const NEUTRON_PORT = 29696;
+const NEUTRON_PORT = 29696;
 export const KEYSTONE_URL = `http://${ADDRESS}:${KEYSTONE_PORT}`;
 export const NEUTRON_URL = `http://${ADDRESS}:${NEUTRON_PORT}`;
 export const ADMIN_PASSWORD = 'lab-admin-password';

@@ -3,7 +3,7 @@ import type { Guest, VfRecord } from '../guest/guest.ts';
 import type { NicView } from './nic.ts';
 
 /** The PF's records, then a line for each VF: its address, and its `net` folder and what is in that, if there. */
-const SURVEY = `
+const SNAPSHOT = `
   ip -j link show pf0
   for vf in /sys/class/net/pf0/device/virtfn*; do
     cd -P "$vf" && printf %s "\${PWD##*/}"
@@ -11,18 +11,18 @@ const SURVEY = `
     echo
   done`;
 
-/** Prints a survey and an empty line at each change. It stays running, since starting a command is slow in the guest. */
+/** Prints a snapshot and an empty line at each change. It stays running, since starting a command is slow in the guest. */
 const WATCH = `
   last=
   while :; do
-    now=$(${SURVEY})
+    now=$(${SNAPSHOT})
     [ "$now" = "$last" ] || printf '%s\\n\\n' "$now"
     last=$now
     sleep 1
   done`;
 
-function copy(survey: string, nic: NicView): void {
-  const [links = '', ...vfs] = survey.split('\n');
+function copy(snapshot: string, nic: NicView): void {
+  const [links = '', ...vfs] = snapshot.split('\n');
   const [pf] = trustJson<{ vfinfo_list: VfRecord[] }[]>(links);
   for (const [index, line] of vfs.entries()) {
     const [address = '', folder, ...net] = line.split(' ');
@@ -34,9 +34,9 @@ function copy(survey: string, nic: NicView): void {
 export function mirrorGuest(guest: Guest, nic: NicView): AsyncDisposable {
   const watch = guest.spawn(['sh', '-ec', WATCH]);
   const timer = setInterval(() => {
-    const surveys = watch.stdout.split('\n\n');
-    watch.stdout = surveys.pop() ?? '';
-    for (const survey of surveys) copy(survey, nic);
+    const snapshots = watch.stdout.split('\n\n');
+    watch.stdout = snapshots.pop() ?? '';
+    for (const snapshot of snapshots) copy(snapshot, nic);
   }, 100);
   return {
     async [Symbol.asyncDispose]() {

@@ -1,4 +1,5 @@
 // The npm packages that Patchbay ships: those in its bundle, and koffi beside it.
+import { createHash } from 'node:crypto';
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Metafile } from 'esbuild';
@@ -57,16 +58,26 @@ export async function installKoffi(
     const installed = join(source, 'node_modules', name);
     const target = join(app, 'node_modules', name);
     if (existsSync(installed)) cpSync(installed, target, { recursive: true, dereference: true });
-    else await fetchPackage(`${name}@${manifestIn(join(source, 'node_modules/koffi')).version}`, target);
+    else await fetchLocked(source, name, target);
     components.push(componentIn(target));
   }
   return components;
 }
 
-async function fetchPackage(spec: string, folder: string): Promise<void> {
+const LockFile = z.object({ packages: z.record(z.string(), z.unknown()) });
+const Locked = z.object({ version: z.string(), integrity: z.string() });
+
+/** npm installs no package of another architecture, and `npm pack` does not read the lock file. */
+async function fetchLocked(source: string, name: string, folder: string): Promise<void> {
+  const { packages } = LockFile.parse(JSON.parse(readFileSync(join(source, 'package-lock.json'), 'utf8')));
+  const { version, integrity } = Locked.parse(packages[`node_modules/${name}`]);
   mkdirSync(folder, { recursive: true });
-  const file = await run(['npm', 'pack', '--silent', '--prefer-offline', spec], { cwd: folder });
+  const file = await run(['npm', 'pack', '--silent', '--prefer-offline', `${name}@${version}`], {
+    cwd: folder,
+  });
   const archive = join(folder, file.trim());
+  if (`sha512-${createHash('sha512').update(readFileSync(archive)).digest('base64')}` !== integrity)
+    throw new Error(`${name}@${version} does not have the checksum that package-lock.json gives`);
   await run(['tar', '-xzf', archive, '--strip-components=1', '-C', folder]);
   rmSync(archive);
 }

@@ -42,7 +42,7 @@ interface Assigned {
   readonly strategy: Strategy;
 }
 
-interface Arrival extends Assigned {
+interface Addition extends Assigned {
   readonly id: number;
 }
 
@@ -55,7 +55,7 @@ function workOf({ leaving, arriving }: Change): Work {
   return leaving.length === 0 ? 'add' : 'change';
 }
 
-function notifyArrived(sandbox: SandboxState, { id, spec, warnings, strategy }: Arrival): void {
+function notifyAttached(sandbox: SandboxState, { id, spec, warnings, strategy }: Addition): void {
   const about = subjectOf(spec);
   for (const warning of warnings) {
     const message = `${about.interface} (${about.network}): ${warning}`;
@@ -175,7 +175,7 @@ export class Applier {
       .filter(({ spec, strategy }) => !isInPlace(strategy) && !spec.prevResult)
       .map(({ spec }) => spec);
     await cleanup.requireFreeNames(sandbox, needNames, leaving);
-    const arrivals = assigned.map((one) => {
+    const additions = assigned.map((one) => {
       const { id } = writer.insert(
         'claiming',
         { spec: one.spec, ...one.assignment },
@@ -187,25 +187,25 @@ export class Applier {
     for (const { network } of arriving) await afterGc(network.config.name);
 
     await (leaving.length === 0
-      ? this.#addAll(sandbox, arrivals, live)
-      : this.#replace(sandbox, arrivals, leaving));
+      ? this.#addAll(sandbox, additions, live)
+      : this.#replace(sandbox, additions, leaving));
     const others = writer.inPhase('attached').filter(({ id }) => !leaving.some((one) => one.id === id));
-    const staying = [...others, ...arrivals].map(({ id }) => id);
-    for (const { id, strategy } of arrivals) {
+    const staying = [...others, ...additions].map(({ id }) => id);
+    for (const { id, strategy } of additions) {
       if (isInPlace(strategy)) await links.updateSteps(sandbox, strategy.before.id, id, staying);
       else await links.applyLastSteps(sandbox, id, { live, staying });
     }
-    for (const { id, strategy } of arrivals)
+    for (const { id, strategy } of additions)
       if (isInPlace(strategy)) await links.dropSteps(sandbox, strategy.before.id, id, staying);
 
     // Once the old addresses are released, a power cut must not bring back the record that has them.
     await writer.commit(
-      [...allTo('attached', arrivals), ...allTo('releasing', leaving)],
+      [...allTo('attached', additions), ...allTo('releasing', leaving)],
       leaving.length > 0 ? 'intent' : 'progress',
     );
-    for (const arrival of arrivals) notifyArrived(sandbox, arrival);
+    for (const addition of additions) notifyAttached(sandbox, addition);
     for (const record of leaving)
-      if (!arrivals.some(({ strategy }) => strategy.before === record)) notifyRemoved(sandbox, record);
+      if (!additions.some(({ strategy }) => strategy.before === record)) notifyRemoved(sandbox, record);
   }
 
   #assign(sandbox: SandboxState, spec: AttachmentSpec, leaving: readonly AttachmentRecord[]): Assigned {
@@ -238,22 +238,22 @@ export class Applier {
   }
 
   /** With nothing leaving, one journal write covers all, and the claims run side by side while the links are made in order. */
-  async #addAll(sandbox: SandboxState, arrivals: readonly Arrival[], live: boolean): Promise<void> {
+  async #addAll(sandbox: SandboxState, additions: readonly Addition[], live: boolean): Promise<void> {
     const { links, claims } = this.#deps;
     const { writer } = sandbox;
-    await writer.commit(allTo('adding', arrivals), 'intent');
-    const claimed = arrivals.map(({ id }) => claims.claim(sandbox, id, []));
+    await writer.commit(allTo('adding', additions), 'intent');
+    const claimed = additions.map(({ id }) => claims.claim(sandbox, id, []));
     const allClaimed = Promise.allSettled(claimed);
     let begun = 0;
     try {
-      for (const { id } of arrivals) {
+      for (const { id } of additions) {
         await claimed[begun];
         begun++;
         await links.plug(sandbox, id, { live });
       }
     } catch (error) {
       await allClaimed;
-      writer.move(...allTo('claiming', arrivals.slice(begun)));
+      writer.move(...allTo('claiming', additions.slice(begun)));
       throw error;
     }
   }
@@ -261,27 +261,27 @@ export class Applier {
   /** The new addresses are claimed before any working link is touched. */
   async #replace(
     sandbox: SandboxState,
-    arrivals: readonly Arrival[],
+    additions: readonly Addition[],
     leaving: readonly AttachmentRecord[],
   ): Promise<void> {
     const { links } = this.#deps;
     const { writer } = sandbox;
     await writer.save('intent');
-    for (const arrival of arrivals) await this.#claimReplacement(sandbox, arrival, arrivals, leaving);
+    for (const addition of additions) await this.#claimReplacement(sandbox, addition, additions, leaving);
 
     const going = leaving.filter(
-      (one) => !arrivals.some(({ strategy }) => isInPlace(strategy) && strategy.before === one),
+      (one) => !additions.some(({ strategy }) => isInPlace(strategy) && strategy.before === one),
     );
     const working = going.filter(({ phase }) => phase === 'attached');
     if (working.length > 0) await writer.commit(allTo('unplugging', working), 'intent');
     for (const { id } of going.toReversed()) {
       if (writer.get(id).phase !== 'unplugging') continue;
-      // The arrival may just have claimed its addresses under the same name.
+      // The addition may just have claimed its addresses under the same name.
       if (links.chainOf(sandbox, id).driver.mayReleaseAddresses) sandbox.dirty.add('addresses');
       await links.unplug(sandbox, id);
     }
 
-    for (const { id, strategy, assignment } of arrivals) {
+    for (const { id, strategy, assignment } of additions) {
       if (isInPlace(strategy)) {
         const { link, state, devices, result } = strategy.before;
         const stages = assignment.steps.map(stageOf);
@@ -302,15 +302,15 @@ export class Applier {
 
   async #claimReplacement(
     sandbox: SandboxState,
-    { id, spec, strategy }: Arrival,
-    arrivals: readonly Arrival[],
+    { id, spec, strategy }: Addition,
+    additions: readonly Addition[],
     leaving: readonly AttachmentRecord[],
   ): Promise<void> {
     const { links, claims } = this.#deps;
     const keepsLease = strategy.kind === 'update' && links.chainOf(sandbox, id).addresses?.source.needsLink;
     if (strategy.kind === 'steps-only' || keepsLease)
       return sandbox.writer.update(id, { lease: strategy.before.lease });
-    const others = arrivals.filter((other) => other.id !== id).map((other) => sandbox.writer.get(other.id));
+    const others = additions.filter((other) => other.id !== id).map((other) => sandbox.writer.get(other.id));
     return claims.claim(sandbox, id, transferable(spec, leaving, others));
   }
 }

@@ -17,7 +17,7 @@ function requestedIn({ selection }: AttachmentSpec): string[] {
     .map(withoutPrefix);
 }
 
-/** The addresses of the leaving that `spec` may take over: all that no other arrival of the change has or asks for. */
+/** The addresses of the leaving that `spec` may take over: all that no other addition of the change has or asks for. */
 export function transferable(
   spec: AttachmentSpec,
   leaving: readonly AttachmentRecord[],

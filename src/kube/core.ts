@@ -55,7 +55,7 @@ export const NADS: Resource<Nad> = {
   schema: Nad,
 };
 
-const Lease = z.object({
+const ElectionLease = z.object({
   metadata: Metadata,
   spec: z
     .object({
@@ -67,12 +67,12 @@ const Lease = z.object({
     })
     .optional(),
 });
-export type Lease = Readonly<z.infer<typeof Lease>>;
-export const LEASES: Resource<Lease> = {
+export type ElectionLease = Readonly<z.infer<typeof ElectionLease>>;
+export const LEASES: Resource<ElectionLease> = {
   apiVersion: 'coordination.k8s.io/v1',
   kind: 'Lease',
   plural: 'leases',
-  schema: Lease,
+  schema: ElectionLease,
 };
 
 const Secret = z.object({ metadata: Metadata, data: z.record(z.string(), z.string()).optional() });

@@ -1,7 +1,7 @@
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import type { KubeClient } from './client.ts';
-import { type Lease, LEASES } from './core.ts';
+import { type ElectionLease, LEASES } from './core.ts';
 import { pause } from '../runtime/poll.ts';
 import { hasStatus } from './transport.ts';
 
@@ -81,14 +81,14 @@ class Election {
     return true;
   }
 
-  #isExpired({ metadata: { resourceVersion }, spec }: Lease): boolean {
+  #isExpired({ metadata: { resourceVersion }, spec }: ElectionLease): boolean {
     if (resourceVersion !== this.#seen.version)
       this.#seen = { version: resourceVersion, at: performance.now() };
     const durationMs = (spec?.leaseDurationSeconds ?? this.#seconds) * 1000;
     return !spec?.holderIdentity || performance.now() - this.#seen.at > durationMs;
   }
 
-  async #write({ metadata }: Lease, spec: object): Promise<void> {
+  async #write({ metadata }: ElectionLease, spec: object): Promise<void> {
     await this.#kube.patch(LEASES, metadata, {
       metadata: { resourceVersion: metadata.resourceVersion },
       spec,

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { networkStatus, readinessOf } from './status.ts';
+import { detailsIn, networkStatus, OUTDATED, readinessOf } from './status.ts';
 
 function statusOf(attachment) {
   const spec = { interface: 'net1', selection: {}, network: { namespace: 'ns', name: 'blue' } };
@@ -61,4 +61,16 @@ test('the condition leads with what is missing', () => {
     reason: 'LinkNotFound',
     message: 'net2 (ns/red): no parent | net1: edited',
   });
+});
+
+test('the details of single interfaces are read back from the condition', () => {
+  const failed = {
+    interface: 'net2',
+    network: 'ns/red',
+    reason: 'LinkNotFound',
+    message: 'a | b',
+    ready: false,
+  };
+  const outdated = { interface: 'net1', network: 'ns/blue', ...OUTDATED };
+  expect(detailsIn(readinessOf([outdated, failed]))).toEqual([failed, outdated]);
 });

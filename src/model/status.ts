@@ -34,6 +34,26 @@ export function readinessOf(conditionDetails: readonly ConditionDetail[]): Readi
   return { status: first.ready ? 'True' : 'False', reason: first.reason, message };
 }
 
+export const OUTDATED = {
+  reason: 'Outdated',
+  message: 'its network has been edited since it was attached',
+  ready: true,
+};
+
+/** Reads back what `readinessOf` says of single interfaces. Only the first one's reason is in the condition. */
+export function detailsIn(
+  condition: { status: string; reason?: string; message?: string } | undefined,
+): Required<ConditionDetail>[] {
+  const { message: text = '', reason: first = '', status } = condition ?? {};
+  return text.split(/ \| (?=\S+ \(\S+\): )/).flatMap((part, at) => {
+    const [, link, network = '', message = ''] = /^(\S+) \((\S+)\): (.*)/s.exec(part) ?? [];
+    if (!link) return [];
+    const outdated = message.startsWith(OUTDATED.message);
+    const reason = at === 0 ? first : outdated ? OUTDATED.reason : 'Failed';
+    return { interface: link, network, message, reason, ready: status === 'True' || outdated };
+  });
+}
+
 /** The addresses of the attachment's own interface. While its link is gone, those that it had. */
 export function addressesOf(record: Pick<AttachmentFields, 'spec' | 'result' | 'link' | 'former'>): string[] {
   const { spec, result = EMPTY_RESULT, link, former } = record;

@@ -11,7 +11,13 @@ import { type Fault, messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import type { IdleGate } from '../runtime/idle-gate.ts';
 import { READY_CONDITION, STATUS_ANNOTATION } from '../model/names.ts';
-import { networkStatus, type Readiness, readinessOf, type ConditionDetail } from '../model/status.ts';
+import {
+  networkStatus,
+  type Readiness,
+  OUTDATED,
+  readinessOf,
+  type ConditionDetail,
+} from '../model/status.ts';
 import { printable } from '../model/text.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 
@@ -92,9 +98,7 @@ export class Reporter {
     const outdated = outcome.outdated.map(({ interface: name, network }) => ({
       interface: name,
       network: qualifiedName(network),
-      reason: 'Outdated',
-      message: 'its network has been edited since it was attached',
-      ready: true,
+      ...OUTDATED,
     }));
     const { sandboxedRuntime } = outcome.record;
     const message = `under ${sandboxedRuntime} the interfaces are neither changed nor repaired while the Pod runs`;

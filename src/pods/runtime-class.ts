@@ -14,7 +14,7 @@ const RUNTIME_CLASSES: Resource<z.infer<typeof RuntimeClass>> = {
   schema: RuntimeClass,
 };
 
-export function sandboxedRuntimeIn(name: string): string | undefined {
+function sandboxedRuntimeIn(name: string): string | undefined {
   if (/(^|[-.])kata/.test(name)) return 'Kata';
   return /(^|[-.])(gvisor|runsc)/.test(name) ? 'gVisor' : undefined;
 }

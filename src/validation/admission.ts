@@ -10,7 +10,7 @@ import { CONFIG_PATH } from './network.ts';
 import { checkNad, checkWorkload, networkIn, textAt, WORKLOADS } from './objects.ts';
 
 /** On a namespace, with the value `skip`. */
-export const ADMISSION_LABEL = 'patchbay.dev/admission';
+const ADMISSION_LABEL = 'patchbay.dev/admission';
 
 const namespaceSelector = {
   matchExpressions: [{ key: ADMISSION_LABEL, operator: 'NotIn', values: ['skip'] }],

@@ -33,7 +33,7 @@ const POD_KEYS = [names.NETWORKS_ANNOTATION, names.DEFAULT_NETWORK_ANNOTATION, n
 /** The status annotation under its present and its former name. Neither is a typo. */
 const STATUS_KEYS = [names.STATUS_ANNOTATION, 'k8s.v1.cni.cncf.io/networks-status'];
 
-export function valueAt(object: unknown, path: readonly string[]): unknown {
+function valueAt(object: unknown, path: readonly string[]): unknown {
   return path.reduce((inner, key) => (isObject(inner) ? inner[key] : undefined), object);
 }
 

@@ -10,7 +10,7 @@ export const addressOf = async (pod, link = 'net1') => withoutPrefix((await pod.
 export const statusOf = async (cluster, node) =>
   (await cluster.api.get('PatchbayNode', node))?.status?.overlay;
 
-export const runsWireguardGo = async (worker) =>
+const runsWireguardGo = async (worker) =>
   (await worker.attempt(['sh', '-c', 'grep -qsx wireguard-go /proc/[0-9]*/comm'])).code === 0;
 
 /** The last column of `wg show all FIELD`, for either kind of WireGuard. */

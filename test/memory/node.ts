@@ -33,7 +33,7 @@ const NETWORKS = {
   doomed: { plugins: [{ type: 'macvlan', ipam: pool('10.6.0.') }, { type: 'absent' }] },
 };
 
-export class FakeClock {
+class FakeClock {
   #now = 0;
   #timers = new Set();
   now = () => this.#now;

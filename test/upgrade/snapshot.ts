@@ -26,7 +26,7 @@ export async function kernelState(shell) {
   };
 }
 
-export const overlayNamespaceOf = (worker) =>
+const overlayNamespaceOf = (worker) =>
   new (class extends Shell {
     entrance = () => [...worker.entrance(), 'nsenter', `--net=${NAMESPACE_PATH}`];
   })();

@@ -13,6 +13,9 @@ spec:
   template:
     metadata:
       labels: {{ include "patchbay.podLabels" (dict "name" "patchbay-wireguard-go" "workload" .Values.agent) }}
+      {{- with .Values.agent.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       {{- include "patchbay.placement" (dict "root" . "workload" .Values.agent) | nindent 6 }}
       automountServiceAccountToken: false

@@ -8,6 +8,7 @@ import { withoutPrefix } from '../../model/ip.ts';
 import { NETWORKS_ANNOTATION, READY_CONDITION } from '../../model/names.ts';
 import { nameInterfaces } from '../../model/interface-names.ts';
 import { type Reported, reportedIn } from '../../model/network-status.ts';
+import { detailsIn } from '../../model/status.ts';
 import type { Column } from '../output.ts';
 
 export interface AttachmentRow {
@@ -45,28 +46,6 @@ export function wantedBy({ metadata }: Pod): {
   }
 }
 
-interface ConditionDetail {
-  readonly interface: string;
-  /** The network's. */
-  readonly name: string;
-  readonly message: string;
-  readonly reason: string;
-  readonly ready: boolean;
-}
-
-/** The condition's message has a part for each interface with a problem. Its reason is that of the first part. */
-function conditionDetails(pod: Pod): ConditionDetail[] {
-  const { message: text = '', reason = '', status } = conditionOf(pod) ?? {};
-  return text.split(/ \| (?=\S+ \(\S+\): )/).flatMap((part, at) => {
-    const [, link, name = '', message = ''] = /^(\S+) \((\S+)\): (.*)/s.exec(part) ?? [];
-    const outdated = message.startsWith('its network has been edited');
-    if (!link) return [];
-    const laterReason = outdated ? 'Outdated' : 'Failed';
-    const ready = status === 'True' || outdated;
-    return { interface: link, name, message, reason: at === 0 ? reason : laterReason, ready };
-  });
-}
-
 export function satisfies({ ips = [], mac, defaultRoute }: Selection, actual: Reported): boolean {
   return (
     ips.every((ip) => actual.ips?.includes(withoutPrefix(ip))) &&
@@ -81,7 +60,7 @@ export function attachmentsOf(pod: Pod): AttachmentRow[] {
   const { selections } = wantedBy(pod);
   const qualified = (text: string): string => (text.includes('/') ? text : `${namespace}/${text}`);
   const reported = reportedIn(annotations).filter((entry) => !entry.default && entry.interface !== 'eth0');
-  const details = conditionDetails(pod);
+  const details = detailsIn(conditionOf(pod)).map(({ network, ...rest }) => ({ ...rest, name: network }));
   const present = [...reported, ...details].map((entry) => {
     const [space = '', network = ''] = qualified(entry.name).split('/');
     // Unnamed entries on one network are told apart by the addresses or the MAC that they request.

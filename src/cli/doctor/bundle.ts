@@ -14,7 +14,7 @@ import type { Check } from './checks.ts';
 import { EVENTS } from '../inspect/explain.ts';
 import { listAll } from '../cluster/lookup.ts';
 import { Redactor } from './redaction.ts';
-import type { Survey } from './survey.ts';
+import type { Snapshot } from './snapshot.ts';
 
 const LOG_LINES = 2000;
 const PARALLEL_LOGS = 8;
@@ -65,22 +65,27 @@ async function logsOf(kube: KubeClient, pods: readonly Pod[]): Promise<[string, 
 export async function writeBundle(
   file: string,
   kube: KubeClient,
-  survey: Survey,
+  snapshot: Snapshot,
   checks: readonly Check[],
 ): Promise<void> {
   const redactor = new Redactor();
   const objects = {
-    nodes: survey.nodes,
-    'patchbay-nodes': survey.published,
-    'patchbay-pods': survey.ownPods,
-    config: survey.config ? [survey.config] : [],
-    networks: survey.nads,
-    ...Object.fromEntries(survey.diagnoses.flatMap(({ bundle = {} }) => Object.entries(bundle))),
-    pods: survey.pods.filter((pod) => conditionOf(pod) ?? attachmentsOf(pod).length > 0),
+    nodes: snapshot.nodes,
+    'patchbay-nodes': snapshot.published,
+    'patchbay-pods': snapshot.ownPods,
+    config: snapshot.config ? [snapshot.config] : [],
+    networks: snapshot.nads,
+    ...Object.fromEntries(snapshot.diagnoses.flatMap(({ bundle = {} }) => Object.entries(bundle))),
+    pods: snapshot.pods.filter((pod) => conditionOf(pod) ?? attachmentsOf(pod).length > 0),
     events: await listAll(kube, EVENTS, { fieldSelector: 'source=patchbay' }),
   };
   const contents = {
-    doctor: { version: VERSION, kubernetes: survey.kubernetes, takenAt: new Date(survey.takenAt), checks },
+    doctor: {
+      version: VERSION,
+      kubernetes: snapshot.kubernetes,
+      takenAt: new Date(snapshot.takenAt),
+      checks,
+    },
     ...Object.fromEntries(
       Object.entries(objects).map(([name, list]) => [name, list.map((one) => stripped(one, redactor))]),
     ),
@@ -93,7 +98,7 @@ export async function writeBundle(
       `${name}.json`,
       `${JSON.stringify(value, scrubText, 2)}\n`,
     ]),
-    ...(await logsOf(kube, survey.ownPods)).map(([name, text]) => [name, scrub(text)]),
+    ...(await logsOf(kube, snapshot.ownPods)).map(([name, text]) => [name, scrub(text)]),
   ];
   const archive = createTar(files.map(([name, data]) => ({ name: `patchbay-bundle/${name}`, data })));
   writeFileSync(file, gzipSync(archive), { mode: 0o600 });

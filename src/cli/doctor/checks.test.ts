@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { VERSION } from '../../model/version.ts';
 import { runChecks } from './checks.ts';
-import { takeSurvey } from './survey.ts';
+import { takeSnapshot } from './snapshot.ts';
 
 const metadata = (name, more = {}) => ({ name, uid: name, resourceVersion: '1', ...more });
 const nad = (name, config) => ({
@@ -51,7 +51,7 @@ const kube = {
 };
 
 test("doctor lists each feature's problems under the node, the networks and its own subjects", async () => {
-  const checks = runChecks(await takeSurvey(kube));
+  const checks = runChecks(await takeSnapshot(kube));
   const lines = checks.map(({ result, subject, message }) => `${result} ${subject}: ${message}`);
   expect(lines.slice(4)).toMatchInlineSnapshot(`
     [

@@ -1,4 +1,4 @@
-// Turns a survey into `doctor`'s checks: those of the install itself, with the features' own among them. Pure.
+// Turns a snapshot into `doctor`'s checks: those of the install itself, with the features' own among them. Pure.
 import { failure, type Problems, type Section, warning } from '../../features/doctor.ts';
 import type { Node } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
@@ -8,7 +8,7 @@ import { multusConflicts } from '../adopt/plan.ts';
 import { agentStateOf, isReady, named, type Published } from '../cluster/agents.ts';
 import { attachmentsOf, conditionOf } from '../cluster/attachments.ts';
 import { counted } from '../output.ts';
-import type { Survey } from './survey.ts';
+import type { Snapshot } from './snapshot.ts';
 
 export interface Check {
   readonly subject: string;
@@ -25,9 +25,9 @@ function checksOf({ subject, problems, summary }: Section): Check[] {
   return found.length > 0 ? found : [{ subject, result: 'ok', message: summary }];
 }
 
-function installSections(survey: Survey): Section[] {
+function installSections(snapshot: Snapshot): Section[] {
   const { kubernetes, missingKinds, daemonSet, hasPolicy, admissionRefuses, leases, ownPods, takenAt } =
-    survey;
+    snapshot;
   const leader = leases.find(
     ({ spec }) => spec?.holderIdentity && takenAt - Date.parse(spec.renewTime ?? '') < STALE_LEASE_MS,
   );
@@ -73,16 +73,16 @@ function installSections(survey: Survey): Section[] {
   ];
 }
 
-function nodeProblems(survey: Survey, node: Node, published: Published | undefined): Problems {
+function nodeProblems(snapshot: Snapshot, node: Node, published: Published | undefined): Problems {
   const { name } = node.metadata;
-  const pods = survey.ownPods.filter(
+  const pods = snapshot.ownPods.filter(
     ({ metadata }) => metadata.labels?.['app.kubernetes.io/name'] === 'patchbay-agent',
   );
   const state = agentStateOf(name, pods, published);
   if (state === 'Absent') {
-    const exclusion = survey.daemonSet && exclusionOf(survey.daemonSet, node);
+    const exclusion = snapshot.daemonSet && exclusionOf(snapshot.daemonSet, node);
     if (exclusion) return [warning(`the agent does not run here: ${exclusion}`)];
-    const excluded = survey.daemonSet && !selects(survey.daemonSet, node);
+    const excluded = snapshot.daemonSet && !selects(snapshot.daemonSet, node);
     return [
       excluded
         ? warning(`it has not been switched over; "patchbay adopt ${name}" does that`)
@@ -102,24 +102,24 @@ function nodeProblems(survey: Survey, node: Node, published: Published | undefin
     state === 'Ready' &&
       !status.agent &&
       failure(`its agent has published nothing, and may not reach the API server; see ${logs[0]}`),
-    ...survey.diagnoses.flatMap((diagnosis) => diagnosis.node?.(status) ?? []),
+    ...snapshot.diagnoses.flatMap((diagnosis) => diagnosis.node?.(status) ?? []),
   ];
 }
 
-function nodeSections(survey: Survey): Section[] {
-  const published = named(survey.published);
-  return survey.nodes.map((node) => {
+function nodeSections(snapshot: Snapshot): Section[] {
+  const published = named(snapshot.published);
+  return snapshot.nodes.map((node) => {
     const own = published.get(node.metadata.name);
     const { version, mode, primaryNetwork, pod } = own?.status.agent ?? {};
     return {
       subject: `Node ${node.metadata.name}`,
-      problems: nodeProblems(survey, node, own),
+      problems: nodeProblems(snapshot, node, own),
       summary: `agent ${version}${pod ? '' : ' (a process)'}, ${primaryNetwork ? `primary network ${primaryNetwork}` : mode}`,
     };
   });
 }
 
-function networksSection({ nads, config, diagnoses }: Survey): Section {
+function networksSection({ nads, config, diagnoses }: Snapshot): Section {
   const invalid = nads.flatMap((nad) =>
     checkNad(nad, nad.metadata.namespace ?? '', config?.spec).map(({ message }) =>
       warning(`${keyOf(nad.metadata)}: ${message}`),
@@ -132,7 +132,7 @@ function networksSection({ nads, config, diagnoses }: Survey): Section {
   };
 }
 
-function podsSection({ activePods }: Survey): Section {
+function podsSection({ activePods }: Snapshot): Section {
   const lacking = activePods.filter(
     (pod) =>
       (conditionOf(pod)?.status ?? 'True') !== 'True' || attachmentsOf(pod).some(({ ready }) => !ready),
@@ -146,7 +146,7 @@ function podsSection({ activePods }: Survey): Section {
   };
 }
 
-function multusSection({ pods, daemonSet, diagnoses }: Survey): Section {
+function multusSection({ pods, daemonSet, diagnoses }: Snapshot): Section {
   const conflicts = daemonSet ? multusConflicts(pods).map(warning) : [];
   return {
     subject: 'Multus stack',
@@ -155,13 +155,13 @@ function multusSection({ pods, daemonSet, diagnoses }: Survey): Section {
   };
 }
 
-export function runChecks(survey: Survey): Check[] {
+export function runChecks(snapshot: Snapshot): Check[] {
   return [
-    ...installSections(survey),
-    ...nodeSections(survey),
-    networksSection(survey),
-    podsSection(survey),
-    ...survey.diagnoses.flatMap(({ sections = [] }) => sections),
-    multusSection(survey),
+    ...installSections(snapshot),
+    ...nodeSections(snapshot),
+    networksSection(snapshot),
+    podsSection(snapshot),
+    ...snapshot.diagnoses.flatMap(({ sections = [] }) => sections),
+    multusSection(snapshot),
   ].flatMap(checksOf);
 }

@@ -2,7 +2,7 @@ import { writeBundle } from './bundle.ts';
 import { type Check, runChecks } from './checks.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { type Column, counted, note, type OutputOptions, printData, table } from '../output.ts';
-import { takeSurvey } from './survey.ts';
+import { takeSnapshot } from './snapshot.ts';
 
 const TONES = { ok: 'green', warning: 'yellow', failure: 'red' } as const;
 const MOST_LINES = 10;
@@ -34,8 +34,8 @@ export async function doctor(
   options: ClusterOptions & OutputOptions & { readonly bundle?: string },
 ): Promise<void> {
   using cluster = await connect(options);
-  const survey = await takeSurvey(cluster.kube);
-  const checks = runChecks(survey);
+  const snapshot = await takeSnapshot(cluster.kube);
+  const checks = runChecks(snapshot);
   const count = (wanted: Check['result']): number => checks.filter(({ result }) => result === wanted).length;
   if (count('failure') > 0) process.exitCode = 1;
   if (!printData({ checks }, options)) {
@@ -43,7 +43,7 @@ export async function doctor(
     note(`${counted(count('failure'), 'failure')}, ${counted(count('warning'), 'warning')}.`);
   }
   if (options.bundle === undefined) return;
-  await writeBundle(options.bundle, cluster.kube, survey, checks);
+  await writeBundle(options.bundle, cluster.kube, snapshot, checks);
   note(
     `Wrote ${options.bundle}. It has the names and addresses of Pods and nodes, and no Secret or credential.`,
   );

@@ -2,7 +2,7 @@ import { isObject } from '../../model/schema.ts';
 import { parseJson } from '../../model/json.ts';
 import { DRIVERS, SOURCES } from '../../features/index.ts';
 
-export const REDACTED = '<redacted>';
+const REDACTED = '<redacted>';
 
 /** Keys whose values Patchbay itself reads. Any other may be another plugin's password. */
 const HARMLESS = new Set([

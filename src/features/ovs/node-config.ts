@@ -6,6 +6,7 @@ import { posix } from 'node:path';
 import { Fault, hasCode } from '../../model/fault.ts';
 import { isObject, type JsonObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
+import { findOnHost } from '../../runtime/host-path.ts';
 import { parseConfig, statedKeys } from './config.ts';
 import { DEFAULT_SOCKET, parseEndpoint, sameSocket } from './ovsdb/endpoint.ts';
 import type { OvsSettings } from './settings.ts';
@@ -31,7 +32,7 @@ export function allowedFile({ folders }: NodeConfig, path: string): string {
 
 function readDefaults(file: string): JsonObject | undefined {
   try {
-    const content: unknown = JSON.parse(readFileSync(file, 'utf8'));
+    const content: unknown = JSON.parse(readFileSync(findOnHost(file), 'utf8'));
     if (isObject(content)) return statedKeys(content);
   } catch (error) {
     if (hasCode(error, 'ENOENT', 'ENOTDIR')) return undefined;

@@ -94,7 +94,7 @@ async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
     primary,
   ]);
   const cause = folder.bypassCause ?? "it started before Patchbay's CNI config was in place";
-  const message = `the Pod started past Patchbay, and gets its networks now: ${cause}`;
+  const message = `the Pod started without Patchbay, and gets its networks now: ${cause}`;
   events.record(subject, { type: 'Warning', reason: 'StartedPastPatchbay', message });
 }
 

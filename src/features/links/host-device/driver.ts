@@ -109,7 +109,7 @@ function findInSandbox(
 }
 
 /** Hardware returns from a namespace that has ended under the Pod's name for it, or as `devN`. */
-function findOnHost(host: Host, sysfs: string, original: Original): KernelLink | undefined {
+function findHostLink(host: Host, sysfs: string, original: Original): KernelLink | undefined {
   const alike = listLinks(host).filter(
     (link) => link.kind === original.kind && hardwareOf(sysfs, link) === original.hardware,
   );
@@ -150,7 +150,7 @@ async function remove(
     await setLinkOffLoop(sandbox, inside.index, { alias: original.name });
     await moveLink(sandbox, inside.index, host, { name: original.name });
   }
-  const device = findOnHost(host, sysfs, original);
+  const device = findHostLink(host, sysfs, original);
   if (device) return restore(host, device, original);
   if (original.hardware !== undefined && hasLinkSomewhere(original.hardware)) {
     const message = `device ${quote(original.name)} is not back on the node yet: a process still holds its network namespace`;

@@ -67,7 +67,7 @@ function blocksBetween(from: bigint, to: bigint): { value: bigint; hostBits: num
 }
 
 /** `pools` has an entry for each name in `ippools`, undefined where the IPPool could not be read. */
-export function poolRefusal(ipam: JsonObject, pools: readonly (IpPool | undefined)[]): Fault {
+function poolRefusal(ipam: JsonObject, pools: readonly (IpPool | undefined)[]): Fault {
   const ranges = pools.map((pool) => (pool ? rangeOf(pool) : PLACEHOLDER));
   const { gateway = '<gateway>', vlan } = pools[0]?.spec.subnetInfo ?? {};
   const { addresses, routes, dns } = ipam;

@@ -8,7 +8,7 @@ import { tryEach, type LeaderContext } from './context.ts';
 const KEY_ANNOTATION = 'patchbay.dev/migration-iface-key';
 
 /** The merge patch that sets `key` to the interface's name and removes earlier keys. Empty if nothing differs. */
-export function annotationChanges(
+function annotationChanges(
   present: Labels,
   key: string,
   name: string | undefined,

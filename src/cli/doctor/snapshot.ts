@@ -58,7 +58,7 @@ async function diagnoseFeatures(context: DoctorContext): Promise<Diagnosis[]> {
   return Promise.all(modules.map(async (module) => module.diagnose(context)));
 }
 
-export async function takeSurvey(kube: KubeClient) {
+export async function takeSnapshot(kube: KubeClient) {
   const { gitVersion } = z.object({ gitVersion: z.string() }).parse(JSON.parse(await kube.read('/version')));
   const served = await Promise.all(CUSTOM_RESOURCES.map(({ resource }) => isServed(kube, resource)));
   const [nodes, pods, nads, published, [daemonSet], leases] = await Promise.all([
@@ -100,4 +100,4 @@ export async function takeSurvey(kube: KubeClient) {
   };
 }
 
-export type Survey = Readonly<Awaited<ReturnType<typeof takeSurvey>>>;
+export type Snapshot = Readonly<Awaited<ReturnType<typeof takeSnapshot>>>;
