@@ -43,6 +43,7 @@ export default defineConfig({
       // Each file starts labs of its own. They queue on the lock, and build and install while they wait.
       suite('package', 60 * seconds, 3),
       suite('upgrade', 60 * seconds),
+      suite('runtimes', 60 * seconds),
     ],
   },
 });

@@ -13,8 +13,8 @@ const CHECKS = {
   imports: ['depcruise', 'src'],
 };
 const SUITES = ['unit', 'kernel', 'api', 'cluster', 'package', 'neutron', 'devices'];
-/** Run only when named: `upgrade` needs the repository's history. */
-const OPTIONAL_SUITES = ['upgrade'];
+/** Run only when named: `upgrade` needs the repository's history, and `runtimes` is slow. */
+const OPTIONAL_SUITES = ['upgrade', 'runtimes'];
 
 const inCi = !['', 'false', '0'].includes(process.env['CI'] ?? '');
 

@@ -1,5 +1,5 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { buildApp, commandIn, scratchFolder } from '../build.ts';
 import { lockLab } from '../lock.ts';
 import { isRoot, run } from '../process.ts';
@@ -14,6 +14,8 @@ import { createPki, kubeconfigOf } from './pki.ts';
 import { tearDown } from './teardown.ts';
 import { createDisk } from './worker-disk.ts';
 
+export const CONTAINERD_PROGRAMS = ['containerd', 'containerd-shim-runc-v2', 'ctr'];
+
 export interface LabOptions {
   /** Names the folder of logs. */
   readonly label: string;
@@ -23,6 +25,8 @@ export interface LabOptions {
   readonly install?: 'all' | 'crds' | 'nothing';
   /** Folders of this machine that the workers see, read-only and at the same path. */
   readonly share?: readonly string[];
+  /** A folder with the workers' containerd, its shim and ctr. By default PATCHBAY_LAB_CONTAINERD, or the machine's. */
+  readonly containerd?: string;
   /** Gives up the start and removes what there is of the lab. */
   readonly signal?: AbortSignal;
   /** Told of each step once it is done. */
@@ -66,13 +70,17 @@ type Artifacts = Awaited<ReturnType<typeof prepare>>;
 async function boot(
   cluster: Cluster,
   { cniPlugins, imageStore, image }: Artifacts,
-  { share = [], signal }: LabOptions,
+  { share = [], containerd = process.env['PATCHBAY_LAB_CONTAINERD'], signal }: LabOptions,
 ) {
+  const runtime = containerd ? CONTAINERD_PROGRAMS.map((name) => resolve(containerd, name)) : [];
   const contents = {
     cniPlugins,
     imageStore,
-    programs: { patchbay: commandIn(APP) },
-    shared: [APP, ...share],
+    programs: {
+      patchbay: commandIn(APP),
+      ...Object.fromEntries(runtime.map((path) => [basename(path), path])),
+    },
+    shared: [APP, ...share, ...runtime.map(dirname)],
   };
   const apiServer = cluster.startEtcd().then(() => cluster.startApiServer(signal));
   const workers = cluster.workers.map(async (worker) => {

@@ -34,13 +34,14 @@ async function debianMirror(): Promise<string> {
   return mirror;
 }
 
-async function extract(root: string): Promise<void> {
+/** Unpacks Debian 13's `packages`, and all that they depend on, into `root`. None of their scripts is run. */
+export async function extractDebian(root: string, packages: readonly string[]): Promise<void> {
   await ensureTools('mmdebstrap', 'xz');
   await ensureDebianPackages(['debian-archive-keyring']);
   const settings = (await run(['apt-config', 'dump', 'Acquire'])).split('\n');
   const inherited = settings.filter((line) => /^Acquire::(https?::Proxy|Check-)/.test(line));
   const source = `deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${await debianMirror()} ${SUITE} main`;
-  const options = [`--include=${PACKAGES.join(',')}`, ...inherited.map((line) => `--aptopt=${line}`)];
+  const options = [`--include=${packages.join(',')}`, ...inherited.map((line) => `--aptopt=${line}`)];
   await run(['mmdebstrap', '--variant=extract', ...options, SUITE, root, source], { env });
 }
 
@@ -85,7 +86,7 @@ export async function ensureImage(): Promise<Image> {
   if (process.arch !== 'x64') throw new Error('The guest needs an x86-64 machine.');
   const root = await cached('guest', `2 ${SUITE} ${PACKAGES.join(' ')}`, async (folder) => {
     console.error(`Preparing the guest's Debian ${SUITE} in ${folder}; this takes a few minutes, once.`);
-    await extract(folder);
+    await extractDebian(folder, PACKAGES);
     const image = imageAt(folder);
     await configure(image);
     await buildNetdevsim(image);

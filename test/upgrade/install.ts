@@ -4,7 +4,7 @@ import { patchbayImage } from '../../lab/cluster/images.ts';
 import { outputOf, run } from '../../lab/process.ts';
 
 /** The release that users upgrade from. */
-const RELEASED_COMMIT = '251383f';
+export const RELEASED_COMMIT = '251383f';
 
 /** Installs a build as docs/install.md says to: its image, then `patchbay manifests | kubectl apply -f -`. */
 async function install(cluster, app, image, flags) {
