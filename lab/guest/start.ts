@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { inspect } from 'node:util';
 import type { TestProject } from 'vitest/node';
-import writeFileAtomic from 'write-file-atomic';
+import { replaceFile } from '../../src/runtime/files.ts';
 import { APP } from '../cluster/cluster.ts';
 import { API_ADDRESS, API_PORT, CONTROL_PLANE, inNetnsOf } from '../cluster/layout.ts';
 import { kubeconfigOf } from '../cluster/pki.ts';
@@ -53,7 +53,7 @@ export const guestSetup = (label: string) => async (project: TestProject) => {
   };
   const booting = boot()
     .catch((error: unknown) => inspect(error))
-    .then((outcome) => writeFileAtomic(BOOT_OUTCOME, outcome));
+    .then((outcome) => replaceFile(BOOT_OUTCOME, outcome));
   return async () => {
     await booting;
     await machine?.[Symbol.asyncDispose]();

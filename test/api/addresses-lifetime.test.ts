@@ -258,7 +258,7 @@ describe('an agent', () => {
     };
     const runtime = { readySandboxes: async () => running.map((id) => ({ id })) };
     const claims = new NodeClaims({ ...w1.parts, sandboxes, runtime, log: silentLog, signal: testSignal() });
-    const settle = (entry) => listeners.forEach((listener) => listener(recordOf(entry).key, recordOf(entry)));
+    const settle = (entry) => listeners.forEach((listener) => listener({ record: recordOf(entry) }));
     return { lost, settle, claims, sandboxes };
   }
 
