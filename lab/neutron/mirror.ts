@@ -2,10 +2,14 @@ import { trustJson } from '../cluster/shell.ts';
 import type { Guest, VfRecord } from '../guest/guest.ts';
 import type { NicView } from './nic.ts';
 
-/** The PF's records, then a line for each VF: its address, and its `net` folder and what is in that, if there. */
+/**
+ * The PF's records, then a line for each VF: its address, and its `net` folder and what is in that, if there.
+ * There are no such lines while a test has mounted over the PF's own `net` folder.
+ */
 const SNAPSHOT = `
   ip -j link show pf0
   for vf in /sys/class/net/pf0/device/virtfn*; do
+    [ -e "$vf" ] || continue
     cd -P "$vf" && printf %s "\${PWD##*/}"
     for entry in net net/*; do [ ! -e "$entry" ] || printf ' %s' "\${entry##*/}"; done
     echo
