@@ -15,6 +15,9 @@ export const startedFolderIn = (runDir: string): string => join(runDir, 'started
 export const isAwaitingRecord = (runDir: string, id: string): boolean =>
   existsSync(join(startedFolderIn(runDir), `${id}.add`));
 
+/** The shim leaves an ADD just before it exits. Work that begins at once takes the core from it and from the runtime. */
+const ADD_DELAY_MS = 20;
+
 const isRequest = (name: string): boolean => /\.(add|del)$/.test(name);
 
 /**
@@ -69,7 +72,8 @@ export async function drainSpool(
 
   // The shim may have missed the socket a moment before it opened, or given up on a slow reply.
   watch(folder, { signal }, (_, name) => {
-    if (name && isRequest(name)) queue.add(name);
+    if (name?.endsWith('.add')) queue.addAfter(name, ADD_DELAY_MS);
+    else if (name && isRequest(name)) queue.add(name);
   });
   const waiting = readdirSync(folder).filter(isRequest);
   const tried = waiting.map((name) => new Promise<void>((resolve) => firstTries.set(name, resolve)));
