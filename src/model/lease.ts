@@ -34,7 +34,10 @@ export const Lease = z.object({
   ips: z.array(LeasedAddress),
   routes: z.array(Route),
   dns: Dns.optional(),
-  /** Another Pod uses these addresses now, so announcing them would take its traffic. */
+  /**
+   * Another Pod rightly uses these addresses now, as during a VM's migration. They are neither probed nor announced:
+   * that Pod would answer the probe, and an announcement would take its traffic.
+   */
   quiet: z.boolean().optional(),
   /** Link settings that the source dictates. They win over the network's and the selection's. */
   mac: z.string().optional(),
