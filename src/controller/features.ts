@@ -17,29 +17,18 @@ export async function loadValidators(context: AdmissionContext): Promise<Validat
 export async function startClusterHalves(
   term: Omit<ClusterContext, 'settings' | 'nodes' | 'events' | 'drivers'>,
 ): Promise<void> {
-  const { namespace, kube, log, signal, metrics, nads, integrations } = term;
+  const { kube, log, signal } = term;
   setMaxListeners(0, signal);
   const settings = new Settings(kube, { log, signal });
   const nodes = new Informer(kube, NODES, { log, signal });
   const events = new EventRecorder(kube, { log, signal });
   await Promise.all([settings.whenLoaded(), nodes.whenLoaded()]);
+  const context = { ...term, settings, nodes, events, drivers: DRIVERS };
   for (const feature of FEATURES) {
     try {
       const half = await feature.cluster?.();
       if (signal.aborted) return;
-      half?.start({
-        namespace,
-        kube,
-        log,
-        signal,
-        metrics,
-        nads,
-        settings,
-        nodes,
-        events,
-        integrations,
-        drivers: DRIVERS,
-      });
+      half?.start(context);
     } catch (error) {
       log.error({ feature: feature.name, cause: messageOf(error) }, 'a feature did not start');
     }

@@ -1,5 +1,6 @@
 import { addressesFeature } from './addresses/feature.ts';
 import type { Feature } from './feature.ts';
+import { kubeVirtFeature } from './kubevirt/feature.ts';
 import { linksFeature } from './links/feature.ts';
 import { neutronFeature } from './neutron/feature.ts';
 import { overlayFeature } from './overlay/feature.ts';
@@ -19,6 +20,7 @@ export const FEATURES: readonly Feature[] = [
   ovsFeature,
   overlayFeature,
   systemNetworkFeature,
+  kubeVirtFeature,
   neutronFeature,
 ];
 

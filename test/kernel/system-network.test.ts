@@ -1,7 +1,7 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { probePath } from '../../src/features/system-network/node/path.ts';
+import { probePath } from '../../src/features/kubevirt/migration/path.ts';
 import { TestNode } from './system-network-node.ts';
 
 const UP = { interface: 'sys-move', address: '198.18.0.1/24', mtu: 1500 };

@@ -33,18 +33,18 @@ rules:
   - {apiGroups: [patchbay.dev], resources: [systemnetworks, patchbaynodes], verbs: [get, list, watch]}
   # system-network: Reports how many nodes are ready.
   - {apiGroups: [patchbay.dev], resources: [systemnetworks/status], verbs: [patch]}
-  # system-network: Annotates each Node with its migration interface.
+  # kubevirt: Annotates each Node with its migration interface.
   - {apiGroups: [''], resources: [nodes], verbs: [patch]}
   {{- if .Values.rbac.kubevirt }}
-  # system-network: Maintains the NAD of KubeVirt's migration network.
+  # kubevirt: Maintains the NAD of KubeVirt's migration network.
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
   {{- if .Values.rbac.kubevirt }}
-  # system-network: Points KubeVirt at that NAD.
+  # kubevirt: Points KubeVirt at that NAD.
   - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [get, list, watch, patch]}
   {{- end }}
   {{- if .Values.rbac.kubevirt }}
-  # system-network: Finds the node of a VM that is about to migrate.
+  # kubevirt: Finds the node of a VM that is about to migrate.
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
   {{- end }}
   {{- if .Values.rbac.neutron }}

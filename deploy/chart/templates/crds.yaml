@@ -133,26 +133,6 @@ spec:
                     requirePresharedKey:
                       description: Makes it an error when the Secret patchbay-overlay is missing.
                       type: boolean
-                liveMigration:
-                  description: The network for the live migration of VMs.
-                  type: object
-                  properties:
-                    enabled:
-                      description: "False stops all that the other fields ask for. Default: true."
-                      type: boolean
-                    systemNetworkName:
-                      description: The SystemNetwork that carries migrations. With none, they use the node network.
-                      type: string
-                    requireDedicatedNetwork:
-                      description: "Refuses migrations while no systemNetworkName is set. Default: false."
-                      type: boolean
-                    annotationKey:
-                      description: "The Node annotation that names the node's migration interface. Default: \"patchbay.dev/migration-iface\"."
-                      type: string
-                      pattern: ^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$
-                    configureKubeVirt:
-                      description: "Sets migrations.network on the KubeVirt object once every node is ready. Default: false."
-                      type: boolean
                 systemNetworks:
                   type: object
                   properties:
@@ -177,6 +157,26 @@ spec:
                             items:
                               type: string
                               minLength: 1
+                liveMigration:
+                  description: The network for the live migration of VMs.
+                  type: object
+                  properties:
+                    enabled:
+                      description: "False stops all that the other fields ask for. Default: true."
+                      type: boolean
+                    systemNetworkName:
+                      description: The SystemNetwork that carries migrations. With none, they use the node network.
+                      type: string
+                    requireDedicatedNetwork:
+                      description: "Refuses migrations while no systemNetworkName is set. Default: false."
+                      type: boolean
+                    annotationKey:
+                      description: "The Node annotation that names the node's migration interface. Default: \"patchbay.dev/migration-iface\"."
+                      type: string
+                      pattern: ^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$
+                    configureKubeVirt:
+                      description: "Sets migrations.network on the KubeVirt object once every node is ready. Default: false."
+                      type: boolean
                 neutron:
                   description: OpenStack Neutron as an address source.
                   type: object

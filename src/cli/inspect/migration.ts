@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import type { KubeClient } from '../../kube/client.ts';
 import { NODES } from '../../kube/core.ts';
+import { PATCHBAY_NODES } from '../../kinds/patchbay-node.ts';
 import { Fault, faultAbout } from '../../model/fault.ts';
-import { readMigrationAddress, readMigrationFacts } from '../../features/system-network/lookup.ts';
-import { CHECK_PREFIX, type PathCheck, REPORTERS } from '../../features/system-network/report.ts';
-import { UNAVAILABLE } from '../../features/system-network/readiness.ts';
+import { readMigrationAddress, readMigrationFacts } from '../../features/kubevirt/migration/lookup.ts';
+import { CHECK_PREFIX, type PathCheck, PathCheckStatus } from '../../features/kubevirt/migration/report.ts';
+import { UNAVAILABLE } from '../../features/kubevirt/migration/readiness.ts';
 import { poll } from '../../runtime/poll.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { wallClockMs } from '../../runtime/clock.ts';
@@ -33,7 +34,9 @@ async function askAgent(kube: KubeClient, source: string, target: string): Promi
   await request(target);
   try {
     const readAnswer = async (): Promise<PathCheck | undefined> =>
-      (await kube.get(REPORTERS, { name: source }))?.status?.pathChecks?.find((check) => check.id === id);
+      PathCheckStatus.safeParse(
+        (await kube.get(PATCHBAY_NODES, { name: source }))?.status,
+      ).data?.pathChecks?.find((check) => check.id === id);
     const problem = `the agent on ${source} did not answer in ${ANSWER_WITHIN_MS / 1000} s; see whether it runs`;
     return (await poll(ANSWER_WITHIN_MS, readAnswer, POLL_MS)) ?? { id, problem };
   } finally {

@@ -17,24 +17,13 @@ const Report = z.object({
 });
 export type Report = Readonly<z.infer<typeof Report>>;
 
-const PathCheck = z.object({
-  id: z.string(),
-  bytes: z.int().optional().describe('The size of the packets that were answered.'),
-  problem: z.string().optional(),
-});
-export type PathCheck = Readonly<z.infer<typeof PathCheck>>;
-
 export const NodeStatus = z.object({
   systemNetworks: z.array(Report).optional(),
-  pathChecks: z.array(PathCheck).optional().describe('Answers to `patchbay migration check`.'),
 });
 
 const Reporter = z.object({ metadata: Metadata, status: NodeStatus.optional().catch(undefined) });
 export type Reporter = Readonly<z.infer<typeof Reporter>>;
 export const REPORTERS: Resource<Reporter> = { ...PATCHBAY_NODES, schema: Reporter };
-
-/** A Node annotation with this prefix and an ID asks its agent to check the path to the node that it names. */
-export const CHECK_PREFIX = 'check.patchbay.dev/';
 
 export function revisionOf({ uid, generation }: Metadata): string {
   return `${uid}/${generation}`;

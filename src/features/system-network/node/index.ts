@@ -13,7 +13,6 @@ import { DRIVER_NAME, SYSTEM_NETWORKS } from '../system-network.ts';
 import { nodeAddresses } from './addresses.ts';
 import { systemNetworkDriver } from './driver.ts';
 import { protectedAddressLookup } from './overlap.ts';
-import { answerPathChecks } from './path-checks.ts';
 import { NodeReconciler } from './reconciler.ts';
 
 export interface SystemNetworkNode extends NodeHalf {
@@ -42,13 +41,6 @@ export function open(context: NodeContext): SystemNetworkNode {
         if (attachments.some(({ driver }) => driver?.name === DRIVER_NAME)) sandboxes?.checkLinks(key);
       }
     },
-  });
-  answerPathChecks({
-    nodeName,
-    host,
-    kube,
-    nodes,
-    publish: (checks) => publisher.publish('pathChecks', checks),
   });
   const driver = systemNetworkDriver({
     reconciler,

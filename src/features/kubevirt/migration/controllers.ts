@@ -3,15 +3,19 @@ import { NADS } from '../../../kube/core.ts';
 import { Informer } from '../../../kube/informer.ts';
 import { messageOf } from '../../../model/fault.ts';
 import type { Settings } from '../../../kinds/patchbay-config.ts';
-import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from '../settings.ts';
+import { type LiveMigration, liveMigrationOf, MigrationSettings } from './settings.ts';
 import { annotateNodes } from './annotations.ts';
-import { KUBEVIRTS } from './kubevirt-kinds.ts';
-import { reconcileKubeVirt, listKubeVirts, NAD_LABEL, NO_RIGHTS } from './kubevirt.ts';
-import { debouncedLoop, type LeaderContext } from './context.ts';
+import { KUBEVIRTS } from '../kinds.ts';
+import { reconcileKubeVirt, listKubeVirts, NAD_LABEL, NO_RIGHTS } from './install.ts';
+import { debouncedLoop, type LeaderContext } from '../../system-network/cluster/context.ts';
+
+interface MigrationContext extends LeaderContext {
+  readonly hasKubeVirtRights: boolean;
+}
 
 /** Returns a function that queues it. */
 function startKubeVirtController(
-  leader: LeaderContext,
+  leader: MigrationContext,
   signal: AbortSignal,
   settings: () => LiveMigration,
 ): () => void {
@@ -37,7 +41,7 @@ function startKubeVirtController(
 
 /** Stands in for the KubeVirt controller, and logs once for each network that it would have served. */
 function warnOfNoRights(
-  leader: LeaderContext,
+  leader: MigrationContext,
   signal: AbortSignal,
   settings: () => LiveMigration,
 ): () => void {
@@ -53,7 +57,7 @@ function warnOfNoRights(
 
 /** Starts the Node annotator and the KubeVirt controller, and returns a function that queues both. */
 function startControllers(
-  leader: LeaderContext,
+  leader: MigrationContext,
   signal: AbortSignal,
   settings: () => LiveMigration,
 ): () => void {
@@ -69,7 +73,7 @@ function startControllers(
 }
 
 /** Removes what the controllers wrote, since it would go stale without them. */
-function cleanUp(leader: LeaderContext, signal: AbortSignal, settings: LiveMigration): void {
+function cleanUp(leader: MigrationContext, signal: AbortSignal, settings: LiveMigration): void {
   const { kube, log } = leader;
   log.info({}, 'live migration is switched off');
   const enqueue = debouncedLoop(leader, signal, 'clean up after live migration', async () => {
@@ -86,8 +90,8 @@ function cleanUp(leader: LeaderContext, signal: AbortSignal, settings: LiveMigra
 }
 
 /** Runs the migration controllers while `liveMigration.enabled` is true in the PatchbayConfig. */
-export function followMigrationSwitch(leader: LeaderContext, config: Settings): void {
-  const settings = (): LiveMigration => liveMigrationOf(config.read(SystemNetworkSettings));
+export function followMigrationSwitch(leader: MigrationContext, config: Settings): void {
+  const settings = (): LiveMigration => liveMigrationOf(config.read(MigrationSettings));
   let current: { enabled: boolean; stop: AbortController; wake?: () => void } | undefined;
 
   function switchTo(wanted: LiveMigration): void {

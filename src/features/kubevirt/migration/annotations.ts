@@ -1,8 +1,8 @@
 import { NODES } from '../../../kube/core.ts';
 import type { Labels } from '../../../kube/selectors.ts';
-import { DEFAULT_ANNOTATION_KEY, type LiveMigration } from '../settings.ts';
-import { nodeReadiness } from '../readiness.ts';
-import { tryEach, type LeaderContext } from './context.ts';
+import { DEFAULT_ANNOTATION_KEY, type LiveMigration } from './settings.ts';
+import { nodeReadiness } from '../../system-network/readiness.ts';
+import { tryEach, type LeaderContext } from '../../system-network/cluster/context.ts';
 
 /** Records which custom key was written to the Node, so that it can be removed after the setting changes. */
 const KEY_ANNOTATION = 'patchbay.dev/migration-iface-key';

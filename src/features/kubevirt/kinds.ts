@@ -1,7 +1,7 @@
 // KubeVirt's kinds, with the fields that Patchbay reads.
 import * as z from 'zod';
-import { Metadata, type Resource } from '../../../kube/resource.ts';
-import { Affinity, Labels } from '../../../kube/selectors.ts';
+import { Metadata, type Resource } from '../../kube/resource.ts';
+import { Affinity, Labels } from '../../kube/selectors.ts';
 
 const apiVersion = 'kubevirt.io/v1';
 

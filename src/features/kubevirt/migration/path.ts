@@ -3,7 +3,7 @@ import type { Host } from '../../../linux/host.ts';
 import { getLink } from '../../../linux/links.ts';
 import { Fault } from '../../../model/fault.ts';
 import { parseIp, withoutPrefix } from '../../../model/ip.ts';
-import { UNAVAILABLE } from '../readiness.ts';
+import { UNAVAILABLE } from './readiness.ts';
 import { ping } from './ping.ts';
 
 const SMALL_BYTES = 84;

@@ -1,7 +1,7 @@
 // Which nodes a VM could migrate to. Pure.
 import type { Node } from '../../../kube/core.ts';
 import { matchesAffinity, meets, requiring } from '../../../kube/selectors.ts';
-import { type Instance, type Migration, SCHEDULABLE_LABEL } from './kubevirt-kinds.ts';
+import { type Instance, type Migration, SCHEDULABLE_LABEL } from '../kinds.ts';
 
 /**
  * Approximates the scheduler by cordons, taint keys, selectors and required node affinity. It may include a node that

@@ -1,17 +1,17 @@
 // Uncached reads, for callers that keep no watch: admission, the CLI and a path check.
-import type { KubeClient } from '../../kube/client.ts';
-import { NODES } from '../../kube/core.ts';
-import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
-import { Fault } from '../../model/fault.ts';
-import { parseOrFault } from '../../model/schema.ts';
-import { quote } from '../../model/text.ts';
-import { REPORTERS } from './report.ts';
-import { type LiveMigration, liveMigrationOf, SystemNetworkSettings } from './settings.ts';
+import type { KubeClient } from '../../../kube/client.ts';
+import { NODES } from '../../../kube/core.ts';
+import { PATCHBAY_CONFIGS } from '../../../kinds/patchbay-config.ts';
+import { Fault } from '../../../model/fault.ts';
+import { parseOrFault } from '../../../model/schema.ts';
+import { quote } from '../../../model/text.ts';
+import { REPORTERS } from '../../system-network/report.ts';
+import { type LiveMigration, liveMigrationOf, MigrationSettings } from './settings.ts';
 import { migrationAddress, type MigrationFacts, UNAVAILABLE } from './readiness.ts';
-import { SYSTEM_NETWORKS } from './system-network.ts';
+import { SYSTEM_NETWORKS } from '../../system-network/system-network.ts';
 
 export function liveMigrationIn(spec: unknown): LiveMigration {
-  return liveMigrationOf(parseOrFault(SystemNetworkSettings, spec ?? {}, 'InvalidConfig', 'spec'));
+  return liveMigrationOf(parseOrFault(MigrationSettings, spec ?? {}, 'InvalidConfig', 'spec'));
 }
 
 export async function readMigrationFacts(kube: KubeClient): Promise<MigrationFacts> {

@@ -2,9 +2,9 @@ import type { KubeClient } from '../../../kube/client.ts';
 import type { Node } from '../../../kube/core.ts';
 import type { Informer } from '../../../kube/informer.ts';
 import type { Host } from '../../../linux/host.ts';
-import { readMigrationAddress, readMigrationFacts } from '../lookup.ts';
-import { CHECK_PREFIX, type PathCheck } from '../report.ts';
-import { problemOf } from '../readiness.ts';
+import { readMigrationAddress, readMigrationFacts } from './lookup.ts';
+import { CHECK_PREFIX, type PathCheck } from './report.ts';
+import { problemOf } from '../../system-network/readiness.ts';
 import { probePath } from './path.ts';
 
 interface Deps {

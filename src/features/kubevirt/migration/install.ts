@@ -4,18 +4,18 @@ import { type Nad, NADS } from '../../../kube/core.ts';
 import { keyOf } from '../../../kube/resource.ts';
 import { hasStatus } from '../../../kube/transport.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
-import type { LiveMigration } from '../settings.ts';
-import { nodeReadiness } from '../readiness.ts';
+import type { LiveMigration } from './settings.ts';
+import { nodeReadiness } from '../../system-network/readiness.ts';
 import {
   DRIVER_NAME,
   PRIVATE_ANNOTATION,
   SYSTEM_NETWORKS,
   type SystemNetwork,
   unreadiness,
-} from '../system-network.ts';
-import { type KubeVirt, KUBEVIRTS, SCHEDULABLE_LABEL } from './kubevirt-kinds.ts';
-import { specProblem } from './status.ts';
-import { tryEach, type LeaderContext } from './context.ts';
+} from '../../system-network/system-network.ts';
+import { type KubeVirt, KUBEVIRTS, SCHEDULABLE_LABEL } from '../kinds.ts';
+import { specProblem } from '../../system-network/cluster/status.ts';
+import { tryEach, type LeaderContext } from '../../system-network/cluster/context.ts';
 
 /** Marks the NADs that the controller manages. */
 export const NAD_LABEL = 'patchbay.dev/migration-network';

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { followMigrationSwitch } from './migration.ts';
+import { followMigrationSwitch } from './controllers.ts';
 
 test('invalid settings are logged and not thrown, and the next valid ones apply', () => {
   const running = new AbortController();

@@ -1,0 +1,38 @@
+import * as z from 'zod';
+
+export const DEFAULT_ANNOTATION_KEY = 'patchbay.dev/migration-iface';
+
+const ANNOTATION_KEY = /^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
+
+const LiveMigration = z.object({
+  enabled: z.boolean().default(true).describe('False stops all that the other fields ask for.'),
+  systemNetworkName: z
+    .string()
+    .optional()
+    .describe('The SystemNetwork that carries migrations. With none, they use the node network.'),
+  requireDedicatedNetwork: z
+    .boolean()
+    .default(false)
+    .describe('Refuses migrations while no systemNetworkName is set.'),
+  annotationKey: z
+    .string()
+    .regex(ANNOTATION_KEY)
+    .default(DEFAULT_ANNOTATION_KEY)
+    .describe("The Node annotation that names the node's migration interface."),
+  configureKubeVirt: z
+    .boolean()
+    .default(false)
+    .describe('Sets migrations.network on the KubeVirt object once every node is ready.'),
+});
+export type LiveMigration = Readonly<z.infer<typeof LiveMigration>>;
+
+export const MigrationSettings = z.object({
+  liveMigration: LiveMigration.optional().describe('The network for the live migration of VMs.'),
+});
+export type MigrationSettings = Readonly<z.infer<typeof MigrationSettings>>;
+
+/** With `enabled: false`, all other fields count as unset. */
+export function liveMigrationOf({ liveMigration }: MigrationSettings): LiveMigration {
+  if (liveMigration?.enabled === false) return LiveMigration.parse({ enabled: false });
+  return liveMigration ?? LiveMigration.parse({});
+}
