@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { CHECK_PREFIX } from '../../system-network/report.ts';
+import { CHECK_PREFIX } from './report.ts';
 import { answerPathChecks } from './path-checks.ts';
 
 test('a request that is on the Node before the feature has loaded is answered', async () => {
