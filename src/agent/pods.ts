@@ -133,6 +133,7 @@ export function startPods(
     isAwaitingRecord: isAwaiting,
     networkVerbs,
     resolveStart: (request) => resolveStart({ settings, lookup, resolver, folder }, request),
+    onStarted: (record) => reporter.publishDevices(record),
     onStartFailed: (pod, fault) => reporter.startFailed(pod, fault),
     adoptForTeardown: (request) => adoptForTeardown({ engine, multus, folder, log }, request),
   });

@@ -72,6 +72,7 @@ async function assemble(
     },
     executedProviders(plugins, podNetns),
   );
+  for (const { revise } of halves) if (revise) annotated?.resolver.addReviser(revise);
   const desiredState = annotated ? [annotated.resolver.defaultNetworks, annotated.resolver.annotation] : [];
   const meters = new Meters(metrics);
   const engine = await openEngine(context, watches, { providers, desiredState, meters, scheduler });

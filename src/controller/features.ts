@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Validator } from '../admission/review.ts';
 import type { AdmissionContext, ClusterContext } from '../features/context.ts';
-import { DRIVERS, FEATURES } from '../features/index.ts';
+import { DRIVERS, FEATURES, RETAINERS } from '../features/index.ts';
 import { Settings } from '../kinds/patchbay-config.ts';
 import { NODES } from '../kube/core.ts';
 import { EventRecorder } from '../kube/events.ts';
@@ -15,7 +15,7 @@ export async function loadValidators(context: AdmissionContext): Promise<Validat
 
 /** Each term as leader opens its own watches, so a standby costs the API server only its Lease and the NAD watch. */
 export async function startClusterHalves(
-  term: Omit<ClusterContext, 'settings' | 'nodes' | 'events' | 'drivers'>,
+  term: Omit<ClusterContext, 'settings' | 'nodes' | 'events' | 'drivers' | 'retainers'>,
 ): Promise<void> {
   const { kube, log, signal } = term;
   setMaxListeners(0, signal);
@@ -23,7 +23,8 @@ export async function startClusterHalves(
   const nodes = new Informer(kube, NODES, { log, signal });
   const events = new EventRecorder(kube, { log, signal });
   await Promise.all([settings.whenLoaded(), nodes.whenLoaded()]);
-  const context = { ...term, settings, nodes, events, drivers: DRIVERS };
+  const retainers = RETAINERS.filter(({ onlyFor }) => !onlyFor || term.integrations[onlyFor]);
+  const context = { ...term, settings, nodes, events, drivers: DRIVERS, retainers };
   for (const feature of FEATURES) {
     try {
       const half = await feature.cluster?.();

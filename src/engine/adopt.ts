@@ -2,6 +2,8 @@
 import { type AttachmentSpec, deviceKey } from '../model/attachment.ts';
 import type { DeviceFiles } from '../model/device-files.ts';
 import { messageOf } from '../model/fault.ts';
+import { sameNetwork } from '../model/interface-names.ts';
+import type { Entry } from '../model/plan.ts';
 import { observedLink, type PodLink, type PodNetns } from '../model/pod-netns.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import type { Result } from '../model/result.ts';
@@ -20,6 +22,26 @@ function findLink(links: readonly PodLink[], { spec, result }: Adopted): PodLink
   const mac = result?.interfaces.find(({ name, sandbox }) => sandbox && name === spec.interface)?.mac;
   const named = links.filter(({ name }) => name === spec.interface);
   return [...named, ...links].find((link) => mac && link.mac === mac) ?? named[0];
+}
+
+/** Notes whose guest an attachment serves, where it was made without that being known. Its claims then follow the guest. */
+export async function adoptGuests(
+  sandbox: SandboxState,
+  entries: readonly Entry[],
+  providers: Providers,
+): Promise<void> {
+  for (const { id, spec, steps } of sandbox.secondary()) {
+    const { guest } =
+      entries.find(
+        ({ selection }) => selection.interface === spec.interface && sameNetwork(selection, spec.selection),
+      )?.selection ?? {};
+    if (!guest || spec.selection.guest) continue;
+    const known = { ...spec, selection: { ...spec.selection, guest } };
+    const gained = providers.stepsGained(sandbox.attachmentOf(spec), sandbox.attachmentOf(known));
+    sandbox.writer.update(id, { spec: known, steps: [...steps, ...gained] });
+    sandbox.dirty.add('addresses');
+    await sandbox.writer.trySave();
+  }
 }
 
 /** `delegated` are the sandbox's attachments that Patchbay made itself, as another runtime's delegate. */

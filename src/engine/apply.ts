@@ -1,6 +1,7 @@
 // Applies a plan. Each change is a transaction: nothing of the old is given up before the new is whole and journaled.
 import { type AttachmentSpec, qualifiedName } from '../model/attachment.ts';
 import { canonical } from '../model/equality.ts';
+import { Fault } from '../model/fault.ts';
 import type { Change, Plan, Problem } from '../model/plan.ts';
 import { type AttachmentRecord, stageOf } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
@@ -55,6 +56,14 @@ function workOf({ leaving, arriving }: Change): Work {
   return leaving.length === 0 ? 'add' : 'change';
 }
 
+/** Giving such a device back would leave it in the Pod's hands, outside its VLAN. */
+function requireNotHeld(going: readonly AttachmentRecord[]): void {
+  const held = going.find(({ link }) => link?.heldByPod);
+  if (!held) return;
+  const why = 'the Pod can use its device until it ends, so the device keeps its settings; recreate the Pod';
+  throw new AttachmentFault(problemOf(held.spec, new Fault('DeviceInUse', why)));
+}
+
 function notifyAttached(sandbox: SandboxState, { id, spec, warnings, strategy }: Addition): void {
   const about = subjectOf(spec);
   for (const warning of warnings) {
@@ -104,11 +113,12 @@ export class Applier {
     const problems = plan.problems.filter((problem) => !isUpdated(problem));
     let liveUpdateFailure = plan.problems.find(isUpdated);
     // All removals share one journal write.
-    const leaving = plan.changes
-      .filter((change) => workOf(change) === 'remove')
-      .flatMap((change) => change.leaving);
+    const isHeld = (name: string): boolean =>
+      sandbox.secondary().some(({ spec, link }) => spec.interface === name && link?.heldByPod);
+    const isShared = (change: Change): boolean => workOf(change) === 'remove' && !change.leaving.some(isHeld);
+    const leaving = plan.changes.filter(isShared).flatMap((change) => change.leaving);
     const removal = leaving.length > 0 ? [{ leaving, arriving: [] }] : [];
-    for (const change of [...removal, ...plan.changes.filter((one) => workOf(one) !== 'remove')]) {
+    for (const change of [...removal, ...plan.changes.filter((one) => !isShared(one))]) {
       if (change.arriving.some(isUpdated)) {
         liveUpdateFailure ??= (await this.#change(sandbox, change))?.problem;
         continue;
@@ -154,6 +164,7 @@ export class Applier {
 
   /** Journals that they are to go. Cleanup does the work. */
   async #beginRemoval(sandbox: SandboxState, leaving: readonly AttachmentRecord[]): Promise<void> {
+    requireNotHeld(leaving);
     const moves = leaving.map(
       ({ id, phase }) => ({ id, to: phase === 'unplugged' ? 'releasing' : 'removing' }) as const,
     );
@@ -171,6 +182,11 @@ export class Applier {
     const { links, cleanup, afterGc } = this.#deps;
     const { writer } = sandbox;
     const assigned = arriving.map((spec) => this.#assign(sandbox, spec, leaving));
+    requireNotHeld(
+      leaving.filter(
+        (one) => !assigned.some(({ strategy }) => isInPlace(strategy) && strategy.before === one),
+      ),
+    );
     const needNames = assigned
       .filter(({ spec, strategy }) => !isInPlace(strategy) && !spec.prevResult)
       .map(({ spec }) => spec);

@@ -5,7 +5,7 @@ import { contains, familyOf, parseCidr, parseIp, withoutPrefix } from '../model/
 import type { Lease, LeasedAddress, Route } from '../model/lease.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
-import { addressingOf, type Links } from './link.ts';
+import { addressingOf, leaseFor, type Links } from './link.ts';
 import { COMMITTED } from './phases.ts';
 import { problemOf, subjectOf } from './problem.ts';
 import type { SandboxState } from './sandbox-state.ts';
@@ -73,7 +73,7 @@ export class Claims {
     const { attachment, addresses } = this.#links.chainOf(sandbox, id);
     if (!addresses || addresses.source.needsLink) return;
     const lease = await sandbox.call('claim', attachment, () => addresses.source.claim(addresses.job, held));
-    sandbox.writer.update(id, { lease });
+    sandbox.writer.update(id, { lease: leaseFor(attachment, lease) });
   }
 
   /** Makes the sandbox's claims again, if they are marked dirty. Returns what failed. */

@@ -83,6 +83,8 @@ export class Cleanup {
       const inUse = (why: string) => new AttachmentFault(problemOf(spec, new Fault('InterfaceInUse', why)));
       if (removing(spec.interface).length > 0)
         throw inUse('the interface that had this name is still being removed');
+      // A guest's host leaves a placeholder under the name, which the attachment's steps know how to treat.
+      if (spec.selection.guest) continue;
       const holder = links.find(({ name }) => name === spec.interface);
       if (holder && !leaving.some(({ link }) => link?.index === holder.index))
         throw inUse('the Pod already has a link of this name; choose another "interface"');

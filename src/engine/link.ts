@@ -1,5 +1,5 @@
 // Makes, changes and removes one attachment's link, through its driver, its address source and its steps.
-import { deviceKey, qualifiedName } from '../model/attachment.ts';
+import { type AttachmentSpec, deviceKey, qualifiedName } from '../model/attachment.ts';
 import type { CallContext } from '../model/call-context.ts';
 import { type DeviceFiles, mergeDeviceInfo } from '../model/device-files.ts';
 import { Fault, messageOf } from '../model/fault.ts';
@@ -20,6 +20,11 @@ export const MAX_UNDO_FAILURES = 12;
 
 export function addressingOf({ driver, linkJob }: Chain, lease = linkJob.lease): Lease {
   return driver.addressing?.({ ...linkJob, lease }) ?? lease;
+}
+
+/** A guest that runs elsewhere uses its addresses there, whichever source gave them. */
+export function leaseFor({ selection }: AttachmentSpec, lease: Lease): Lease {
+  return selection.guest?.elsewhere ? { ...lease, quiet: true } : lease;
 }
 
 /** It has the `dns` of the config, as the reference plugins' results do. */
@@ -231,7 +236,7 @@ export class Links {
     const { addresses, attachment } = this.chainOf(sandbox, id);
     if (addresses?.source.needsLink) {
       const lease = await sandbox.call('claim', attachment, () => addresses.source.claim(addresses.job, []));
-      sandbox.writer.update(id, { lease });
+      sandbox.writer.update(id, { lease: leaseFor(attachment, lease) });
     }
     const chain = this.chainOf(sandbox, id);
     await this.configure(sandbox, id, { before: EMPTY_LEASE, after: addressingOf(chain), live });

@@ -32,7 +32,7 @@ export interface AssignedStep {
   readonly step: Step;
   readonly stage: string;
   /** A chain member that comes before the driver's is applied before there is a link. */
-  readonly at: Placement | 'before-link';
+  readonly at: Placement;
   readonly plugin?: PluginConfig;
   readonly ipamServed: boolean;
 }
@@ -213,6 +213,13 @@ export class Providers {
       ...forMembers.filter(({ member }) => member !== driverMember),
       ...others.map(({ name }) => ({ name })),
     ];
+  }
+
+  /** The steps that `after` needs and `before` does not. */
+  stepsGained(before: Attachment, after: Attachment): Assignment['steps'] {
+    return this.#native.steps
+      .filter((step) => step.applies?.(after) && !step.applies(before))
+      .map(({ name }) => ({ name }));
   }
 
   /** Executing any of these would call the agent again. */

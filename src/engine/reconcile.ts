@@ -1,6 +1,7 @@
 // One pass over one sandbox: read what is wanted, plan, apply, repair, and clean up.
 import { Fault } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
+import { adoptGuests } from './adopt.ts';
 import { Applier } from './apply.ts';
 import { Claims } from './claims.ts';
 import { Cleanup } from './cleanup.ts';
@@ -64,6 +65,7 @@ export class Reconciler {
       : await readDesiredState(this.#deps.desiredState, sandbox.record, !!start);
     if (start && read instanceof Fault) throw read;
     const desired = read instanceof Fault ? undefined : read;
+    if (desired) await adoptGuests(sandbox, desired.entries, this.#deps.providers);
     const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
     const planned = desired && planFor(desired, sandbox.secondary(), { primary, liveUpdate });
     const plan =

@@ -1,4 +1,5 @@
 // What the agent and the controller give to each feature.
+import type { RetainerKind } from '../ipam/cluster/retainers.ts';
 import type { DriverTraits } from '../ipam/driver-traits.ts';
 import type { Settings } from '../kinds/patchbay-config.ts';
 import type { NodePublisher } from '../kinds/patchbay-node.ts';
@@ -56,6 +57,8 @@ export interface ClusterContext extends CommonContext {
   readonly nodes: Informer<Node>;
   readonly nads: Informer<Nad>;
   readonly integrations: Integrations;
+  /** Of every feature. */
+  readonly retainers: readonly RetainerKind[];
 }
 
 export type AdmissionContext = Pick<ClusterContext, 'kube' | 'events' | 'integrations'>;

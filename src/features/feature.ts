@@ -2,9 +2,11 @@
 // only schemas and pure checks, and reaches the rest of its folder through `import()`.
 import type * as z from 'zod';
 import type { Validator } from '../admission/review.ts';
+import type { RetainerKind } from '../ipam/cluster/retainers.ts';
 import type { DriverTraits } from '../ipam/driver-traits.ts';
 import type { CustomResource } from '../kinds/custom-resource.ts';
 import type { AddressJob, AddressSource } from '../model/address-source.ts';
+import type { Reviser } from '../model/desired-state.ts';
 import type { Driver, LinkRequest } from '../model/driver.ts';
 import type { Warning } from '../model/fault.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
@@ -17,6 +19,7 @@ import type { Diagnosis, DoctorContext } from './doctor.ts';
 export interface NodeHalf {
   /** Called once the journal is loaded, before any of it is replayed. It must not wait for the API server. */
   start?(sandboxes: Sandboxes): void | Promise<void>;
+  readonly revise?: Reviser;
   /** What the Pod's condition should say beyond what the engine knows. */
   conditionDetails?(record: SandboxRecord): readonly ConditionDetail[];
 }
@@ -80,6 +83,8 @@ export interface Feature<Node extends NodeHalf = NodeHalf> {
   readonly drivers?: readonly DriverDefinition<Node>[];
   readonly sources?: readonly SourceDefinition<Node>[];
   readonly steps?: readonly StepDefinition<Node>[];
+  /** The kinds that its guests name, whose objects keep addresses between Pods. */
+  readonly retainers?: readonly (RetainerKind & Pick<RbacRule, 'onlyFor'>)[];
   /** `npm run generate` writes these into the chart's roles. */
   readonly rbac?: { readonly agent?: readonly RbacRule[]; readonly controller?: readonly RbacRule[] };
 

@@ -26,3 +26,4 @@ export const FEATURES: readonly Feature[] = [
 
 export const DRIVERS = FEATURES.flatMap(({ drivers = [] }) => drivers);
 export const SOURCES = FEATURES.flatMap(({ sources = [] }) => sources);
+export const RETAINERS = FEATURES.flatMap(({ retainers = [] }) => retainers);

@@ -4,6 +4,18 @@ import * as z from 'zod';
 import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
 
+/** A virtual machine that takes a Pod's link over, and that moves from Pod to Pod with its addresses. */
+export const Guest = z.object({
+  /** The object in the Pod's namespace that keeps the addresses. */
+  kind: z.string(),
+  name: z.string(),
+  /** The machine's own name for the interface. */
+  interface: z.string(),
+  /** It ran in another Pod when the link was made, so nothing may be sent in its name. */
+  elsewhere: z.boolean().optional(),
+});
+export type Guest = Readonly<z.infer<typeof Guest>>;
+
 /** One entry of a Pod's annotation. Addresses and MACs are in their canonical spelling. */
 export const Selection = z.object({
   namespace: z.string(),
@@ -21,6 +33,8 @@ export const Selection = z.object({
   deviceId: z.string().optional(),
   /** The name of an IPAMClaim in the Pod's namespace. */
   ipamClaim: z.string().optional(),
+  /** Set by a feature. No annotation has it. */
+  guest: Guest.optional(),
 });
 export type Selection = Readonly<z.infer<typeof Selection>>;
 

@@ -1,4 +1,4 @@
-import type { Sandbox } from './attachment.ts';
+import type { PodRef, Sandbox, Selection } from './attachment.ts';
 import type { Entry } from './plan.ts';
 
 /** The secondary attachments that a sandbox should have. */
@@ -13,3 +13,25 @@ export interface DesiredState {
  * For a sandbox that is `starting` it may wait for the API server. Otherwise it answers from its watches.
  */
 export type DesiredStateSource = (sandbox: Sandbox, starting: boolean) => Promise<DesiredState | undefined>;
+
+export interface Revised {
+  readonly selections: readonly Selection[];
+  readonly warnings: readonly string[];
+}
+
+export interface RevisionRequest {
+  readonly pod: PodRef;
+  /** The sandbox's ID, unless it is starting. */
+  readonly running?: string;
+  /** True where the one selection replaces the primary network. */
+  readonly primary?: boolean;
+}
+
+/**
+ * Corrects what a Pod's annotation asks for, from what a feature knows of the Pod's controller. The result is resolved and
+ * checked like the annotation itself. Undefined leaves a running sandbox's interfaces as they are.
+ */
+export type Reviser = (
+  selections: readonly Selection[],
+  request: RevisionRequest,
+) => Promise<Revised | undefined>;

@@ -8,6 +8,7 @@ export function sameRequest(a: Selection, b: Selection): boolean {
   const essence = (selection: Selection): Selection => ({
     ...selection,
     interface: undefined,
+    guest: undefined,
     ips: selection.ips?.toSorted(),
     defaultRoute: selection.defaultRoute?.toSorted(),
   });

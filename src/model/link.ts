@@ -15,6 +15,8 @@ export const Link = z.object({
   addresses: z.array(z.string()).optional(),
   /** In the format of the device-info specification. */
   deviceInfo: JsonObject.optional(),
+  /** The Pod keeps its hold on the device whatever the node does, as with vfio-pci. It is not given back before the Pod ends. */
+  heldByPod: z.boolean().optional(),
   /** Facts of the driver's own that later calls need. */
   details: JsonObject.optional(),
 });

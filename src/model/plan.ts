@@ -40,7 +40,12 @@ export interface Plan {
   readonly changes: readonly Change[];
   readonly problems: readonly Problem[];
   /** Attachments whose NAD has been edited since they were made, each with the NAD as it is now. */
-  readonly outdated: readonly { readonly interface: string; readonly network: Network }[];
+  readonly outdated: readonly {
+    readonly interface: string;
+    readonly network: Network;
+    /** A live update passes it by, since the guest would not see the change. */
+    readonly hasGuest?: true;
+  }[];
   /** The interface of each entry. */
   readonly order: readonly string[];
 }
@@ -212,8 +217,8 @@ export function plan(entries: readonly Entry[], present: readonly Present[], liv
     const before = present.find(({ spec }) => spec.interface === name);
     if (before && !before.stale && sameRequest(selection, before.spec.selection)) {
       if (network instanceof Fault || !isOutdated(before.spec.network, network)) return;
-      outdated.push({ interface: name, network });
-      if (liveUpdate !== qualifiedName(network)) return;
+      outdated.push({ interface: name, network, ...(selection.guest && { hasGuest: true }) });
+      if (liveUpdate !== qualifiedName(network) || selection.guest) return;
     }
     differences.push(differenceFor(name, entry, before));
   });

@@ -40,6 +40,11 @@ export const OUTDATED = {
   ready: true,
 };
 
+export const GUEST_OUTDATED = {
+  ...OUTDATED,
+  message: `${OUTDATED.message}; a migration or a restart of the VM applies the edit`,
+};
+
 /** Reads back what `readinessOf` says of single interfaces. Only the first one's reason is in the condition. */
 export function detailsIn(
   condition: { status: string; reason?: string; message?: string } | undefined,

@@ -8,11 +8,12 @@ import type { JsonObject } from './schema.ts';
 
 /**
  * When a step is applied. Steps are removed in the reverse order.
+ * - `before-link`: there is no link yet.
  * - `before-up`: the link is in the sandbox, and down. A link that a plugin made is up already.
  * - `before-addresses` and `after-addresses`: around its addresses and routes.
  * - `last`: once every link of the change is whole, for a step that concerns the Pod's other links too.
  */
-export type Placement = 'before-up' | 'before-addresses' | 'after-addresses' | 'last';
+export type Placement = 'before-link' | 'before-up' | 'before-addresses' | 'after-addresses' | 'last';
 
 /** Another attachment of the sandbox. */
 export interface Sibling {

@@ -12,6 +12,7 @@ import { type PodRef, qualifiedName, type Sandbox } from '../model/attachment.ts
 import { asFault, Fault, faultAbout } from '../model/fault.ts';
 import { same } from '../model/equality.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
+import type { SandboxRecord } from '../model/record.ts';
 import { leaseResult } from '../model/result.ts';
 import { JsonObject } from '../model/schema.ts';
 import type { Log } from '../runtime/log.ts';
@@ -23,6 +24,8 @@ export interface PodVerbDeps {
   readonly engine: Engine;
   readonly networkVerbs: NetworkVerbs;
   readonly resolveStart: (request: CniRequest) => Promise<{ sandbox: Sandbox; start: Start }>;
+  /** Awaited before the ADD is answered. */
+  readonly onStarted: (record: SandboxRecord) => Promise<void>;
   readonly onStartFailed: (pod: PodRef, fault: Fault) => void;
   readonly isAwaitingRecord: (id: string) => boolean;
   /** Makes a record for a sandbox that has none, where something of it is Patchbay's to take down. */
@@ -31,12 +34,14 @@ export interface PodVerbDeps {
 
 /** The primary network's result goes back untouched, unless Patchbay has changed or replaced that network. */
 async function add(
-  { engine, resolveStart, onStartFailed }: PodVerbDeps,
+  { engine, resolveStart, onStarted, onStartFailed }: PodVerbDeps,
   request: CniRequest,
 ): Promise<object | undefined> {
   try {
     const { sandbox, start } = await resolveStart(request);
     const result = await engine.add({ key: sandbox.id, origin: 'added', sandbox }, start);
+    const record = engine.record(sandbox.id);
+    if (record) await onStarted(record);
     const given = JsonObject.safeParse(request.config['prevResult']).data;
     return same(result, primaryResultOf(request)) ? given : writeResult(result, request.cniVersion);
   } catch (error) {

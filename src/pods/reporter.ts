@@ -7,11 +7,13 @@ import { keyOf } from '../kube/resource.ts';
 
 import { hasStatus } from '../kube/transport.ts';
 import { type PodRef, qualifiedName } from '../model/attachment.ts';
-import { type Fault, messageOf } from '../model/fault.ts';
+import { type Fault, faultAbout, messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import type { IdleGate } from '../runtime/idle-gate.ts';
 import { READY_CONDITION, STATUS_ANNOTATION } from '../model/names.ts';
+import type { SandboxRecord } from '../model/record.ts';
 import {
+  GUEST_OUTDATED,
   networkStatus,
   type Readiness,
   OUTDATED,
@@ -90,15 +92,35 @@ export class Reporter {
     this.#queue.add(keyOf(pod));
   }
 
+  /**
+   * Writes `network-status` at once where it describes a device, since a workload reads that as it starts.
+   * Only a guest's start depends on the write: it would boot without its card.
+   */
+  async publishDevices({ sandbox: { pod }, attachments }: SandboxRecord): Promise<void> {
+    const present = attachments.filter(({ phase }) => phase === 'attached');
+    const described = present.filter(({ link }) => link?.deviceInfo);
+    if (!pod.name || described.length === 0) return;
+    const known = this.#deps.pods.get(pod);
+    // A static Pod's mirror has another UID.
+    const uid = known && kubeletUid(known) === pod.uid ? known.metadata.uid : pod.uid;
+    const metadata = { uid, annotations: { [STATUS_ANNOTATION]: networkStatus(present) } };
+    try {
+      await this.#deps.kube.patch(PODS, pod, { metadata }, { type: 'strategic', subresource: 'status' });
+    } catch (error) {
+      if (described.some(({ spec }) => spec.selection.guest))
+        throw faultAbout('the VM cannot be told of its devices', error);
+    }
+  }
+
   report(outcome: Outcome): void {
     const { conditionDetails, pods } = this.#deps;
     const { pod: ref } = outcome.record.sandbox;
     const pod = pods.get(ref);
     if (!pod || kubeletUid(pod) !== ref.uid || !followsAnnotation(outcome.record)) return;
-    const outdated = outcome.outdated.map(({ interface: name, network }) => ({
+    const outdated = outcome.outdated.map(({ interface: name, network, hasGuest }) => ({
       interface: name,
       network: qualifiedName(network),
-      ...OUTDATED,
+      ...(hasGuest ? GUEST_OUTDATED : OUTDATED),
     }));
     const { sandboxedRuntime } = outcome.record;
     const message = `under ${sandboxedRuntime} the interfaces are neither changed nor repaired while the Pod runs`;

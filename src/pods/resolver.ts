@@ -5,7 +5,7 @@ import type { Pod } from '../kube/core.ts';
 import type { Grants, PodDevices } from '../kubelet/pod-resources.ts';
 import { parseDefaultNetworkAnnotation, parseNetworksAnnotation } from '../model/annotation.ts';
 import { type PodRef, qualifiedName, type Sandbox, type Selection } from '../model/attachment.ts';
-import type { DesiredStateSource } from '../model/desired-state.ts';
+import type { DesiredStateSource, Revised, Reviser, RevisionRequest } from '../model/desired-state.ts';
 import { asFault, Fault, faultAbout, messagesOf } from '../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION } from '../model/names.ts';
 import type { Entry } from '../model/plan.ts';
@@ -51,9 +51,14 @@ export class Resolver {
   readonly #grants = new WeakMap<PodRef, Grants>();
   /** What each Pod's annotation asked for when it was last read. */
   readonly #asked = new WeakMap<PodRef, readonly Selection[]>();
+  readonly #revisers: Reviser[] = [];
 
   constructor(deps: ResolverDeps) {
     this.#deps = deps;
+  }
+
+  addReviser(reviser: Reviser): void {
+    this.#revisers.push(reviser);
   }
 
   readonly defaultNetworks: DesiredStateSource = async ({ pod, defaultNetworks = [] }, starting) => {
@@ -62,15 +67,19 @@ export class Resolver {
     return { entries: await Promise.all(entries), warnings: [] };
   };
 
-  readonly annotation: DesiredStateSource = async ({ pod: ref }, starting) => {
+  readonly annotation: DesiredStateSource = async ({ id, pod: ref }, starting) => {
     const { lookup, networks, settings } = this.#deps;
     const pod = starting ? lookup.starting(ref) : lookup.cached(ref);
     if (!pod || (!starting && !(networks.loaded && settings.loaded))) return undefined;
-    const { selections, warnings } = selectionsOf(pod);
+    const written = selectionsOf(pod);
+    const revised = await this.#revise(written.selections, { pod: ref, running: starting ? undefined : id });
+    if (!revised) return undefined;
+    const { selections } = revised;
+    const warnings = [...messagesOf(written.warnings), ...revised.warnings];
     this.#asked.set(ref, selections);
     const read = settings.read(PodSettings);
     const entries = selections.map((selection) => this.#allowedEntry(ref, selection, read, starting));
-    return { entries: await Promise.all(entries), warnings: messagesOf(warnings) };
+    return { entries: await Promise.all(entries), warnings };
   };
 
   /** The network that the Pod's annotation puts in place of the node's primary one, if any. */
@@ -78,7 +87,10 @@ export class Resolver {
     const settings = this.#deps.settings.read(PodSettings);
     const text = pod.metadata.annotations?.[DEFAULT_NETWORK_ANNOTATION];
     const selection = parseDefaultNetworkAnnotation(text, settings.networksNamespace);
-    return selection && this.#allowedEntry(ref, { ...selection, interface: name }, settings, true);
+    if (!selection) return undefined;
+    const written = { ...selection, interface: name };
+    const revised = await this.#revise([written], { pod: ref, primary: true });
+    return this.#allowedEntry(ref, revised?.selections[0] ?? written, settings, true);
   }
 
   /** Whether an edit of this NAD, as `namespace/name`, concerns the sandbox. */
@@ -86,6 +98,16 @@ export class Resolver {
     return [...defaultNetworks, ...(this.#asked.get(pod) ?? [])].some(
       (one) => qualifiedName(one) === network,
     );
+  }
+
+  async #revise(selections: readonly Selection[], request: RevisionRequest): Promise<Revised | undefined> {
+    let all: Revised = { selections, warnings: [] };
+    for (const revise of this.#revisers) {
+      const next = await revise(all.selections, request);
+      if (!next) return undefined;
+      all = { selections: next.selections, warnings: [...all.warnings, ...next.warnings] };
+    }
+    return all;
   }
 
   async #allowedEntry(

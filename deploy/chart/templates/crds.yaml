@@ -498,7 +498,7 @@ spec:
                   description: The network that it was claimed for.
                 holders:
                   type: array
-                  description: The interfaces that have it. Only an IPAMClaim allows more than one.
+                  description: The interfaces that have it. Only an IPAMClaim or a virtual machine allows more than one.
                   items:
                     type: object
                     required:
@@ -528,15 +528,13 @@ spec:
                   properties:
                     kind:
                       type: string
-                      enum:
-                        - IPAMClaim
-                        - StatefulSet
+                      description: IPAMClaim, StatefulSet, or the kind of a virtual machine.
                     namespace:
                       type: string
                     name:
                       type: string
                     member:
-                      description: "For a StatefulSet: the Pod, network and interface."
+                      description: The network and interface and, for a StatefulSet, the Pod.
                       type: string
       additionalPrinterColumns:
         - name: Address

@@ -1,5 +1,6 @@
+import { RETAINERS } from '../../features/index.ts';
 import { ADDRESS_CLAIMS, type AddressClaim, type Holder } from '../../ipam/cluster/address-claim.ts';
-import { RETAINER_RESOURCES } from '../../ipam/cluster/retainers.ts';
+import { stillRetains } from '../../ipam/cluster/retainers.ts';
 import { describeClaim } from '../../ipam/cluster/ownership.ts';
 import { podIsGone, reclaimableAt } from '../../ipam/cluster/liveness.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -40,10 +41,11 @@ async function reasonsInUse(
     .map(({ holder }) => holder)
     .filter(({ pod }) => holders.every((holder) => holder.pod !== pod));
   const reasons = await Promise.all([...holders, ...unclaimed].map((holder) => whyInUse(kube, holder)));
-  const retainer = keeper && (await kube.get(RETAINER_RESOURCES[keeper.kind], keeper));
+  const kind = RETAINERS.find((one) => one.kind === keeper?.kind);
+  const isKept = keeper && kind && (await stillRetains(kube, kind, keeper));
   return [
     ...reasons,
-    retainer && `${keeper.kind} ${keeper.namespace}/${keeper.name} keeps it for its next Pod`,
+    isKept ? `${keeper.kind} ${keeper.namespace}/${keeper.name} keeps it for its next Pod` : undefined,
   ].filter((reason) => reason !== undefined);
 }
 

@@ -2,7 +2,7 @@
 import { ipPoolEntries } from '../../features/addresses/usage.ts';
 import { DRIVERS } from '../../features/index.ts';
 import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
-import { describeClaim } from '../../ipam/cluster/ownership.ts';
+import { describeClaim, migrates } from '../../ipam/cluster/ownership.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
 import type { IpPool } from '../../ipam/whereabouts/objects.ts';
 import { kubeletUid, type Nad, type Pod } from '../../kube/core.ts';
@@ -11,6 +11,7 @@ import type { Network } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { contains, parseIp } from '../../model/ip.ts';
 import { readNad } from '../../pods/networks.ts';
+import { podRefOf } from '../../pods/pod.ts';
 import { checkNetwork } from '../../validation/network.ts';
 import {
   type AttachmentRow,
@@ -100,7 +101,9 @@ function conflictOf({ spec }: AddressClaim, pod: Pod, { wanted }: AttachmentRow)
     keeper.namespace === pod.metadata.namespace &&
     (keeper.kind === 'IPAMClaim'
       ? keeper.name === wanted?.ipamClaim
-      : holders.length === 0 && keeper.member?.startsWith(`${pod.metadata.name} `));
+      : migrates(keeper)
+        ? keeper.name === podRefOf(pod).controller?.name
+        : holders.length === 0 && keeper.member?.startsWith(`${pod.metadata.name} `));
   if (isRetainedForPod || holders.some(({ podUid }) => podUid === kubeletUid(pod))) return undefined;
   return `${describeClaim(spec)}, so this Pod would lose it; see "patchbay release ${spec.address}"`;
 }

@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import { ADDRESS_CLAIMS, ClaimSpec } from '../../ipam/cluster/address-claim.ts';
 import { CLUSTER_BLOCK_KEYS } from '../../ipam/cluster/config.ts';
-import { STICKY_ANNOTATION } from '../../ipam/cluster/retainers.ts';
+import { OWN_RETAINERS, STICKY_ANNOTATION } from '../../ipam/cluster/retainers.ts';
 import { validateClusterBlock } from '../../ipam/cluster/source.ts';
 import { hasOddSpelling, HOST_LOCAL_KEYS } from '../../ipam/host-local/config.ts';
 import { validateHostLocal } from '../../ipam/host-local/source.ts';
@@ -33,6 +33,7 @@ export const addressesFeature: Feature<AddressesNode> = {
   ],
   settings: AddressSettings,
   nadAnnotations: [STICKY_ANNOTATION],
+  retainers: OWN_RETAINERS,
   sources: [
     {
       types: ['whereabouts', PLUGIN_TYPE],

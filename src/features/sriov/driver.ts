@@ -67,7 +67,8 @@ async function configureUserspace(cards: Cards, state: VfState, transition: Tran
   await configure(control, state, transition);
   const { mac } = control.read();
   const mtu = transition.after.mtu ?? getLink(cards.host, vf.pfName).mtu;
-  return linkOf(vf, { mac: mac === NO_MAC ? undefined : mac, mtu });
+  const link = linkOf(vf, { mac: mac === NO_MAC ? undefined : mac, mtu });
+  return state.driver === 'vfio-pci' ? { ...link, heldByPod: true } : link;
 }
 
 async function create(cards: Cards, job: LinkJob): Promise<Link> {

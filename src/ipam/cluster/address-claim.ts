@@ -16,10 +16,10 @@ export type Holder = Readonly<z.infer<typeof Holder>>;
 
 /** The object that retains an address between Pods. The resource calls it `keeper`. */
 const Retainer = z.object({
-  kind: z.enum(['IPAMClaim', 'StatefulSet']),
+  kind: z.string().describe('IPAMClaim, StatefulSet, or the kind of a virtual machine.'),
   namespace: z.string(),
   name: z.string(),
-  member: z.string().optional().describe('For a StatefulSet: the Pod, network and interface.'),
+  member: z.string().optional().describe('The network and interface and, for a StatefulSet, the Pod.'),
 });
 export type Retainer = Readonly<z.infer<typeof Retainer>>;
 
@@ -27,7 +27,9 @@ export const ClaimSpec = z.object({
   address: z.string(),
   scope: z.string().optional().describe('The network_name or overlay in which the address is unique.'),
   network: z.string().describe('The network that it was claimed for.'),
-  holders: z.array(Holder).describe('The interfaces that have it. Only an IPAMClaim allows more than one.'),
+  holders: z
+    .array(Holder)
+    .describe('The interfaces that have it. Only an IPAMClaim or a virtual machine allows more than one.'),
   keeper: Retainer.optional().describe('What keeps the address while no interface has it.'),
 });
 export type ClaimSpec = Readonly<z.infer<typeof ClaimSpec>>;

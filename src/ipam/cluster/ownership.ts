@@ -26,6 +26,11 @@ export function holds(spec: ClaimSpec | undefined, { node, id }: Pick<Holder, 'n
   return spec?.holders.some((holder) => holder.node === node && holder.id === id) ?? false;
 }
 
+/** Whether its address is on two Pods at once while the workload moves from one to the other. */
+export function migrates(retainer: Retainer | undefined): boolean {
+  return retainer !== undefined && retainer.kind !== 'StatefulSet';
+}
+
 /** The claim with the claimant among its holders, or undefined where the mode does not allow that. */
 export function withClaimant(
   spec: ClaimSpec,
@@ -36,13 +41,13 @@ export function withClaimant(
   const others = spec.holders.filter((other) => other !== own);
   const retainedForClaimant = retainer !== undefined && same(spec.keeper, retainer);
   if (!own) {
-    const mayJoin = retainedForClaimant && (retainer.kind === 'IPAMClaim' || others.length === 0);
+    const mayJoin = retainedForClaimant && (migrates(retainer) || others.length === 0);
     return mayJoin ? { ...spec, holders: [...others, holder] } : undefined;
   }
   if (mode === 'request' && own.interface !== holder.interface) return undefined;
   const holders = spec.holders.map((other) => (other === own ? holder : other));
   // A Pod cannot take an address away from a VM by editing its own annotation.
-  const belongsToOther = !retainedForClaimant && (spec.keeper?.kind === 'IPAMClaim' || others.length > 0);
+  const belongsToOther = !retainedForClaimant && (migrates(spec.keeper) || others.length > 0);
   if (belongsToOther) return mode === 'restore' ? { ...spec, holders } : undefined;
   return { ...spec, network, holders, keeper: retainer };
 }

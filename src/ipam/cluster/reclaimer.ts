@@ -1,15 +1,14 @@
 import type { KubeClient } from '../../kube/client.ts';
 import { type Node, NODES } from '../../kube/core.ts';
 import { Informer } from '../../kube/informer.ts';
-import type { KubeObject } from '../../kube/resource.ts';
 import type { Settings } from '../../kinds/patchbay-config.ts';
 import { messageOf } from '../../model/fault.ts';
 import type { Log } from '../../runtime/log.ts';
 import { same } from '../../model/equality.ts';
 import { WorkQueue } from '../../runtime/work-queue.ts';
-import type { AddressClaim, Holder, Retainer } from './address-claim.ts';
+import type { AddressClaim, ClaimSpec, Holder } from './address-claim.ts';
 import { ClaimStore } from './claim-store.ts';
-import { RETAINER_RESOURCES } from './retainers.ts';
+import { keeps, type RetainerKind, type RetainingObject, stillRetains } from './retainers.ts';
 import { withoutHolders, withoutRetainer } from './ownership.ts';
 import { podIsGone, reclaimableAt } from './liveness.ts';
 import { addressSettings } from '../settings.ts';
@@ -23,6 +22,8 @@ export interface ReclaimerDeps {
   readonly nodes: Informer<Node>;
   /** Of all claims. Must not be loaded yet, since an informer does not replay its objects. */
   readonly claims: Informer<AddressClaim>;
+  /** The claims of any other kind stay. */
+  readonly retainers: readonly RetainerKind[];
   readonly log: Log;
   readonly signal: AbortSignal;
 }
@@ -40,7 +41,7 @@ export class Reclaimer {
   readonly #deps: ReclaimerDeps;
   readonly #store: ClaimStore;
   readonly #whereabouts: WhereaboutsRecords;
-  readonly #retainers = new Map<Retainer['kind'], Informer<KubeObject>>();
+  readonly #retainers = new Map<string, Informer<RetainingObject>[]>();
   readonly #queue: WorkQueue;
   /** Claims and holders that were reclaimed within the last `COOLDOWN_MS`. */
   readonly #reclaimed = new Set<string>();
@@ -90,11 +91,7 @@ export class Reclaimer {
       setTimeout(() => this.#reclaimed.delete(key), COOLDOWN_MS).unref();
       log.info({ claim: name, pod: holder.pod, node: holder.node }, 'reclaimed an address from a dead node');
     }
-    const retainer = claim.spec.keeper;
-    if (retainer && (await this.#isGone(retainer))) {
-      await this.#store.amend(name, (spec) => withoutRetainer(spec, retainer), claim);
-      log.info({ claim: name, retainer }, 'an address is no longer retained');
-    }
+    await this.#dropRetainerIfGone(claim);
     const next = Math.min(...waits);
     if (next < Infinity) this.#queue.addAfter(name, Math.min(next, LONGEST_TIMER_MS));
   }
@@ -114,23 +111,35 @@ export class Reclaimer {
     return gone ? 0 : POD_POLL_MS;
   }
 
-  async #isGone(retainer: Retainer): Promise<boolean> {
-    const retainers = this.#watch(retainer.kind);
-    if (!retainers.loaded || retainers.get(retainer)) return false;
-    return (await this.#deps.kube.get(RETAINER_RESOURCES[retainer.kind], retainer)) === undefined;
+  async #dropRetainerIfGone(claim: AddressClaim): Promise<void> {
+    const { kube, retainers, log } = this.#deps;
+    const retainer = claim.spec.keeper;
+    const kind = retainers.find((one) => one.kind === retainer?.kind);
+    if (!retainer || !kind) return;
+    const isKept = (spec?: ClaimSpec): boolean => Boolean(kind.keptWhileHeld && spec?.holders.length);
+    if (isKept(claim.spec)) return;
+    if (this.#watch(kind).some((objects) => !objects.loaded || keeps(objects.get(retainer), retainer)))
+      return;
+    if (await stillRetains(kube, kind, retainer)) return;
+    const { name } = claim.metadata;
+    await this.#store.amend(name, (spec) => (isKept(spec) ? spec : withoutRetainer(spec, retainer)), claim);
+    log.info({ claim: name, retainer }, 'an address is no longer retained');
   }
 
   /** A kind is watched from its first use on. */
-  #watch(kind: Retainer['kind']): Informer<KubeObject> {
+  #watch({ kind, resources }: RetainerKind): Informer<RetainingObject>[] {
     const running = this.#retainers.get(kind);
     if (running) return running;
     const { kube, log, signal } = this.#deps;
-    const informer = new Informer(kube, RETAINER_RESOURCES[kind], { log, signal, optional: true });
-    this.#retainers.set(kind, informer);
-    informer.onListed(() => this.#enqueueWhere(({ spec }) => spec.keeper?.kind === kind));
-    informer.onChange((before, after) => {
-      if (!after) this.#enqueueWhere(({ spec }) => spec.keeper?.name === before?.metadata.name);
-    });
-    return informer;
+    const informers = resources.map((one) => new Informer(kube, one, { log, signal, optional: true }));
+    this.#retainers.set(kind, informers);
+    for (const informer of informers) {
+      informer.onListed(() => this.#enqueueWhere(({ spec }) => spec.keeper?.kind === kind));
+      informer.onChange((before, after) => {
+        if (before && !(after && same(before.members, after.members)))
+          this.#enqueueWhere(({ spec }) => spec.keeper?.name === before.metadata.name);
+      });
+    }
+    return informers;
   }
 }

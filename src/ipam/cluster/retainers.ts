@@ -29,15 +29,49 @@ const IPAM_CLAIMS: Resource<IpamClaim> = {
   schema: IpamClaim,
 };
 
-export const RETAINER_RESOURCES: Readonly<Record<Retainer['kind'], Resource<KubeObject>>> = {
-  IPAMClaim: IPAM_CLAIMS,
-  StatefulSet: {
-    apiVersion: 'apps/v1',
-    kind: 'StatefulSet',
-    plural: 'statefulsets',
-    schema: z.object({ metadata: Metadata }),
-  },
+const STATEFUL_SETS: Resource<KubeObject> = {
+  apiVersion: 'apps/v1',
+  kind: 'StatefulSet',
+  plural: 'statefulsets',
+  schema: z.object({ metadata: Metadata }),
 };
+
+export interface RetainingObject extends KubeObject {
+  /** The members whose addresses it keeps. Absent for all of them. */
+  readonly members?: readonly string[];
+}
+
+export interface RetainerKind {
+  readonly kind: string;
+  /** An address is kept while any of these has an object of the retainer's name that keeps it. */
+  readonly resources: readonly Resource<RetainingObject>[];
+  /** True where it is also kept while a Pod has it, since the next Pod may have to take it over from that one. */
+  readonly keptWhileHeld?: boolean;
+}
+
+export const OWN_RETAINERS: readonly RetainerKind[] = [
+  { kind: 'IPAMClaim', resources: [IPAM_CLAIMS] },
+  { kind: 'StatefulSet', resources: [STATEFUL_SETS] },
+];
+
+export function keeps(object: RetainingObject | undefined, { member = '' }: Retainer): boolean {
+  return object !== undefined && (object.members?.includes(member) ?? true);
+}
+
+/** Asks the API server. */
+export async function stillRetains(
+  kube: KubeClient,
+  { resources }: RetainerKind,
+  retainer: Retainer,
+): Promise<boolean> {
+  for (const resource of resources) if (keeps(await kube.get(resource, retainer), retainer)) return true;
+  return false;
+}
+
+/** The member for a guest's interface on a network, which is named as `namespace/name`. */
+export function guestMember(network: string, name: string): string {
+  return `${network} ${name}`;
+}
 
 /** A retainer is known by its name, so one that is restored from a backup or recreated at once keeps its addresses. */
 export function retainerOf({
@@ -48,6 +82,11 @@ export function retainerOf({
 }: Attachment): Retainer | undefined {
   const { namespace, controller } = pod;
   if (selection.ipamClaim) return { kind: 'IPAMClaim', namespace, name: selection.ipamClaim };
+  if (selection.guest) {
+    const { guest } = selection;
+    const member = guestMember(qualifiedName(network), guest.interface);
+    return { kind: guest.kind, namespace, name: guest.name, member };
+  }
   if (controller?.kind !== 'StatefulSet' || !controller.apiVersion.startsWith('apps/')) return undefined;
   if (!isOn(network.annotations[STICKY_ANNOTATION])) return undefined;
   const member = `${pod.name} ${qualifiedName(network)} ${name}`;

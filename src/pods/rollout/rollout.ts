@@ -77,7 +77,7 @@ export class Rollout {
   #note({ record: { key, sandbox, sandboxedRuntime }, outdated }: Outcome): void {
     const due = new Map(
       outdated
-        .filter(({ network }) => updatesLive(network) && !sandboxedRuntime)
+        .filter(({ network, hasGuest }) => updatesLive(network) && !sandboxedRuntime && !hasGuest)
         .map(({ network }) => [qualifiedName(network), network]),
     );
     for (const [name, network] of due) {

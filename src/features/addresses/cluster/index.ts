@@ -10,9 +10,9 @@ import type { Sample } from '../../../runtime/metrics.ts';
 import type { ClusterContext } from '../../context.ts';
 
 export function start(context: ClusterContext): void {
-  const { kube, log, signal, metrics, nads, nodes, settings, drivers } = context;
+  const { kube, log, signal, metrics, nads, nodes, settings, drivers, retainers } = context;
   const claims = new Informer(kube, ADDRESS_CLAIMS, { log, signal });
-  new Reclaimer({ kube, settings, nodes, claims, log, signal });
+  new Reclaimer({ kube, settings, nodes, claims, retainers, log, signal });
   assignSlots({ kube, nodes, log, signal });
 
   const samples = (valueOf: (use: PoolUse) => number) => (): Sample[] => {
