@@ -127,6 +127,7 @@ class TestNode extends Netns {
       nodeName: name,
       log: silentLog,
       watch: () => directory,
+      onSharedMtu: () => this.onSharedMtu?.(),
     });
     this.driver = overlayDriver(host, async () => this.mesh);
   }

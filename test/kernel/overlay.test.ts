@@ -205,7 +205,35 @@ test('what is deleted or set down on the node comes back, under the Pod’s own 
   expect(await a.health()).toMatchObject({ kind: 'gone' });
 });
 
-test('running Pods keep their MTU when the underlay shrinks, and new ones get the smaller', async () => {
+test("the default MTU fits the overlay's smallest node, whether that joins first or last", async () => {
+  const [large, small] = (await overlayCluster(2)).nodes;
+  await small.sh('ip link set eth0 mtu 1400');
+  const [early, tuned, dual, elsewhere] = await Promise.all([
+    large.pod('red/net', '10.0.0.1/24'),
+    large.pod('red/net', '10.0.0.4/24'),
+    large.pod('red/net', 'fd00:1::5/64'),
+    large.pod('blue/net', '10.0.0.1/24'),
+  ]);
+  await tuned.sh('ip link set net1 mtu 1000');
+  // As the engine does when it is told to check links.
+  large.onSharedMtu = async () => {
+    for (const pod of large.pods) if ((await pod.health()).kind === 'broken') await pod.change({});
+  };
+  const joiner = await small.pod('red/net', '10.0.0.2/24');
+  const mtus = (...pods) => Promise.all(pods.map(async (pod) => (await pod.link('net1')).mtu));
+  await expect
+    .poll(() => mtus(early, joiner, tuned, dual, elsewhere))
+    .toEqual([1270, 1270, 1000, 1280, 1370]);
+  const late = await large.pod('red/net', '10.0.0.3/24');
+  expect(await mtus(late)).toEqual([1270]);
+  expect(await late.ping('10.0.0.2', { size: 1270 - 28, ...AFTER_HANDSHAKE })).toBe(true);
+
+  await joiner.detach();
+  await expect.poll(() => mtus(early, late, dual)).toEqual([1370, 1370, 1370]);
+  large.onSharedMtu = undefined;
+});
+
+test('packets of the old size still pass when the underlay shrinks, and new Pods get the smaller MTU', async () => {
   const { cluster, n1, n2, a } = await pair();
   for (const node of [n1, n2]) await node.sh('ip link set eth0 mtu 1450');
   cluster.change();

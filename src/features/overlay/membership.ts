@@ -27,4 +27,5 @@ export interface Member {
   readonly publicKey: string;
   readonly endpoint?: string | undefined;
   readonly networks: readonly string[];
+  readonly mtu?: number | undefined;
 }

@@ -32,6 +32,9 @@ export interface Cluster {
   readonly nodes: Informer<Node>;
 }
 
+/** What is left of IPv4's least MTU, 576, on an underlay of that size. */
+const SMALLEST_MTU = 446;
+
 // A node with a malformed status is ignored, so that it cannot break the watch for the others.
 const Published = z.object({
   publicKey: z.string().refine(isKey),
@@ -43,6 +46,7 @@ const Published = z.object({
     })
     .optional(),
   networks: z.array(z.string()),
+  mtu: z.int().min(SMALLEST_MTU).optional().catch(undefined),
 });
 const MemberNode = z.object({
   metadata: Metadata,

@@ -1,13 +1,14 @@
 import { macFromBytes } from '../../../linux/codec.ts';
-import { type Host, openSandbox } from '../../../linux/host.ts';
-import { setLink } from '../../../linux/links.ts';
+import { findSandbox, type Host, openSandbox } from '../../../linux/host.ts';
+import { findLink, setLink } from '../../../linux/links.ts';
 import { hostVethName } from '../../../linux/veth.ts';
 import { ownerHash, qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { messagesOf } from '../../../model/fault.ts';
+import { familyOf } from '../../../model/ip.ts';
 import type { Link } from '../../../model/link.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
-import { requestedMtu, overlayLease, requireIpv6Mtu, validateOverlay } from '../network.ts';
+import { IPV6_MINIMUM_MTU, requestedMtu, overlayLease, requireIpv6Mtu, validateOverlay } from '../network.ts';
 import type { OverlayPorts, Port } from './ports.ts';
 
 const overlayOf = ({ attachment }: LinkRequest): string => qualifiedName(attachment.network);
@@ -30,6 +31,33 @@ function macOf({ mac, attachment }: LinkJob): string {
   return mac ?? macFromBytes(Buffer.from(`02${ownerHash(attachment, 10)}`, 'hex'));
 }
 
+/** Another node's small underlay must not turn off the IPv6 of a Pod that uses it. */
+function defaultMtu(mesh: OverlayPorts, job: LinkJob): number | undefined {
+  const shared = mesh.sharedMtu(overlayOf(job));
+  const hasIpv6 = job.lease.ips.some(({ address }) => familyOf(address) === 6);
+  return shared && hasIpv6 ? Math.max(shared, IPV6_MINIMUM_MTU) : shared;
+}
+
+async function mtuFor(mesh: OverlayPorts, job: LinkJob): Promise<number> {
+  const port = portOf(job);
+  const largest = await mesh.mtuOf(port);
+  const mtu = Math.min(largest, port.mtu ?? defaultMtu(mesh, job) ?? largest);
+  requireIpv6Mtu(job.lease, mtu);
+  return mtu;
+}
+
+/**
+ * The default MTU, where the link should follow it and has another. One whose MTU the Pod has set stays as it is.
+ * So does one that the Pod has put on a bridge, since the VM behind it would not learn of the change.
+ */
+function movedDefault(host: Host, mesh: OverlayPorts, job: LinkJob, link: Link): number | undefined {
+  const mtu = portOf(job).mtu === undefined ? defaultMtu(mesh, job) : undefined;
+  if (mtu === undefined || mtu === link.mtu || link.index === undefined) return undefined;
+  using sandbox = findSandbox(host, job.attachment.sandbox.netns);
+  const found = sandbox && findLink(sandbox, link.index);
+  return found && found.mtu === link.mtu && !found.master ? mtu : undefined;
+}
+
 /** `ports` is called only when an attachment needs it. */
 export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): Driver {
   return {
@@ -40,13 +68,12 @@ export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): D
     addressing: ({ lease }) => overlayLease(lease),
 
     async create(job) {
-      const { attachment, lease } = job;
+      const { attachment } = job;
       const mesh = await ports();
-      const port = portOf(job);
+      const port = { ...portOf(job), mtu: await mtuFor(mesh, job) };
       using namespace = openSandbox(host, attachment.sandbox.netns);
       const peer = { namespace, name: attachment.interface, mac: macOf(job) };
       const { index, mac, mtu } = await mesh.plug(port, peer, job.beforeUp);
-      requireIpv6Mtu(lease, mtu);
       return { index, mac, mtu, hostInterfaces: [], dependsOn: [], details: { port: port.name } };
     },
 
@@ -55,7 +82,8 @@ export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): D
     async update(before, after, link) {
       const mesh = await ports();
       const port = portOf(after, link);
-      const mtu = port.mtu === portOf(before).mtu ? undefined : await mesh.mtuOf(port);
+      const mtu =
+        port.mtu === portOf(before).mtu ? movedDefault(host, mesh, after, link) : await mtuFor(mesh, after);
       const mac = before.mac === after.mac ? undefined : macOf(after);
       requireIpv6Mtu(after.lease, mtu ?? link.mtu ?? Infinity);
       await mesh.repair({ ...port, mtu });
@@ -64,7 +92,15 @@ export function overlayDriver(host: Host, ports: () => Promise<OverlayPorts>): D
       return { ...link, mac: mac ?? link.mac, mtu: mtu ?? link.mtu };
     },
 
-    check: async (job, link) => (await ports()).check(portOf(job, link)),
+    async check(job, link) {
+      const mesh = await ports();
+      const health = await mesh.check(portOf(job, link));
+      const mtu = health.kind === 'healthy' ? movedDefault(host, mesh, job, link) : undefined;
+      return mtu
+        ? { kind: 'broken', why: `the MTU that fits all of the overlay's nodes is now ${mtu}` }
+        : health;
+    },
+
     remove: async (job, link) => (await ports()).unplug(portName(job, link)),
   };
 }

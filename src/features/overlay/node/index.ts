@@ -1,7 +1,9 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { qualifiedName } from '../../../model/attachment.ts';
 import type { Driver } from '../../../model/driver.ts';
 import { memoized } from '../../../model/memo.ts';
+import type { Sandboxes } from '../../../model/record.ts';
 import type { NodeContext } from '../../context.ts';
 import type { NodeHalf } from '../../feature.ts';
 import { MEMBER_LABEL, type OverlayStatus } from '../membership.ts';
@@ -28,7 +30,12 @@ function publisherOf({ publisher, log }: NodeContext): (status: OverlayStatus | 
   };
 }
 
-async function startMesh(context: NodeContext): Promise<Mesh> {
+function checkLinksOn(overlay: string, sandboxes: Sandboxes): void {
+  for (const { key, attachments } of sandboxes.records())
+    if (attachments.some(({ spec }) => qualifiedName(spec.network) === overlay)) sandboxes.checkLinks(key);
+}
+
+async function startMesh(context: NodeContext, onSharedMtu: (overlay: string) => void): Promise<Mesh> {
   const [{ Mesh }, { watchClusterState }] = await Promise.all([
     import('./mesh.ts'),
     import('./cluster-state.ts'),
@@ -46,6 +53,7 @@ async function startMesh(context: NodeContext): Promise<Mesh> {
     watch: (end, onChange) =>
       watchClusterState({ kube, log, namespace, nodeName, nodes, settings }, end, onChange),
     publish: publisherOf(context),
+    onSharedMtu,
   });
   const wake = (): void => mesh.wake();
   nodes.onChange(wake);
@@ -58,12 +66,15 @@ async function startMesh(context: NodeContext): Promise<Mesh> {
 /** A node has one mesh, so every caller with the same context gets the same half. */
 export const open = memoized((context: NodeContext): OverlayNode => {
   let mesh: Promise<Mesh> | undefined;
-  const ports = (): Promise<Mesh> => (mesh ??= startMesh(context));
+  let sandboxes: Sandboxes | undefined;
+  const ports = (): Promise<Mesh> =>
+    (mesh ??= startMesh(context, (overlay) => sandboxes && checkLinksOn(overlay, sandboxes)));
   for (const metric of peerMetrics(async () => (await mesh)?.traffic() ?? [])) context.metrics.sample(metric);
   return {
     ports,
     driver: overlayDriver(context.host, ports),
-    async start() {
+    async start(started) {
+      sandboxes = started;
       if (existsSync(join(context.options.runDir, NAMESPACE_FILE))) await ports();
       else publisherOf(context)(undefined);
     },

@@ -16,7 +16,7 @@ import type { PeerTraffic } from './metrics.ts';
 import { requireOwnId, type Segment, segmentOf } from './naming.ts';
 import type { OverlayPorts, Port } from './ports.ts';
 import { listPorts, portProblem } from './segments.ts';
-import { findUnderlay, portMtu, segmentMtu, type Underlay } from './underlay.ts';
+import { findUnderlay, portMtu, segmentMtu, smallestMtu, type Underlay } from './underlay.ts';
 import { type KeyPair, nodeKey } from './wireguard/keys.ts';
 import { hasSession, type Peer, peersOf } from './wireguard/peers.ts';
 import { Reachability } from './wireguard/reachability.ts';
@@ -28,6 +28,8 @@ export interface MeshOptions extends DatapathOptions {
   readonly watch: (signal: AbortSignal, onChange: () => void) => ClusterState;
   /** Called after each reconcile, even if nothing changed. Undefined for a node with no overlay. */
   readonly publish: (status: OverlayStatus | undefined) => void;
+  /** Called when an overlay's `sharedMtu` is first known, and when it changes. */
+  readonly onSharedMtu: (overlay: string) => void;
 }
 
 interface Config extends NodeSettings {
@@ -65,6 +67,7 @@ export class Mesh implements OverlayPorts {
   #peers: readonly Peer[] = [];
   /** For each segment that is set up, the time at which its warm-up ends. */
   readonly #warmAt = new Map<string, number>();
+  #sharedMtus = new Map<string, number | undefined>();
   /** Calls that may be about to add a port. While there are any, a namespace without ports is kept. */
   #pendingCalls = 0;
   #queued = false;
@@ -116,6 +119,14 @@ export class Mesh implements OverlayPorts {
 
   mtuOf({ mtu }: Port): Promise<number> {
     return this.#whenSynced(async () => portMtu(this.#readSettings().underlay, mtu));
+  }
+
+  sharedMtu(overlay: string): number | undefined {
+    const cluster = this.#watch?.cluster;
+    if (!cluster?.loaded || (this.#datapath.inner && !this.#config)) return undefined;
+    const others = cluster.members().filter(({ node }) => node !== this.#options.nodeName);
+    const mtu = this.#config && segmentMtu(this.#config.underlay);
+    return smallestMtu(overlay, [...others, { networks: [overlay], mtu }]);
   }
 
   repair(port: Port): Promise<void> {
@@ -281,12 +292,15 @@ export class Mesh implements OverlayPorts {
       if (!this.#warmAt.has(name)) this.#warmAt.set(name, performance.now() + WARM_UP_MS);
     const unreachable = this.#reachability.observe(peers, states, wallClockMs());
     this.#options.publish({ ...self, implementation, mtu: segmentMtu(underlay), ...unreachable, error });
+    const before = this.#sharedMtus;
+    this.#sharedMtus = new Map(self.networks.map((name) => [name, this.sharedMtu(name)]));
+    for (const [name, mtu] of this.#sharedMtus) if (mtu !== before.get(name)) this.#options.onSharedMtu(name);
   }
 
-  /** Keeps the key and endpoint that are published, perhaps by the previous agent, because peers still use them. */
+  /** Keeps the key, endpoint and MTU that are published, perhaps by the previous agent, because peers still use them. */
   #publishError(networks: string[], error: string | undefined): void {
     const members = this.#cluster().members();
-    const self = members.find(({ node }) => node === this.#options.nodeName);
-    this.#options.publish({ publicKey: self?.publicKey, endpoint: self?.endpoint, networks, error });
+    const { publicKey, endpoint, mtu } = members.find(({ node }) => node === this.#options.nodeName) ?? {};
+    this.#options.publish({ publicKey, endpoint, mtu, networks, error });
   }
 }

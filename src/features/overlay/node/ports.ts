@@ -20,6 +20,8 @@ export interface OverlayPorts {
   plug(port: Port, peer: NewVeth['peer'], beforeUp?: LinkJob['beforeUp']): Promise<KernelLink>;
   /** The MTU that such a port gets. Throws a Fault for one that does not fit. */
   mtuOf(port: Port): Promise<number>;
+  /** The largest MTU that all of the overlay's nodes carry. Undefined while this node has not read the others. */
+  sharedMtu(overlay: string): number | undefined;
   /** Repairs the path from the port to the other nodes, and sets its MTU if one is given. */
   repair(port: Port): Promise<void>;
   check(port: Port): Promise<Health>;

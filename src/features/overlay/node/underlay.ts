@@ -5,6 +5,7 @@ import { findLink } from '../../../linux/links.ts';
 import { listDefaultRoutes } from '../../../linux/routes.ts';
 import { Fault } from '../../../model/fault.ts';
 import { type Family, familyOf, withoutPrefix } from '../../../model/ip.ts';
+import type { Member } from '../membership.ts';
 import { IPV6_MINIMUM_MTU } from '../network.ts';
 
 /** The link that WireGuard's packets leave the node by. */
@@ -44,6 +45,10 @@ export function tunnelMtu({ mtu, family }: Underlay): number {
 /** The largest packet that crosses the underlay unfragmented. */
 export function segmentMtu({ mtu, family }: Underlay): number {
   return mtu - WIREGUARD_OVERHEAD[family] - VXLAN_OVERHEAD;
+}
+
+export function smallestMtu(overlay: string, members: readonly Pick<Member, 'networks' | 'mtu'>[]): number {
+  return Math.min(...members.flatMap(({ networks, mtu }) => (mtu && networks.includes(overlay) ? mtu : [])));
 }
 
 /** Throws a Fault if the requested MTU does not fit the underlay. */
