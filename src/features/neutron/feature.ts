@@ -1,7 +1,7 @@
 import type { Feature } from '../feature.ts';
 import { NEUTRON_PORTS, NeutronPortBody } from './neutron-port.ts';
 import type { NeutronNode } from './node/index.ts';
-import { requestOf } from './request.ts';
+import { validateRequest } from './request.ts';
 import { NeutronSettings } from './settings.ts';
 
 export const neutronFeature: Feature<NeutronNode> = {
@@ -34,7 +34,7 @@ export const neutronFeature: Feature<NeutronNode> = {
       types: ['neutron'],
       keys: ['network', 'subnet', 'project', 'securityGroups'],
       check(job) {
-        requestOf(job);
+        validateRequest(job);
         return [];
       },
       create: (_, node) => node.source,

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
+import { requireFiltering } from './cluster/binding.ts';
 import { isOutdated } from './node/port-users.ts';
-import { objectName, requestOf } from './request.ts';
+import { objectName, requestOf, validateRequest } from './request.ts';
 
 function job({ type = 'sriov', ipam = {}, sandbox = 's1', name = 'net1', pod = 'web', ...rest } = {}) {
   const block = { type: 'neutron', network: 'provider', ...ipam };
@@ -25,6 +26,24 @@ test.each([
 
 test('a VF on Open vSwitch asks for a switchdev port', () => {
   expect(requestOf(job({ type: 'ovs', device: { id: '0000:03:00.2' } })).switchdev).toBe(true);
+});
+
+test('security groups are refused on a new SR-IOV port, and one that has them can still be found', () => {
+  const ipam = { securityGroups: ['web'] };
+  expect(() => validateRequest(job({ ipam }))).toThrow(/^ipam.securityGroups: Neutron filters nothing/);
+  expect(objectName(job({ ipam }))).toMatch(/^web-net1-/);
+  expect(() => validateRequest(job({ ipam, type: 'ovs', device: { id: '0000:03:00.2' } }))).not.toThrow();
+});
+
+test('security groups on a switchdev port need a binding that filters a representor', () => {
+  const bound = (details) => () =>
+    requireFiltering(
+      { switchdev: true, securityGroups: ['web'] },
+      { 'binding:vif_type': 'ovs', 'binding:host_id': 'w1', 'binding:vif_details': details },
+    );
+  expect(bound({ port_filter: false })).toThrow(/^ipam.securityGroups: .* on w1, since it filters nothing/);
+  expect(bound({ port_filter: true, ovs_hybrid_plug: true })).toThrow('iptables_hybrid');
+  expect(bound({ port_filter: true, ovs_hybrid_plug: false })).not.toThrow();
 });
 
 test("a Pod's next sandbox finds the same object, and another request or interface does not", () => {

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import * as z from 'zod';
 import type { AddressJob } from '../../model/address-source.ts';
 import type { Attachment, PluginConfig } from '../../model/attachment.ts';
-import { Fault } from '../../model/fault.ts';
+import { Fault, fieldFault } from '../../model/fault.ts';
 import { withoutPrefix } from '../../model/ip.ts';
 import { isObject, parseOrFault } from '../../model/schema.ts';
 import { PortRequest } from './neutron-port.ts';
@@ -38,6 +38,14 @@ export function requestOf({ attachment, ipam }: AddressJob): PortRequest {
   const { ips, mac } = attachment.selection;
   const request = { ...asked, ips: ips?.map(withoutPrefix), mac, switchdev: driver === 'ovs' || undefined };
   return parseOrFault(PortRequest, request, 'InvalidAnnotation');
+}
+
+/** For a new attachment. One that is there already keeps its port, so `requestOf` must still read it. */
+export function validateRequest(job: AddressJob): void {
+  const { securityGroups, switchdev } = requestOf(job);
+  if (switchdev || !securityGroups?.length) return;
+  const why = 'Neutron filters nothing on an sriov port; remove it, or use switchdev VFs on an ovs network';
+  throw fieldFault('InvalidNetwork', ['ipam', 'securityGroups'], why);
 }
 
 /**

@@ -1,10 +1,10 @@
 // Pure decisions about a port that exists.
 import { isDeepStrictEqual } from 'node:util';
 import type { Lease, Route } from '../../../model/lease.ts';
-import { Fault } from '../../../model/fault.ts';
+import { Fault, fieldFault } from '../../../model/fault.ts';
 import { formatCidr, parseCidr, parseIp } from '../../../model/ip.ts';
 import type { JsonObject } from '../../../model/schema.ts';
-import type { Device, Readiness } from '../neutron-port.ts';
+import type { Device, PortRequest, Readiness } from '../neutron-port.ts';
 import type { Agent, Network, Port, Subnet } from '../openstack/api.ts';
 
 /** Reported by deploy/neutron/patchbay_sriov_agent.py. */
@@ -39,6 +39,22 @@ export function bindingUpdate(port: Port, host: string, device: Device | undefin
   };
   const upToDate = isBound(port) && port['binding:host_id'] === host && isDeepStrictEqual(profile, current);
   return upToDate ? undefined : { 'binding:host_id': host, 'binding:profile': profile };
+}
+
+/** Only its binding tells whether a switchdev port is filtered. The agent refuses groups on any other port. */
+export function requireFiltering({ switchdev, securityGroups }: PortRequest, port: Port): void {
+  if (!switchdev || !securityGroups?.length || !isBound(port)) return;
+  const { port_filter, ovs_hybrid_plug } = port['binding:vif_details'] ?? {};
+  // The hybrid firewall filters on a Linux bridge before the port, and a representor has none.
+  if (port_filter && !ovs_hybrid_plug) return;
+  const cause = port_filter
+    ? 'its iptables_hybrid firewall does not see a representor'
+    : 'it filters nothing there';
+  throw fieldFault(
+    'InvalidNetwork',
+    ['ipam', 'securityGroups'],
+    `Neutron would not enforce them on ${port['binding:host_id']}, since ${cause}; remove the key, or use the openvswitch firewall or OVN`,
+  );
 }
 
 /** A default route is left out: only the Pod's `default-route` may take that from the primary network. */

@@ -18,7 +18,15 @@ import {
 } from '../neutron-port.ts';
 import type { Port } from '../openstack/api.ts';
 import { answered, ROLE_REMEDY } from '../openstack/errors.ts';
-import { bindingUpdate, isBound, isUsable, readinessOf, leaseOf, pciInfo } from './binding.ts';
+import {
+  bindingUpdate,
+  isBound,
+  isUsable,
+  readinessOf,
+  leaseOf,
+  pciInfo,
+  requireFiltering,
+} from './binding.ts';
 import type { Connection, Connector } from './connection.ts';
 import { annotate, removeAnnotations } from './pci-annotations.ts';
 import { formerIps, hasAdminView, resolvePlacement, type Placement } from './placement.ts';
@@ -103,6 +111,7 @@ export class PortReconcile {
     this.#state = port.status;
     if (device) await annotate(this.#deps.kube, node, port.id, pciInfo(device));
 
+    if (!this.#object.status?.lease) requireFiltering(this.#object.spec.request, port);
     const lease = await this.#lease(connection, port);
     const agent = device && port.status !== 'ACTIVE' ? await api.sriovAgent(host) : undefined;
     const readiness = readinessOf({ port, host, physicalNetwork, device, agent });

@@ -9,7 +9,7 @@ import { grantsOf, NeutronSettings, TURNED_OFF } from '../settings.ts';
 import { isOutdated, objectKey, offeredLease, SOURCE } from './port-users.ts';
 import type { NodePorts } from './node-ports.ts';
 import { requireOnPhysicalNetwork } from './physical-network.ts';
-import { isNeutron, requestOf } from '../request.ts';
+import { isNeutron, validateRequest } from '../request.ts';
 
 export interface SourceDeps {
   readonly settings: Settings;
@@ -66,7 +66,7 @@ export function neutronSource({ settings, ports, candidates }: SourceDeps): Addr
     accepts: isNeutron,
 
     validate(job) {
-      requestOf(job);
+      validateRequest(job);
       const { namespace } = job.attachment.sandbox.pod;
       // This only fails early. The controller decides which networks are granted.
       if (settings.known && grantsOf(settings.read(NeutronSettings).neutron, namespace).length === 0) {

@@ -40,7 +40,13 @@ const Port = z.object({
   revision_number: z.int(),
   'binding:host_id': z.string().nullish(),
   'binding:vif_type': z.string().optional(),
-  'binding:vif_details': z.object({ vlan: z.coerce.number().optional() }).nullish(),
+  'binding:vif_details': z
+    .object({
+      vlan: z.coerce.number().optional(),
+      port_filter: z.boolean().nullish(),
+      ovs_hybrid_plug: z.boolean().nullish(),
+    })
+    .nullish(),
   'binding:profile': JsonObject.nullish(),
 });
 export type Port = Readonly<z.infer<typeof Port>>;
