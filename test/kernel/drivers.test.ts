@@ -133,6 +133,31 @@ describe('bridge', () => {
     expect(node.link(link.hostInterfaces[1].name)).toMatchObject({ master: 'br0', operstate: 'UP' });
   });
 
+  test.each([
+    ['from its uplink', ['link add br0 type bridge', 'link set eth1 mtu 9000 master br0']],
+    ['with no port', ['link add br0 mtu 9000 type bridge']],
+  ])('a Pod with no mtu takes the 9000 that a bridge has %s, and leaves it so', async (_, commands) => {
+    const { node, host, podNetns } = testNode();
+    const [pod, driver] = [namespace(), bridgeDriver(host)];
+    node.ip(...commands);
+    const { job, link } = await attach(driver, podNetns, jobFor(pod, BRIDGE));
+    expect([pod.link('net1').mtu, node.link('br0').mtu]).toEqual([9000, 9000]);
+    await driver.remove(job, link, pod.path);
+    expect(node.link('br0').mtu).toBe(9000);
+  });
+
+  test("a link that moves to a bridge, or gives up its mtu, takes that bridge's", async () => {
+    const { node, pod, driver, job, link } = await attached(bridgeDriver, BRIDGE);
+    node.ip('link add br1 type bridge', 'link set eth1 mtu 9000 master br1');
+    const mtus = () => [pod.link('net1').mtu, node.link('br1').mtu];
+    const jumbo = { ...job, plugin: { ...BRIDGE, bridge: 'br1' } };
+    const moved = await driver.update(job, jumbo, link);
+    expect(mtus()).toEqual([9000, 9000]);
+    const small = { ...job, plugin: { ...jumbo.plugin, mtu: 1400 } };
+    await driver.update(small, jumbo, await driver.update(jumbo, small, moved));
+    expect(mtus()).toEqual([9000, 9000]);
+  });
+
   test('a link moves to another bridge in place', async () => {
     const { node, driver, job, link } = await attached(bridgeDriver, BRIDGE);
     const moved = await driver.update(

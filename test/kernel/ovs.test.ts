@@ -74,6 +74,20 @@ describe('a veth port', () => {
     expect(dropped).toEqual([true, false, true, false, false, true]);
   });
 
+  test("takes its bridge's MTU where it has none, and does not lower it", async () => {
+    const { pod, shell } = await ovsNode();
+    await pod({ config: { bridge: 'br-a', mtu: 9000 } });
+    await expect.poll(async () => (await shell.link('br-a')).mtu).toBe(9000);
+    const plain = await pod({ config: { bridge: 'br-a' } });
+    expect([(await plain.link('net1')).mtu, (await shell.link('br-a')).mtu]).toEqual([9000, 9000]);
+  });
+
+  test("is refused where the flat file's trunk would win over its vlan", async () => {
+    const { pod, folder } = await ovsNode();
+    writeFlatFile(folder, JSON.stringify({ trunk: [{ minID: 1, maxID: 3 }] }));
+    await expect(pod({ config: { bridge: 'br-a', vlan: 10 } })).rejects.toThrow('vlan: the trunk in');
+  });
+
   test('takes its MAC and OVN port from cni-args, and then needs no bridge but br-int', async () => {
     const { pod, ovs } = await ovsNode();
     await ovs.addBridge('br-int');

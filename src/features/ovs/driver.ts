@@ -1,5 +1,5 @@
 import type { Driver, Health, LinkRequest } from '../../model/driver.ts';
-import { Fault, messagesOf } from '../../model/fault.ts';
+import { Fault, fieldFault, messagesOf } from '../../model/fault.ts';
 import type { Link } from '../../model/link.ts';
 import type { Backend } from './backends/backend.ts';
 import { parseConfig, podArguments, statedKeys } from './config.ts';
@@ -25,6 +25,8 @@ export interface OvsDeps {
   readonly supervisor: Supervisor;
   readonly veth: Backend;
   readonly vf: Backend;
+  /** Of a link on the node, if it is there. */
+  readonly mtuOf: (link: string) => number | undefined;
 }
 
 function isUnreachable(error: unknown): boolean {
@@ -55,7 +57,7 @@ async function portHealth(database: Database, link: Link): Promise<Health> {
 }
 
 /** Ports on an Open vSwitch bridge, from ovs-cni's configs. An attachment with a device never gets a veth. */
-export function ovsDriver({ nodeConfig, supervisor, veth, vf }: OvsDeps): Driver {
+export function ovsDriver({ nodeConfig, supervisor, veth, vf, mtuOf }: OvsDeps): Driver {
   const backendOf = ({ attachment }: LinkRequest): Backend => (attachment.device ? vf : veth);
   const databaseOf = ({ location }: Resolved): Database => supervisor.database(location.socket);
   return {
@@ -71,12 +73,20 @@ export function ovsDriver({ nodeConfig, supervisor, veth, vf }: OvsDeps): Driver
       const { port, uplinks, state } = await backendOf(request).prepare(request, preparation);
       const replica = await supervisor.database(socket).read();
       refuseForeign(replica, port);
+      const config = parseConfig({ ...defaults, ...statedKeys(request.plugin) });
+      if (!preparation.previous && config.trunk && statedKeys(request.plugin)['vlan'] !== undefined) {
+        const why = "the trunk in this node's ovs-cni flat file would win over it; remove one of the two";
+        throw fieldFault('InvalidNetwork', ['vlan'], why);
+      }
       const bridge = chooseBridge(replica, {
-        bridge: parseConfig({ ...defaults, ...statedKeys(request.plugin) }).bridge,
+        bridge: config.bridge,
         onOvn: podArguments(request).ovnPort !== undefined,
         uplinks,
       });
-      return { ...state, ovs: { socket, defaults, bridge, port } satisfies PortLocation };
+      // Open vSwitch lowers a bridge's own link to the least MTU of its ports.
+      const mtu = request.attachment.device ? undefined : mtuOf(bridge);
+      const location: PortLocation = { socket, defaults: { ...(mtu && { mtu }), ...defaults }, bridge, port };
+      return { ...state, ovs: location };
     },
 
     async create(job, former) {

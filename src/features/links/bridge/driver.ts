@@ -24,10 +24,8 @@ import type { Link } from '../../../model/link.ts';
 import { quote } from '../../../model/text.ts';
 import { applySettings, changedSettings, recordOf, unrequestedMac } from '../link-settings.ts';
 import { acceptsBridge, type BridgeConfig, bridgeConfig, validateBridge } from './config.ts';
-import { ensureBridge, ensureGateways, isOwnBridge } from './host.ts';
+import { ensureBridge, ensureGateways, isOwnBridge, mtuWithout } from './host.ts';
 import { bridgeLease, bridgeSettings, usesVlans, wantedVlans } from './settings.ts';
-
-const VETH_MTU = 1500;
 
 function portName(job: LinkJob, link: Link | undefined): string {
   return link?.hostInterfaces[1]?.name ?? hostVethName(job.attachment);
@@ -71,7 +69,8 @@ async function create(host: Host, job: LinkJob, former?: Link): Promise<Link> {
   const { outer, peer } = createVeth(host, {
     name: hostVethName(attachment),
     master: bridge.index,
-    mtu: config.mtu,
+    // A bridge takes the least MTU of its ports.
+    mtu: config.mtu ?? bridge.mtu,
     peer: { namespace: sandbox, name: attachment.interface, mac: config.mac },
   });
   ensurePortFlags(host, outer, config);
@@ -92,19 +91,22 @@ async function create(host: Host, job: LinkJob, former?: Link): Promise<Link> {
 async function update(host: Host, before: LinkJob, after: LinkJob, link: Link): Promise<Link> {
   const old = bridgeSettings(before);
   const config = bridgeSettings(after);
-  const { index, master } = getLink(host, portName(after, link));
+  const found = getLink(host, portName(after, link));
+  const { index, master } = found;
   const bridge = ensureBridge(host, config, mayCreateBridge(config, link));
+  const mac = unrequestedMac(after.attachment, link);
+  const mtuChanges = old.mtu !== config.mtu || old.bridge !== config.bridge;
+  const mtu = mtuChanges ? (config.mtu ?? mtuWithout(host, bridge, found)) : undefined;
+  const settings = { ...changedSettings({ mac: old.mac }, { mac: config.mac }, { mac }), mtu };
   // A port joins in the default VLAN, so it stays down until it has its own.
-  if (master !== bridge.index) await setLinkOffLoop(host, index, { up: false, master: bridge.index });
+  if (master !== bridge.index) await setLinkOffLoop(host, index, { up: false, mtu, master: bridge.index });
   const port = getLink(host, index);
   ensurePortFlags(host, port, config);
   if (usesVlans(old) || usesVlans(config)) {
     changePortVlans(host, index, portVlans(host, index), wantedVlans(config, initialVlans(bridge)));
   }
   ensureGateways(host, bridge, config, after.lease);
-  const mac = unrequestedMac(after.attachment, link);
-  const settings = changedSettings(old, config, { mac, mtu: VETH_MTU });
-  if (!port.up || settings.mtu !== undefined) setLink(host, index, { up: true, mtu: settings.mtu });
+  if (!port.up || mtu !== undefined) setLink(host, index, { up: true, mtu });
   using sandbox = openSandbox(host, after.attachment.sandbox.netns);
   return { ...(await applySettings(sandbox, link, settings)), ...(await hostSide(host, config, index, mac)) };
 }
@@ -130,6 +132,17 @@ function check(host: Host, job: LinkJob, link: Link): Health {
   return why === undefined ? { kind: 'healthy' } : { kind: 'broken', why };
 }
 
+async function remove(host: Host, job: LinkJob, link: Link | undefined): Promise<void> {
+  const port = findLink(host, portName(job, link));
+  if (!port) return;
+  const before = port.master ? findLink(host, port.master) : undefined;
+  await deleteLink(host, port.index);
+  // A bridge that loses its last port falls back to 1500, unless its MTU was set after it was made.
+  const fell = before && (findLink(host, before.index)?.mtu ?? Infinity) < before.mtu;
+  if (fell && !isOwnBridge(before) && !bridgeSettings(job).mtu)
+    setLink(host, before.index, { mtu: before.mtu });
+}
+
 export function bridgeDriver(host: Host): Driver {
   return {
     name: 'bridge',
@@ -142,9 +155,6 @@ export function bridgeDriver(host: Host): Driver {
       bridgeConfig.read(after.plugin).disableContainerInterface,
     update: (before, after, link) => update(host, before, after, link),
     check: async (job, link) => check(host, job, link),
-    async remove(job, link) {
-      const port = findLink(host, portName(job, link));
-      if (port) await deleteLink(host, port.index);
-    },
+    remove: (job, link) => remove(host, job, link),
   };
 }

@@ -8,6 +8,7 @@ import {
   findLink,
   getLink,
   type KernelLink,
+  listLinks,
   missingLink,
   setLink,
 } from '../../../linux/links.ts';
@@ -21,6 +22,7 @@ import { bridgeLease, usesVlans } from './settings.ts';
 
 /** Marks a bridge in the kernel, where the attachments that did not make it can see it too. */
 const OWN_ALIAS = 'made by Patchbay';
+const ETHERNET_MTU = 1500;
 
 export function isOwnBridge(bridge: KernelLink): boolean {
   return bridge.alias === OWN_ALIAS;
@@ -52,6 +54,15 @@ export function ensureBridge(host: Host, config: BridgeConfig, mayCreate: boolea
     setLink(host, bridge.index, { up: true, promiscuous: config.promiscMode || undefined });
   }
   return bridge;
+}
+
+/** The MTU that the bridge has apart from this port, which may be what holds it down. */
+export function mtuWithout(host: Host, bridge: KernelLink, port: KernelLink): number {
+  if (port.master !== bridge.index || port.mtu !== bridge.mtu) return bridge.mtu;
+  const others = listLinks(host).filter(
+    ({ index, master }) => master === bridge.index && index !== port.index,
+  );
+  return others.length > 0 ? Math.min(...others.map(({ mtu }) => mtu)) : ETHERNET_MTU;
 }
 
 function gatewayAddresses(config: BridgeConfig, lease: Lease): string[] {
