@@ -28,7 +28,7 @@ interface EngineOptions {
 
 export async function openEngine(
   context: AgentContext,
-  { runtime, annotated }: Watches,
+  { access, runtime, annotated }: Watches,
   { providers, desiredState, meters, scheduler }: EngineOptions,
 ): Promise<Engine> {
   const { options, kube, nodes, events, podNetns, idleGate, log, signal } = context;
@@ -44,6 +44,7 @@ export async function openEngine(
     {
       providers,
       desiredState,
+      access,
       cachesSynced: Promise.race([firstLists, sleep(FIRST_LISTS_MS, undefined, { ref: false })]),
       repairPausedBy: (record) => repairPausedBy(record, nodes, annotated?.lookup),
       sandboxedRuntime: annotated && sandboxedRuntimes(kube, annotated.lookup),

@@ -13,6 +13,7 @@ import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kubelet/cri.ts';
 import { type PodDevices, podDevicesAt } from '../kubelet/pod-resources.ts';
 import { messageOf } from '../model/fault.ts';
 import { VERSION } from '../model/version.ts';
+import { Access } from '../pods/access.ts';
 import { discoverMissedPods } from '../pods/adoption/discovery.ts';
 import { MultusAdoption } from '../pods/adoption/multus.ts';
 import { adoptForTeardown } from '../pods/adoption/teardown.ts';
@@ -36,6 +37,7 @@ const OBSTACLE_RECHECK_MS = 10_000;
 export interface Watches {
   readonly nads: Informer<Nad>;
   readonly networks: Networks;
+  readonly access: Access;
   readonly runtime: ContainerRuntime;
   readonly podDevices: PodDevices;
   /** Absent in delegate mode, which reads no annotation. */
@@ -49,15 +51,16 @@ export interface Watches {
 export function startWatches({ options, kube, settings, log, signal }: AgentContext): Watches {
   const nads = new Informer(kube, NADS, { log, signal });
   const networks = new Networks(kube, nads, options.nadConfDir);
+  const access = new Access(networks, settings);
   const runtime = new ContainerRuntime(
     options.runtimeSocket ? [options.runtimeSocket] : USUAL_RUNTIME_SOCKETS,
   );
   const podDevices = podDevicesAt(join(options.kubeletDir, 'pod-resources/kubelet.sock'));
-  if (options.mode === 'delegate') return { nads, networks, runtime, podDevices };
+  if (options.mode === 'delegate') return { nads, networks, access, runtime, podDevices };
   const pods = new Informer(kube, PODS, { log, signal, fieldSelector: `spec.nodeName=${options.nodeName}` });
   const lookup = new PodLookup(kube, pods);
-  const resolver = new Resolver({ lookup, networks, settings, podDevices });
-  return { nads, networks, runtime, podDevices, annotated: { pods, lookup, resolver } };
+  const resolver = new Resolver({ lookup, networks, access, settings, podDevices });
+  return { nads, networks, access, runtime, podDevices, annotated: { pods, lookup, resolver } };
 }
 
 export function publishAgentStatus(
@@ -124,7 +127,7 @@ export function startPods(
     signal,
   });
   engine.onReconciled((outcome) => reporter.report(outcome));
-  followAnnotations(engine, { pods, nads, settings, resolver });
+  followAnnotations(engine, { pods, nads, resolver });
   const multus = new MultusAdoption(engine, networks, new MultusCache(options.multusDir));
   keepDefaultNetworksFile(options.stateDir, settings, log);
   const isAwaiting = (id: string): boolean => isAwaitingRecord(options.runDir, id);

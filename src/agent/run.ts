@@ -22,7 +22,7 @@ import { delegatedSpec } from '../pods/delegate/spec.ts';
 import { delegateVerbs } from '../pods/delegate/verbs.ts';
 import { NetworkVerbs } from '../pods/gc-status.ts';
 import { Meters, publishPendingCleanup, sampleAttachments } from '../pods/metrics.ts';
-import { followKernel } from '../pods/triggers.ts';
+import { followGrants, followKernel } from '../pods/triggers.ts';
 import { openLog } from '../runtime/json-log.ts';
 import { Metrics } from '../runtime/metrics.ts';
 import { serveMonitor } from '../runtime/monitor.ts';
@@ -81,6 +81,7 @@ async function assemble(
   const networkVerbs = new NetworkVerbs(engine, plugins, log);
   const pods = startPods(context, watches, { engine, networkVerbs, halves });
   if (!pods) publishAgentStatus(context);
+  followGrants(engine, watches.nads, context.settings);
   followKernel(engine, { host, nodes, log, signal });
   publishPendingCleanup(engine, publisher, metrics);
   sampleAttachments(engine, metrics);

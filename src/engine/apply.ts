@@ -1,4 +1,5 @@
 // Applies a plan. Each change is a transaction: nothing of the old is given up before the new is whole and journaled.
+import type { HeldGrants } from '../model/access.ts';
 import { type AttachmentSpec, qualifiedName } from '../model/attachment.ts';
 import { canonical } from '../model/equality.ts';
 import { Fault } from '../model/fault.ts';
@@ -8,6 +9,7 @@ import { addressesOf } from '../model/status.ts';
 import type { Clock } from '../runtime/clock.ts';
 import { type Claims, transferable } from './claims.ts';
 import type { Cleanup } from './cleanup.ts';
+import type { Grants } from './grants.ts';
 import { onlyStepsDiffer, replugCause } from './in-place.ts';
 import type { Links } from './link.ts';
 import type { Observer, Work } from './outcome.ts';
@@ -24,6 +26,7 @@ export interface ApplierDeps {
   readonly claims: Claims;
   readonly cleanup: Cleanup;
   readonly repair: Repair;
+  readonly grants: Grants;
   /** Resolves once no GC of the network is running. */
   readonly afterGc: (networkName: string) => Promise<void>;
   readonly observer: Observer;
@@ -39,6 +42,7 @@ type Strategy =
 interface Assigned {
   readonly spec: AttachmentSpec;
   readonly assignment: Assignment;
+  readonly grants: HeldGrants | undefined;
   readonly warnings: readonly string[];
   readonly strategy: Strategy;
 }
@@ -194,7 +198,7 @@ export class Applier {
     const additions = assigned.map((one) => {
       const { id } = writer.insert(
         'claiming',
-        { spec: one.spec, ...one.assignment },
+        { spec: one.spec, grants: one.grants, ...one.assignment },
         one.strategy.before?.id,
       );
       return { ...one, id };
@@ -226,11 +230,14 @@ export class Applier {
 
   #assign(sandbox: SandboxState, spec: AttachmentSpec, leaving: readonly AttachmentRecord[]): Assigned {
     try {
-      const { assignment, warnings } = this.#deps.providers.assign(sandbox.attachmentOf(spec));
+      const { providers, grants } = this.#deps;
+      const attachment = sandbox.attachmentOf(spec);
+      const { assignment, warnings } = providers.assign(attachment);
       const before = leaving.find((one) => one.spec.interface === spec.interface);
       return {
         spec,
         assignment,
+        grants: grants.admit(providers.chainOf(attachment, assignment)),
         warnings,
         strategy: before ? this.#strategyFor(sandbox, before, spec, assignment) : { kind: 'add' },
       };

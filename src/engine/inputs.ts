@@ -1,4 +1,5 @@
 // What the engine is given.
+import type { AccessSource } from '../model/access.ts';
 import type { AttachmentSpec, Sandbox } from '../model/attachment.ts';
 import type { DesiredStateSource } from '../model/desired-state.ts';
 import type { DeviceFiles } from '../model/device-files.ts';
@@ -17,6 +18,8 @@ import type { Providers } from './providers.ts';
 export interface EngineDeps {
   readonly providers: Providers;
   readonly desiredState: readonly DesiredStateSource[];
+  /** Absent where there are no NADs to grant anything. */
+  readonly access?: AccessSource;
   /** Awaited before a running sandbox is reconciled, so that a pause that was set while no agent ran is known. */
   readonly cachesSynced: Promise<unknown>;
   /** What pauses repair for this sandbox, if anything does. */

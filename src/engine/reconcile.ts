@@ -6,6 +6,7 @@ import { Applier } from './apply.ts';
 import { Claims } from './claims.ts';
 import { Cleanup } from './cleanup.ts';
 import { planFor, readDesiredState, refusingChanges, startingSpecs } from './desired-state.ts';
+import { Grants } from './grants.ts';
 import type { EngineDeps, Start } from './inputs.ts';
 import type { Links } from './link.ts';
 import { emptyOutcome, type Outcome, outcomeOf } from './outcome.ts';
@@ -23,6 +24,7 @@ export class Reconciler {
   readonly #deps: EngineDeps;
   readonly #claims: Claims;
   readonly #cleanup: Cleanup;
+  readonly #grants: Grants;
   readonly #applier: Applier;
 
   /** `afterGc` resolves once no plugin's GC of that network is running. */
@@ -31,11 +33,23 @@ export class Reconciler {
     const claims = new Claims(links);
     const cleanup = new Cleanup(links, podNetns);
     const repair = new Repair({ links, cleanup, pausedBy: deps.repairPausedBy, observer, clock });
+    const grants = new Grants(deps.access, providers);
     this.repair = repair;
+    this.#grants = grants;
     this.#deps = deps;
     this.#claims = claims;
     this.#cleanup = cleanup;
-    this.#applier = new Applier({ providers, links, claims, cleanup, repair, afterGc, observer, clock });
+    this.#applier = new Applier({
+      providers,
+      links,
+      claims,
+      cleanup,
+      repair,
+      grants,
+      afterGc,
+      observer,
+      clock,
+    });
   }
 
   /** The caller holds the sandbox's lock. */
@@ -55,6 +69,11 @@ export class Reconciler {
   ): Promise<Outcome> {
     await this.#claims.restoreAll(sandbox);
     if (!start) await this.#deps.cachesSynced;
+    const withdrawal = start ? undefined : await this.#grants.withdraw(sandbox);
+    if (withdrawal?.removed) {
+      sandbox.retries.resetBackoff('cleanup');
+      return this.run(sandbox, { liveUpdate });
+    }
     const sandboxedRuntime = await this.#deps.sandboxedRuntime?.(sandbox.record);
     if (sandboxedRuntime !== sandbox.record.sandboxedRuntime) {
       sandbox.writer.updateSandbox({ sandboxedRuntime });
@@ -80,7 +99,7 @@ export class Reconciler {
     // A start leaves nothing to clean up, and must not wait for the API server twice in an outage.
     const pendingCleanup = start ? earlier : await this.#cleanup.runIfDue(sandbox);
 
-    const problems = [...(applied?.problems ?? []), ...broken, ...unclaimed];
+    const problems = [...(withdrawal?.staying ?? []), ...(applied?.problems ?? []), ...broken, ...unclaimed];
     return outcomeOf(sandbox.record, sandbox.missingLinks, {
       read,
       plan,

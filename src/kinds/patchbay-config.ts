@@ -28,6 +28,7 @@ export class Settings {
   readonly #listeners: Listeners<[]>;
   readonly #log: Log;
   #spec: JsonObject | undefined;
+  #exists = false;
 
   /** `copyFile` keeps the last spec, for a start while the API server is unreachable. */
   constructor(kube: KubeClient, options: { log: Log; signal: AbortSignal; copyFile?: string }) {
@@ -41,8 +42,10 @@ export class Settings {
       fieldSelector: 'metadata.name=default',
     });
     const refresh = (): void => {
-      const spec = this.#informer.get({ name: 'default' })?.spec ?? {};
-      if (JSON.stringify(spec) === JSON.stringify(this.#spec)) return;
+      const object = this.#informer.get({ name: 'default' });
+      const spec = object?.spec ?? {};
+      if (JSON.stringify(spec) === JSON.stringify(this.#spec) && this.#exists === !!object) return;
+      this.#exists = !!object;
       this.#spec = spec;
       if (copyFile) this.#writeCopy(copyFile, spec);
       this.#listeners.emit();
@@ -59,6 +62,11 @@ export class Settings {
   /** True once the API server itself has been read. */
   get loaded(): boolean {
     return this.#informer.loaded;
+  }
+
+  /** Whether the API server has the object. Without it, `read` gives the defaults. */
+  get exists(): boolean {
+    return this.#exists;
   }
 
   whenLoaded(): Promise<void> {

@@ -1,3 +1,4 @@
+import type { GrantAnswer } from './access.ts';
 import type { Attachment } from './attachment.ts';
 import type { CallContext } from './call-context.ts';
 import type { Lease, LeasedAddress } from './lease.ts';
@@ -30,6 +31,8 @@ export interface AddressSource {
   accepts(ipam: JsonObject): boolean;
   /** Throws a Fault for a job that cannot work, and returns warnings. Has no effect. */
   validate(job: AddressJob): readonly string[];
+  /** As on a driver. */
+  grant?(job: AddressJob): GrantAnswer;
 
   /**
    * `held` lists addresses that this sandbox already holds, under this interface or another one, and that

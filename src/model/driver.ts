@@ -1,3 +1,4 @@
+import type { GrantAnswer } from './access.ts';
 import type { Lease } from './lease.ts';
 import type { Attachment, PluginConfig } from './attachment.ts';
 import type { CallContext } from './call-context.ts';
@@ -61,6 +62,8 @@ export interface Driver {
   accepts(plugin: PluginConfig, member?: number): boolean;
   /** Throws a Fault for a request that is malformed or not allowed, and returns warnings. Reads no kernel state. */
   validate(request: LinkRequest): readonly string[];
+  /** Asked for a new link, and at each reconcile of one that exists. A refusal then removes it. */
+  grant?(request: LinkRequest): GrantAnswer;
   /** Chooses a device and records how it is, changing nothing. The result is journaled before `create`. */
   prepare?(request: LinkRequest, preparation: Preparation): Promise<JsonObject>;
   /** The addresses and routes to set and report, where the config adds to the lease, as on a gateway bridge. */

@@ -1,5 +1,6 @@
 // What is there: the journal's record of one sandbox, in format 2.
 import * as z from 'zod';
+import { Authority } from './access.ts';
 import { AttachmentSpec, Sandbox } from './attachment.ts';
 import { Lease } from './lease.ts';
 import { Former, Link } from './link.ts';
@@ -22,6 +23,8 @@ const IN_EVERY_PHASE = {
   lease: Lease.optional(),
   /** Set when another owner took one of the lease's addresses, so that a new one is wanted. */
   shortOfAddresses: z.boolean().optional(),
+  /** The grants that it has been seen to hold, by name. Only these can be withdrawn. */
+  grants: z.record(z.string(), Authority).optional(),
   /** The node's devices that are reserved for it. */
   devices: z.array(z.string()).optional(),
 };

@@ -65,6 +65,11 @@ export class Networks {
     return this.#read(ref, this.#nads.get(ref));
   }
 
+  /** Also of a NAD whose config cannot be read. */
+  annotationsOf(ref: Ref): Network['annotations'] | undefined {
+    return this.#nads.get(ref)?.metadata.annotations;
+  }
+
   /** Asks the API server too, since a NAD applied together with its Pod may be ahead of the watch. */
   async fetch(ref: Ref): Promise<Network | Fault> {
     return this.#read(ref, this.#nads.get(ref) ?? (await this.#kube.get(NADS, ref)));

@@ -9,6 +9,7 @@ import type { DesiredStateSource, Revised, Reviser, RevisionRequest } from '../m
 import { asFault, Fault, faultAbout, messagesOf } from '../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION } from '../model/names.ts';
 import type { Entry } from '../model/plan.ts';
+import type { Access } from './access.ts';
 import type { Networks } from './networks.ts';
 import { type PodLookup, selectionsOf } from './pod.ts';
 import { PodSettings } from './settings.ts';
@@ -29,17 +30,10 @@ export function clusterDefaults(namespace: string, settings: PodSettings): Selec
   }
 }
 
-function isolationFault(selection: Selection, pod: PodRef, settings: PodSettings): Fault | undefined {
-  const allowed = [pod.namespace, ...settings.globalNamespaces];
-  if (!settings.namespaceIsolation || allowed.includes(selection.namespace)) return undefined;
-  const why = `namespace isolation keeps ${qualifiedName(selection)} from this Pod`;
-  const remedy = `use a network of ${[...new Set(allowed)].join(' or ')}, or add ${selection.namespace} to globalNamespaces`;
-  return new Fault('NotAllowed', `${why}; ${remedy}`);
-}
-
 export interface ResolverDeps {
   readonly lookup: PodLookup;
   readonly networks: Networks;
+  readonly access: Access;
   readonly settings: Settings;
   readonly podDevices: PodDevices;
 }
@@ -77,8 +71,7 @@ export class Resolver {
     const { selections } = revised;
     const warnings = [...messagesOf(written.warnings), ...revised.warnings];
     this.#asked.set(ref, selections);
-    const read = settings.read(PodSettings);
-    const entries = selections.map((selection) => this.#allowedEntry(ref, selection, read, starting));
+    const entries = selections.map((selection) => this.#entry(ref, selection, starting));
     return { entries: await Promise.all(entries), warnings };
   };
 
@@ -90,7 +83,7 @@ export class Resolver {
     if (!selection) return undefined;
     const written = { ...selection, interface: name };
     const revised = await this.#revise([written], { pod: ref, primary: true });
-    return this.#allowedEntry(ref, revised?.selections[0] ?? written, settings, true);
+    return this.#entry(ref, revised?.selections[0] ?? written, true);
   }
 
   /** Whether an edit of this NAD, as `namespace/name`, concerns the sandbox. */
@@ -110,19 +103,11 @@ export class Resolver {
     return all;
   }
 
-  async #allowedEntry(
-    pod: PodRef,
-    selection: Selection,
-    settings: PodSettings,
-    starting: boolean,
-  ): Promise<Entry> {
-    const refusal = isolationFault(selection, pod, settings);
-    return refusal ? { selection, network: refusal } : this.#entry(pod, selection, starting);
-  }
-
   async #entry(pod: PodRef, selection: Selection, starting: boolean): Promise<Entry> {
-    const { networks, podDevices } = this.#deps;
+    const { networks, access, podDevices } = this.#deps;
     const network = starting ? await networks.fetch(selection) : networks.cached(selection);
+    const refusal = access.refusal(pod.namespace, selection, network);
+    if (refusal) return { selection, network: refusal };
     if (network instanceof Fault || network.resourceName === undefined) return { selection, network };
     const { resourceName } = network;
     try {

@@ -18,11 +18,15 @@ export const PodSettings = z.object({
     ),
   namespaceIsolation: z
     .boolean()
-    .default(false)
-    .describe('Confines a Pod to the NADs of its namespace and of globalNamespaces.'),
+    .default(true)
+    .describe(
+      'If false, a NAD with no patchbay.dev/allowed-namespaces serves every namespace, overlays excepted.',
+    ),
   globalNamespaces: names
     .default(['default'])
-    .describe('Namespaces whose NADs every Pod may use under namespaceIsolation.'),
+    .describe(
+      'Namespaces whose NADs serve every namespace, unless they have patchbay.dev/allowed-namespaces.',
+    ),
   primaryOnlyNamespaces: names
     .default(['kube-system'])
     .describe(

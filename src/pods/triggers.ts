@@ -6,6 +6,7 @@ import { keyOf, type Metadata } from '../kube/resource.ts';
 import type { Settings } from '../kinds/patchbay-config.ts';
 import type { Host } from '../linux/host.ts';
 import { namespaceId, watchLinks } from '../linux/link-events.ts';
+import { qualifiedName } from '../model/attachment.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../model/names.ts';
 import type { SandboxRecord } from '../model/record.ts';
 import { sandboxesOf } from './pod.ts';
@@ -19,12 +20,9 @@ function differs(before: Metadata | undefined, after: Metadata | undefined, anno
 
 export function followAnnotations(
   engine: Engine,
-  watched: { pods: Informer<Pod>; nads: Informer<Nad>; settings: Settings; resolver: Resolver },
+  watched: { pods: Informer<Pod>; nads: Informer<Nad>; resolver: Resolver },
 ): void {
-  const { pods, nads, settings, resolver } = watched;
-  const wakeAll = (): void => {
-    for (const { key } of engine.records()) engine.wake(key, { resetBackoff: true });
-  };
+  const { pods, nads, resolver } = watched;
   pods.onChange((before, after) => {
     // CRI-O sends Patchbay no DEL for a Pod that started without it. A reconcile finds that its namespace is gone.
     if (before && !after) for (const { key } of sandboxesOf(engine, before)) engine.wake(key);
@@ -44,6 +42,19 @@ export function followAnnotations(
     if (!nad) return;
     const name = keyOf(nad.metadata);
     for (const { key, sandbox } of engine.records()) if (resolver.asksFor(sandbox, name)) engine.wake(key);
+  });
+}
+
+/** A grant may go whatever the Pod's annotation says, and in delegate mode too. */
+export function followGrants(engine: Engine, nads: Informer<Nad>, settings: Settings): void {
+  const wakeAll = (): void => {
+    for (const { key } of engine.records()) engine.wake(key, { resetBackoff: true });
+  };
+  nads.onChange((_, nad) => {
+    if (!nad) return;
+    const name = keyOf(nad.metadata);
+    for (const { key, attachments } of engine.records())
+      if (attachments.some(({ spec }) => qualifiedName(spec.network) === name)) engine.wake(key);
   });
   nads.onListed(wakeAll);
   settings.onChange(wakeAll);

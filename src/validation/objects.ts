@@ -11,8 +11,8 @@ import { readNad } from '../pods/networks.ts';
 import { error, type Finding, warning } from './finding.ts';
 import { checkNetwork, checkSelection, CONFIG_PATH } from './network.ts';
 
-/** Undefined where nothing is known of the network. */
-export type NetworkLookup = (selection: Selection) => Promise<Network | Fault | undefined>;
+/** Undefined where nothing is known of the network. A Fault says why a Pod of that namespace cannot have it. */
+export type NetworkLookup = (selection: Selection, namespace: string) => Promise<Network | Fault | undefined>;
 
 const TEMPLATE = ['spec', 'template'];
 
@@ -63,7 +63,10 @@ function checkKeys(object: JsonObject, path: readonly string[], known: readonly 
 
 export function networkIn(nad: JsonObject, namespace: string): Network | Fault {
   const annotations = Object.fromEntries(
-    NAD_KEYS.map((key) => [key, textAt(nad, [...ANNOTATIONS, key]) ?? '']),
+    NAD_KEYS.flatMap((key) => {
+      const value = textAt(nad, [...ANNOTATIONS, key]);
+      return value === undefined ? [] : [[key, value]];
+    }),
   );
   const metadata = { name: textAt(nad, ['metadata', 'name']) ?? 'unnamed', namespace, annotations };
   return readNad({ metadata, spec: { config: textAt(nad, CONFIG_PATH) } });
@@ -93,7 +96,7 @@ export function checkNad(nad: JsonObject, namespace: string, settings?: unknown)
 async function checkEntries(
   field: readonly string[],
   selections: readonly Selection[],
-  lookup: NetworkLookup,
+  lookup: (selection: Selection) => ReturnType<NetworkLookup>,
 ): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const [at, selection] of selections.entries()) {
@@ -138,5 +141,9 @@ export async function checkWorkload(
   if (read.selections.length > 0 && valueAt(object, [...pod, 'spec', 'hostNetwork']) === true)
     findings.push(warning(path, { message: 'a hostNetwork Pod cannot get interfaces of its own' }));
   const typos = read.warnings.map((found) => warning(path, found));
-  return [...findings, ...typos, ...(await checkEntries(path, read.selections, lookup))];
+  return [
+    ...findings,
+    ...typos,
+    ...(await checkEntries(path, read.selections, (one) => lookup(one, namespace))),
+  ];
 }

@@ -155,7 +155,7 @@ test("virt-handler's Pod starts with migration0 on the segment; other namespaces
   await expect.poll(() => pod.linkNames()).toEqual(['eth0', 'net1']);
   await expect
     .poll(() => pod.warnings())
-    .toContainEqual(expect.stringContaining('serves only its own namespace'));
+    .toContainEqual(expect.stringContaining('patchbay-migration does not serve the namespace'));
   for (const worker of [w1, w2])
     await expect.poll(async () => pod.ping((await worker.addresses('sys-encrypted'))[0])).toBe(true);
 });

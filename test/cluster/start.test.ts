@@ -287,7 +287,6 @@ test("the cluster's settings give default networks and isolate namespaces", asyn
   await useSettings(cluster, {
     defaultNetworks: [`${ns.name}/everywhere`],
     systemNamespaces: [ns.name, other.name],
-    namespaceIsolation: true,
     globalNamespaces: [ns.name],
   });
   const [allowed, exempt, ...refused] = await Promise.all([
@@ -304,5 +303,5 @@ test("the cluster's settings give default networks and isolate namespaces", asyn
     ['eth0'],
   ]);
   for (const pod of refused)
-    await expect.poll(() => readiness(pod)).toMatch(/^False NotAllowed: .*namespace isolation keeps/);
+    await expect.poll(() => readiness(pod)).toMatch(/^False NotAllowed: .*does not serve the namespace/);
 });

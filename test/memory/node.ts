@@ -113,7 +113,10 @@ export class MemoryNode {
           ({ spec, phase }) => spec.interface === name && ['adding', 'replugging'].includes(phase),
         ).lease;
     const plugins = fakePlugins(world, effect, leaseOf);
-    const drivers = ['macvlan', 'bridge', 'card'].map((name) => fakeDriver(world, effect, name));
+    const drivers = ['macvlan', 'bridge', 'card'].map((name) => ({
+      ...fakeDriver(world, effect, name),
+      grant: this.#options.grant,
+    }));
     const native = {
       drivers: [...drivers, { ...fakeDriver(world, effect, 'standalone'), standalone: true }],
       sources: [fakePool(world, effect)],
@@ -129,6 +132,7 @@ export class MemoryNode {
       {
         providers: new Providers(native, executedProviders(plugins, podNetns)),
         desiredState: [annotation, ...(this.#options.sources ?? [])],
+        access: this.#options.access,
         repairPausedBy: () => this.pausedBy,
         sandboxedRuntime: async () => this.sandboxedRuntime,
         hasEnded: async ({ id }) => !this.runtimeHas.has(id),

@@ -42,10 +42,10 @@ spec:
                   description: 'Where a name without a namespace is looked up, in defaultNetworks and the default-network annotation. Default: "kube-system".'
                   type: string
                 namespaceIsolation:
-                  description: "Confines a Pod to the NADs of its namespace and of globalNamespaces. Default: false."
+                  description: "If false, a NAD with no patchbay.dev/allowed-namespaces serves every namespace, overlays excepted. Default: true."
                   type: boolean
                 globalNamespaces:
-                  description: 'Namespaces whose NADs every Pod may use under namespaceIsolation. Default: ["default"].'
+                  description: 'Namespaces whose NADs serve every namespace, unless they have patchbay.dev/allowed-namespaces. Default: ["default"].'
                   type: array
                   items:
                     type: string
@@ -828,6 +828,8 @@ spec:
                   description: Whether the Pod counts as ready. An outage of OpenStack leaves it as it was.
                   type: boolean
                 networkId:
+                  type: string
+                networkName:
                   type: string
                 physicalNetwork:
                   type: string

@@ -1,7 +1,9 @@
 // attach, detach and set.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NADS, type Pod, PODS } from '../../kube/core.ts';
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
 import { hasStatus } from '../../kube/transport.ts';
+import { decideAccess, refusalIn } from '../../model/access.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { backoff } from '../../runtime/backoff.ts';
 import { poll } from '../../runtime/poll.ts';
@@ -10,6 +12,7 @@ import { NETWORKS_ANNOTATION, STATUS_ANNOTATION } from '../../model/names.ts';
 import { sameRequest } from '../../model/interface-names.ts';
 import type { JsonObject } from '../../model/schema.ts';
 import { readNad } from '../../pods/networks.ts';
+import { PodSettings } from '../../pods/settings.ts';
 import { checkSelection } from '../../validation/network.ts';
 import {
   ATTACHMENT_COLUMNS,
@@ -51,7 +54,12 @@ function fieldsOf({ ips, mac, defaultRoute }: Options): JsonObject {
 }
 
 /** An entry that cannot work would stay in the annotation, and keep the Pod's next sandbox from starting. */
-async function validateSelection({ kube }: Cluster, selection: Selection, isNew: boolean): Promise<void> {
+async function validateSelection(
+  { kube }: Cluster,
+  { metadata }: Pod,
+  selection: Selection,
+  isNew: boolean,
+): Promise<void> {
   // Null if it does not exist, and undefined if this user may not read it.
   const nad = await kube.get(NADS, selection).then((found) => found ?? null, unlessForbidden);
   if (nad === null && isNew) {
@@ -61,6 +69,15 @@ async function validateSelection({ kube }: Cluster, selection: Selection, isNew:
   }
   const network = nad && readNad(nad);
   if (!network || network instanceof Fault) return;
+  // A user who may not read the PatchbayConfig is refused only what no setting could allow.
+  const config = await kube
+    .get(PATCHBAY_CONFIGS, { name: 'default' })
+    .then((found) => found?.spec ?? {}, unlessForbidden);
+  const rules = PodSettings.parse(config ?? { namespaceIsolation: false });
+  const refusal = refusalIn(
+    decideAccess(network, { ...selection, namespace: metadata.namespace ?? '' }, rules),
+  );
+  if (refusal) throw refusal;
   for (const { severity, reason, message } of checkSelection(network, selection)) {
     if (severity === 'error') throw new Fault(reason, message);
     note(`Warning: ${message}`);
@@ -83,7 +100,7 @@ async function write(
     if (after && pod.spec.hostNetwork)
       throw new Fault('HostNetwork', 'a hostNetwork Pod cannot get interfaces of its own');
     if (after && conflicts === 0)
-      await validateSelection(cluster, after, !before || qualifiedName(before) !== qualifiedName(after));
+      await validateSelection(cluster, pod, after, !before || qualifiedName(before) !== qualifiedName(after));
     const metadata = {
       resourceVersion: pod.metadata.resourceVersion,
       annotations: { [NETWORKS_ANNOTATION]: edit.annotation },

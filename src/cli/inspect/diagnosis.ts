@@ -43,7 +43,7 @@ function remedyFor(reason: string, pod: Pod, network = 'NETWORK'): string {
       '"patchbay get networks" shows the use of each pool, and "patchbay release" frees a stuck address',
     DeviceUnavailable: `"kubectl get patchbaynode ${node} -o yaml" lists its VFs and their owners; a new resource request needs a new Pod`,
     InterfaceInUse: 'give the entry another "interface"',
-    NotAllowed: 'an administrator can grant it: kubectl edit patchbayconfig default',
+    NotAllowed: `grant it where the cause says: ${editNad}, or kubectl edit patchbayconfig default`,
     HostNetwork: 'remove hostNetwork, or the annotation',
     PluginFailed: `see whether the plugin is installed on ${node}, and check its config: ${editNad}`,
     ApiUnavailable: `restore the connection from ${node} to the API server; it is retried`,

@@ -23,6 +23,17 @@ const pod = (annotations, spec) =>
   JSON.stringify({ kind: 'Pod', metadata: { name: 'web', annotations }, spec });
 const macvlan = (fields) => ({ type: 'macvlan', master: 'eth1', ...fields });
 
+test("a Pod that asks for another namespace's closed network gets a warning, unless the files open it", async () => {
+  const files = [nad(macvlan()), pod({ [NETWORKS]: 'infra/blue' })]
+    .join('\n---\n')
+    .replace('"name":"blue"', '$&,"namespace":"infra"');
+  const config = { kind: 'PatchbayConfig', spec: { globalNamespaces: ['infra'] } };
+  expect(await lines(files)).toEqual([
+    expect.stringMatching(/warning: .*infra.blue does not serve the namespace/),
+  ]);
+  expect(await lines(`${files}\n---\n${JSON.stringify(config)}`)).toEqual([]);
+});
+
 test('every example is clean', async () => {
   const folder = fileURLToPath(new URL('../../../examples', import.meta.url));
   const sources = readdirSync(folder).map((file) => ({ file, text: readText(join(folder, file)) }));

@@ -2,10 +2,13 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { CUSTOM_RESOURCES } from '../../install/custom-resources.ts';
 import { NADS } from '../../kube/core.ts';
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
+import { type AccessRules, decideAccess, refusalIn } from '../../model/access.ts';
 import { type Network, qualifiedName } from '../../model/attachment.ts';
 import { Fault, type FieldPath, messageOf } from '../../model/fault.ts';
 import { nearMiss } from '../../model/near-miss.ts';
 import { isObject, type JsonObject, parseOrFault } from '../../model/schema.ts';
+import { PodSettings } from '../../pods/settings.ts';
 import { type Finding, findingsOf } from '../../validation/finding.ts';
 import {
   checkNad,
@@ -73,10 +76,11 @@ function read(source: Source): { items: Item[]; reports: Report[] } {
 }
 
 /** A network that the files do not have may be in the cluster, unless its name is nearly one of theirs. */
-function lookupIn(networks: ReadonlyMap<string, Network | Fault>): NetworkLookup {
-  return async (selection) => {
+function lookupIn(networks: ReadonlyMap<string, Network | Fault>, rules: AccessRules): NetworkLookup {
+  return async (selection, namespace) => {
     const network = networks.get(qualifiedName(selection));
-    if (network) return network instanceof Fault ? undefined : network;
+    if (network instanceof Fault) return undefined;
+    if (network) return refusalIn(decideAccess(network, { ...selection, namespace }, rules)) ?? network;
     const prefix = `${selection.namespace}/`;
     const names = [...networks.keys()].flatMap((key) =>
       key.startsWith(prefix) ? key.slice(prefix.length) : [],
@@ -124,8 +128,10 @@ export async function validateSources(
     name: textAt(object, ['metadata', 'name']) ?? '',
   });
   const nads = items.map(({ object }) => object).filter(({ kind }) => kind === NADS.kind);
+  const config = items.find(({ object }) => object['kind'] === PATCHBAY_CONFIGS.kind)?.object;
   const lookup = lookupIn(
     new Map(nads.map((nad) => [qualifiedName(refOf(nad)), networkIn(nad, refOf(nad).namespace)])),
+    PodSettings.safeParse(config?.['spec']).data ?? PodSettings.parse({}),
   );
   let checked = 0;
   for (const { source, parsed, path, object } of items) {

@@ -35,6 +35,7 @@ const PortStatus = z.object({
     .optional()
     .describe('Whether the Pod counts as ready. An outage of OpenStack leaves it as it was.'),
   networkId: z.string().optional(),
+  networkName: z.string().optional(),
   physicalNetwork: z.string().optional(),
   lease: Lease.optional().describe('What the Pod is to use, from the last port that was bound.'),
   conditions: z.array(Condition).optional(),

@@ -1,4 +1,8 @@
 import * as z from 'zod';
+import type { GrantAnswer } from '../../model/access.ts';
+import { Fault } from '../../model/fault.ts';
+import { quote } from '../../model/text.ts';
+import type { PortRequest, PortStatus } from './neutron-port.ts';
 
 const names = z.array(z.string().min(1));
 
@@ -42,6 +46,38 @@ export function grantsOf(settings: Neutron | undefined, namespace: string): Gran
   return (settings?.grants ?? []).filter(({ namespaces }) =>
     namespaces.some((granted) => granted === '*' || granted === namespace),
   );
+}
+
+export function notGranted(namespace: string, what: string): Fault {
+  return new Fault(
+    'NotAllowed',
+    `namespace ${namespace} may not use ${what}; add it to neutron.grants in PatchbayConfig`,
+  );
+}
+
+/**
+ * Whether the grants still cover a port that the controller has made. It asks OpenStack nothing, so neither an outage
+ * nor another user's network of the same name can take a Pod's interface away.
+ */
+export function portGrant(
+  settings: Neutron | undefined,
+  namespace: string,
+  request: PortRequest,
+  { networkId, networkName }: PortStatus = {},
+): GrantAnswer {
+  const grants = grantsOf(settings, namespace);
+  const subject = `Neutron network ${quote(request.network)}`;
+  if (grants.length === 0) return notGranted(namespace, subject);
+  // Until there is a port, only the controller can tell an ID from a name.
+  if (networkId === undefined) return undefined;
+  const isThisNetwork = (entry: string): boolean => [request.network, networkId, networkName].includes(entry);
+  const covering = grants.filter(({ networks }) => networks.some(isThisNetwork));
+  // Release 0.1.0 did not record the name, which a grant may use.
+  const lacksName = networkName === undefined && request.network === networkId;
+  if (covering.length === 0) return lacksName ? undefined : notGranted(namespace, subject);
+  if (request.mac && !covering.some(({ allowMac }) => allowMac))
+    return notGranted(namespace, `a MAC of its own choice (allowMac) on ${subject}`);
+  return 'granted';
 }
 
 export const TURNED_OFF =

@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { qualifiedName } from '../../model/attachment.ts';
 import type { Feature } from '../feature.ts';
 import { OverlayStatus } from './membership.ts';
-import { ALLOWED_NAMESPACES, validateOverlay } from './network.ts';
+import { validateOverlay } from './network.ts';
 import type { OverlayNode } from './node/index.ts';
 import { OverlaySettings } from './settings.ts';
 
@@ -10,7 +10,6 @@ export const overlayFeature: Feature<OverlayNode> = {
   name: 'overlay',
   settings: OverlaySettings,
   nodeStatus: z.object({ overlay: OverlayStatus.optional() }),
-  nadAnnotations: [ALLOWED_NAMESPACES],
   drivers: [
     {
       name: 'overlay',

@@ -1,20 +1,9 @@
 import { expect, test } from 'vitest';
 import { segmentOf, tunnelAddressOf } from './node/naming.ts';
-import { ALLOWED_NAMESPACES, overlayLease, validateOverlay } from './network.ts';
+import { overlayLease, validateOverlay } from './network.ts';
 import { ENDPOINT_ANNOTATION, nodeSettings } from './settings.ts';
 
-function validate({ from = 'red', allowed, ...plugin }) {
-  const network = { namespace: 'red', name: 'net', annotations: { [ALLOWED_NAMESPACES]: allowed } };
-  return validateOverlay({ attachment: { network, sandbox: { pod: { namespace: from } } }, plugin });
-}
-
-test('an overlay serves its own namespace and those that its annotation lists', () => {
-  for (const allowed of ['blue', 'green, blue', '*']) expect(validate({ from: 'blue', allowed })).toEqual([]);
-  expect(validate({ allowed: 'blue' })).toEqual([]);
-  for (const allowed of [undefined, '', 'bluer', 'bl*']) {
-    expect(() => validate({ from: 'blue', allowed })).toThrow('red/net does not serve the namespace "blue"');
-  }
-});
+const validate = (plugin) => validateOverlay({ plugin });
 
 test.each([100, 70_000, '1300', 1300.5])('mtu %j is refused by name', (mtu) => {
   expect(() => validate({ mtu })).toThrow(/^mtu: /);

@@ -1,15 +1,13 @@
 // Parsing and validation of an overlay's NAD.
 import * as z from 'zod';
 import type { Lease } from '../../model/lease.ts';
-import { type Attachment, type PluginConfig, qualifiedName } from '../../model/attachment.ts';
+import type { PluginConfig } from '../../model/attachment.ts';
 import type { LinkRequest } from '../../model/driver.ts';
 import { Fault, type Warning } from '../../model/fault.ts';
 import { familyOf } from '../../model/ip.ts';
 import { ipamOf } from '../../model/network.ts';
 import { parseOrFault } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
-
-export const ALLOWED_NAMESPACES = 'patchbay.dev/allowed-namespaces';
 
 export const IPV6_MINIMUM_MTU = 1280;
 
@@ -27,23 +25,7 @@ export function requestedMtu(plugin: PluginConfig): number | undefined {
   return parseOrFault(Config, plugin, 'InvalidNetwork').mtu;
 }
 
-/** A config file on the node, or a CNI call without a Pod, has no namespace. It comes from root and is allowed. */
-function requireAllowed({ network, sandbox }: Attachment): void {
-  const { namespace } = sandbox.pod;
-  const listed = (network.annotations[ALLOWED_NAMESPACES] ?? '')
-    .split(',')
-    .flatMap((entry) => entry.trim() || []);
-  if (!network.namespace || !namespace) return;
-  if ([network.namespace, ...listed].includes(namespace) || listed.includes('*')) return;
-  throw new Fault(
-    'NotAllowed',
-    `the overlay ${qualifiedName(network)} does not serve the namespace ${quote(namespace)}; ` +
-      `its owner can add that to its annotation ${ALLOWED_NAMESPACES}`,
-  );
-}
-
-export function validateOverlay({ attachment, plugin }: LinkRequest): Warning[] {
-  requireAllowed(attachment);
+export function validateOverlay({ plugin }: LinkRequest): Warning[] {
   requestedMtu(plugin);
   const unknown = Object.keys(plugin).filter((key) => !KNOWN_KEYS.has(key));
   const warnings: Warning[] = unknown

@@ -1,5 +1,6 @@
 // Open vSwitch ports, from ovs-cni's configs and from Antrea's.
 import { staticSource } from '../../ipam/static.ts';
+import { ALLOWED_OVN_PORTS } from '../../model/access.ts';
 import type { Feature } from '../feature.ts';
 import { antreaSource, IP_POOLS } from './antrea/addresses.ts';
 import { ANTREA_KEYS, parseAntreaConfig } from './antrea/driver.ts';
@@ -14,6 +15,7 @@ const USUAL_NODE = { folders: configFolders('/etc/cni/net.d'), settings: () => (
 export const ovsFeature: Feature<OvsNode> = {
   name: 'ovs',
   settings: OvsSettings,
+  nadAnnotations: [ALLOWED_OVN_PORTS],
   drivers: [
     {
       name: 'ovs',

@@ -1,6 +1,7 @@
 // Pods' annotations and the NADs that they name. The code is in src/pods, and the agent starts it with the engine.
 import * as z from 'zod';
 import { NADS } from '../../kube/core.ts';
+import { ALLOWED_NAMESPACES } from '../../model/access.ts';
 import { LIVE_UPDATE_ANNOTATION, RESOURCE_NAME_ANNOTATION } from '../../model/names.ts';
 import { PodSettings, PodsStatus } from '../../pods/settings.ts';
 import type { Feature } from '../feature.ts';
@@ -20,7 +21,7 @@ export const podsFeature: Feature = {
   ],
   settings: PodSettings,
   nodeStatus: PodsStatus,
-  nadAnnotations: [RESOURCE_NAME_ANNOTATION, LIVE_UPDATE_ANNOTATION],
+  nadAnnotations: [ALLOWED_NAMESPACES, RESOURCE_NAME_ANNOTATION, LIVE_UPDATE_ANNOTATION],
   rbac: {
     agent: [
       { reason: "Reads its Pods' annotations.", resources: ['pods'], verbs: ['get', 'list', 'watch'] },

@@ -12,6 +12,7 @@ import { chooseVf } from './choose.ts';
 import { parseConfig, type Wanted, wantedBy } from './config.ts';
 import { type Netdev, type VfIdentity, VfControl } from './control.ts';
 import { originOf } from './origin.ts';
+import { poolGrant } from './pool.ts';
 import { restoreVf } from './restore.ts';
 import { describeVf, stateOf, type VfState } from './state.ts';
 import { missedSettings, adminMacDiffers, targetOf } from './vf-changes.ts';
@@ -157,6 +158,12 @@ export function sriovDriver(cards: Cards): Driver & Required<Pick<Driver, 'prepa
     accepts: (plugin) =>
       plugin.type === 'sriov' || (plugin.type === 'patchbay' && plugin['driver'] === 'sriov'),
     validate: (request) => validate(cards, request),
+    grant({ attachment, plugin }) {
+      const { pool } = parseConfig(plugin);
+      return pool === undefined
+        ? undefined
+        : poolGrant(cards.pools(), pool, attachment.sandbox.pod.namespace);
+    },
     prepare: async (request, preparation) => chooseVf(cards, request, preparation),
     create: (job) => create(cards, job),
     canUpdate: (before, after) => originKey(before) === originKey(after),

@@ -12,13 +12,19 @@ export function grantedPool(pools: readonly Pool[], name: string, namespace: str
       `there is no VF pool ${quote(name)}: define it under spec.sriov.pools of the PatchbayConfig`,
     );
   }
-  if (!pool.namespaces?.some((granted) => granted === '*' || granted === namespace)) {
-    throw new Fault(
-      'NotAllowed',
-      `VF pool ${quote(name)} is not granted to namespace ${quote(namespace)}: add it to the pool's namespaces in the PatchbayConfig`,
-    );
-  }
+  const answer = poolGrant(pools, name, namespace);
+  if (answer !== 'granted') throw answer;
   return pool;
+}
+
+/** A pool that was deleted is granted to nobody. */
+export function poolGrant(pools: readonly Pool[], name: string, namespace: string): 'granted' | Fault {
+  const { namespaces = [] } = pools.find((candidate) => candidate.name === name) ?? {};
+  if (namespaces.includes('*') || namespaces.includes(namespace)) return 'granted';
+  return new Fault(
+    'NotAllowed',
+    `VF pool ${quote(name)} is not granted to namespace ${quote(namespace)}: add it to the pool's namespaces in the PatchbayConfig`,
+  );
 }
 
 export function inPool(pool: Pool, vf: Pick<VirtualFunction, 'pfName' | 'pfAddress' | 'index'>): boolean {

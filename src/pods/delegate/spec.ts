@@ -4,11 +4,13 @@ import type { CniRequest } from '../../cni/protocol.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { PODS } from '../../kube/core.ts';
 import type { PodDevices } from '../../kubelet/pod-resources.ts';
+import { ovnPortsIn } from '../../model/access.ts';
 import type { AttachmentSpec, Network, NetworkConfig, PodRef, Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { nameInterfaces } from '../../model/interface-names.ts';
 import { readNetworkConfig, writtenPart } from '../../model/network.ts';
 import { same } from '../../model/equality.ts';
+import { isObject } from '../../model/schema.ts';
 import { readSelection } from '../../model/selection.ts';
 import { quote } from '../../model/text.ts';
 import { selectionsOf } from '../pod.ts';
@@ -43,12 +45,12 @@ async function networkOf({ kube, networks }: SpecDeps, request: CniRequest): Pro
     network.config.plugins.some((plugin) => same(writtenPart(plugin), writtenPart(config.plugins[0] ?? {})));
   for (const selection of await candidatesFor(kube, pod, request.ifName)) {
     const network = await networks.fetch(selection);
-    if (fits(network)) return { ...network, config };
+    if (fits(network)) return network;
   }
   const matches = (await networks.fetchAll()).filter(fits);
   const own = matches.filter(({ namespace }) => namespace === pod.namespace);
   const [network, other] = own.length > 0 ? own : matches;
-  if (network && !other) return { ...network, config };
+  if (network && !other) return network;
   const subject = `the config ${quote(config.name)}`;
   if (!network)
     throw new Fault('NetworkNotFound', `no NetworkAttachmentDefinition has ${subject}; create one that does`);
@@ -74,8 +76,23 @@ async function deviceOf(
   );
 }
 
+function ovnPortsOf({ plugins }: NetworkConfig): string[] {
+  return plugins.flatMap(({ args }) =>
+    isObject(args) && isObject(args['cni']) ? ovnPortsIn(args['cni']) : [],
+  );
+}
+
+/** Multus has merged the Pod's `cni-args` into the config, so an OVN port that the NAD lacks is the Pod's request. */
+function ovnPortAsked(given: NetworkConfig, nad: NetworkConfig): string | undefined {
+  const [port, other] = ovnPortsOf(given).filter((one) => !ovnPortsOf(nad).includes(one));
+  if (other !== undefined) throw new Fault('InvalidAnnotation', 'cni-args has ovnPort twice; keep one');
+  return port;
+}
+
 export async function delegatedSpec(deps: SpecDeps, request: CniRequest): Promise<AttachmentSpec> {
-  const network = await networkOf(deps, request);
+  const nad = await networkOf(deps, request);
+  const network = { ...nad, config: configOf(request) };
+  const ovnPort = ovnPortAsked(network.config, nad.config);
   const args = new Map(request.args);
   const runtimeConfig = runtimeConfigOf(request);
   const asked = {
@@ -86,7 +103,7 @@ export async function delegatedSpec(deps: SpecDeps, request: CniRequest): Promis
   const selection = readSelection(asked, network.namespace, () => {});
   return {
     interface: request.ifName,
-    selection,
+    selection: ovnPort === undefined ? selection : { ...selection, cniArgs: { ovnPort } },
     network,
     device: await deviceOf(deps, request, network),
     runtimeConfig,

@@ -5,11 +5,12 @@ import { quote } from '../../../model/text.ts';
 import type { PortRequest } from '../neutron-port.ts';
 import type { Named, Network, OpenStackApi, Subnet } from '../openstack/api.ts';
 import { ROLE_REMEDY } from '../openstack/errors.ts';
-import { type Grant, grantsOf, type Neutron } from '../settings.ts';
+import { type Grant, grantsOf, type Neutron, notGranted } from '../settings.ts';
 import type { Connection } from './connection.ts';
 
 export interface Placement {
   readonly networkId: string;
+  readonly networkName: string;
   /** Absent for a tunnelled network. */
   readonly physicalNetwork: string | undefined;
   readonly projectId: string;
@@ -56,13 +57,6 @@ async function findGranted<T extends Named>(
     granted.includes(found.name) && (await lookup(found.name)).every(({ id }) => id === found.id);
   const grantedAs = [found.id, ...(byName ? [found.name] : [])].filter((one) => granted.includes(one));
   return grantedAs.length > 0 ? { found, grantedAs } : undefined;
-}
-
-function notGranted(namespace: string, what: string): Fault {
-  return new Fault(
-    'NotAllowed',
-    `namespace ${namespace} may not use ${what}; add it to neutron.grants in PatchbayConfig`,
-  );
 }
 
 async function grantedProject(
@@ -172,6 +166,7 @@ export async function resolvePlacement(
   const groups = request.securityGroups?.length ? await api.securityGroups(project.id) : [];
   return {
     networkId: network.found.id,
+    networkName: network.found.name,
     physicalNetwork: physicalNetworkOf(network.found, settings, request.switchdev ?? false),
     projectId: project.id,
     fixedIps: await fixedIps(api, network.found, request),

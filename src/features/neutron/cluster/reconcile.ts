@@ -226,9 +226,9 @@ export class PortReconcile {
     return resolvePlacement(connection, this.#object.metadata.namespace ?? '', this.#object.spec.request);
   }
 
-  #adopt(port: Port, { networkId, physicalNetwork }: Placement): Promise<void> {
+  #adopt(port: Port, { networkId, networkName, physicalNetwork }: Placement): Promise<void> {
     this.#state = port.status;
-    return this.#write({ portId: port.id, networkId, physicalNetwork });
+    return this.#write({ portId: port.id, networkId, networkName, physicalNetwork });
   }
 
   /** The network and its subnets are read again only when the port has changed. */

@@ -5,7 +5,7 @@ import type { Lease } from '../../../model/lease.ts';
 import type { Attachment } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
 import { readinessIn } from '../neutron-port.ts';
-import { grantsOf, NeutronSettings, TURNED_OFF } from '../settings.ts';
+import { grantsOf, NeutronSettings, portGrant, TURNED_OFF } from '../settings.ts';
 import { isOutdated, objectKey, offeredLease, SOURCE } from './port-users.ts';
 import type { NodePorts } from './node-ports.ts';
 import { requireOnPhysicalNetwork } from './physical-network.ts';
@@ -74,6 +74,15 @@ export function neutronSource({ settings, ports, candidates }: SourceDeps): Addr
         throw new Fault('NotAllowed', `namespace ${namespace} may use no Neutron network; ${remedy}`);
       }
       return [];
+    },
+
+    grant(job) {
+      if (!settings.known) return undefined;
+      const { namespace } = job.attachment.sandbox.pod;
+      const port = ports().get(objectKey(job));
+      return (
+        port && portGrant(settings.read(NeutronSettings).neutron, namespace, port.spec.request, port.status)
+      );
     },
 
     async claim(job) {

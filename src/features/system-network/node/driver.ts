@@ -1,5 +1,6 @@
 // Pods on a system network. Each is a sibling of the node's interface, created by the macvlan or the overlay driver.
 import * as z from 'zod';
+import type { GrantAnswer } from '../../../model/access.ts';
 import { qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { Fault, messagesOf } from '../../../model/fault.ts';
@@ -21,16 +22,18 @@ export interface DriverDeps {
 
 const State = z.object({ mtu: z.int(), master: z.string().optional(), overlay: z.string().optional() });
 
-function requireGranted({ reconciler, grants }: DriverDeps, request: LinkRequest): void {
+function grantOf({ reconciler, grants }: DriverDeps, request: LinkRequest): GrantAnswer {
   const name = networkIn(request);
   const { network, sandbox } = request.attachment;
   const { namespace } = sandbox.pod;
   if (PRIVATE_ANNOTATION in network.annotations && network.namespace !== namespace)
-    throw new Fault('NotAllowed', `${qualifiedName(network)} serves only its own namespace`);
+    return new Fault('NotAllowed', `${qualifiedName(network)} serves only its own namespace`);
   const covers = ({ namespaces, networks }: Grant): boolean =>
     networks.includes(name) && (namespaces.includes(namespace) || namespaces.includes('*'));
-  if (grants().some(covers) || reconciler.kubeVirtNamespace(name) === namespace) return;
-  throw new Fault(
+  // virt-handler keeps its interface until KubeVirt replaces it, so that no migration is cut.
+  if (reconciler.kubeVirtNamespace(name) === namespace) return undefined;
+  if (grants().some(covers)) return 'granted';
+  return new Fault(
     'NotAllowed',
     `the SystemNetwork ${quote(name)} is not granted to the namespace ${quote(namespace)}; ` +
       'an administrator can add it to systemNetworks.grants in the PatchbayConfig',
@@ -52,9 +55,12 @@ export function systemNetworkDriver(deps: DriverDeps): Driver {
     accepts: (plugin) => plugin.type === PLUGIN_TYPE && plugin['driver'] === DRIVER_NAME,
 
     validate(request) {
-      requireGranted(deps, request);
+      const answer = grantOf(deps, request);
+      if (answer instanceof Fault) throw answer;
       return messagesOf(validateSystemNetwork(request));
     },
+
+    grant: (request) => grantOf(deps, request),
 
     async prepare(request) {
       const name = networkIn(request);

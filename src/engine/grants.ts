@@ -1,0 +1,95 @@
+// Refuses a new attachment that lacks a grant, and removes a running one whose grant was withdrawn.
+import {
+  type AccessSource,
+  type HeldGrants,
+  refusalIn,
+  reviewGrants,
+  type Verdicts,
+} from '../model/access.ts';
+import { same } from '../model/equality.ts';
+import { Fault } from '../model/fault.ts';
+import type { Problem } from '../model/plan.ts';
+import { COMMITTED } from './phases.ts';
+import { subjectOf } from './problem.ts';
+import type { Chain, Providers } from './providers.ts';
+import type { SandboxState } from './sandbox-state.ts';
+
+/** The PatchbayConfig's grants, such as a VF pool's. A provider that cannot read them withdraws nothing. */
+function providerVerdicts({ driver, linkJob, addresses }: Chain): Verdicts {
+  const asks = {
+    driver: () => driver.grant?.(linkJob),
+    source: () => addresses?.source.grant?.(addresses.job),
+  };
+  return Object.fromEntries(
+    Object.entries(asks).flatMap(([name, ask]) => {
+      try {
+        const answer = ask();
+        return answer ? [[name, { by: 'settings', refusal: answer === 'granted' ? undefined : answer }]] : [];
+      } catch (error) {
+        if (error instanceof Fault) return [];
+        throw error;
+      }
+    }),
+  );
+}
+
+function unlessEmpty(held: HeldGrants): HeldGrants | undefined {
+  return Object.keys(held).length > 0 ? held : undefined;
+}
+
+interface Withdrawal {
+  removed: boolean;
+  /** Attachments that lost a grant, and cannot be taken from a running Pod. */
+  readonly staying: Problem[];
+}
+
+export class Grants {
+  readonly #access: AccessSource | undefined;
+  readonly #providers: Providers;
+
+  constructor(access: AccessSource | undefined, providers: Providers) {
+    this.#access = access;
+    this.#providers = providers;
+  }
+
+  /** The grants that a new attachment holds, for its record. Throws for one that it lacks. */
+  admit(chain: Chain): HeldGrants | undefined {
+    const verdicts = { ...this.#access?.admit(chain.attachment), ...providerVerdicts(chain) };
+    const refusal = refusalIn(verdicts);
+    if (refusal) throw refusal;
+    return unlessEmpty(Object.fromEntries(Object.entries(verdicts).map(([grant, { by }]) => [grant, by])));
+  }
+
+  /**
+   * Marks each attachment that lost a grant for the next cleanup. It reads no desired state, since a tenant can make
+   * its annotation unreadable.
+   */
+  async withdraw(sandbox: SandboxState): Promise<Withdrawal> {
+    const outcome: Withdrawal = { removed: false, staying: [] };
+    const settings = this.#access?.settingsState() ?? 'unread';
+    if (settings === 'unread') return outcome;
+    const { writer, record: before } = sandbox;
+    for (const record of writer.inPhase(...COMMITTED).filter(({ spec }) => spec.network.namespace)) {
+      const { id, spec, phase, link, grants = {} } = record;
+      const chain = this.#providers.chainOf(sandbox.attachmentOf(spec), record);
+      const verdicts = { ...this.#access?.review(chain.attachment), ...providerVerdicts(chain) };
+      const held = reviewGrants(grants, verdicts, settings === 'present');
+      const about = subjectOf(spec);
+      if (!(held instanceof Fault)) {
+        if (!same(held, grants)) writer.update(id, { grants: held });
+      } else if (spec.primary || link?.heldByPod) {
+        const what = spec.primary ? 'A primary network' : 'A device that the Pod drives itself';
+        const fault = new Fault('NotAllowed', `${held.message}. ${what} stays until the Pod is deleted`);
+        outcome.staying.push({ ...about, fault });
+      } else {
+        writer.move({ id, to: phase === 'unplugged' ? 'releasing' : 'removing' });
+        if (before.origin === 'delegate') writer.updateSandbox({ deleted: true });
+        const message = `Remove ${about.interface} from ${about.network}: ${held.message}`;
+        sandbox.notify({ type: 'Warning', reason: 'NotAllowed', message, about });
+        outcome.removed = true;
+      }
+    }
+    if (sandbox.record !== before) await writer.trySave();
+    return outcome;
+  }
+}
