@@ -3,12 +3,13 @@ import type { Cluster } from '../lab/cluster/cluster.ts';
 import type { Namespace } from '../lab/cluster/namespace.ts';
 import type { Pod } from '../lab/cluster/pod.ts';
 import type { Worker } from '../lab/cluster/worker.ts';
+import { scrape } from '../lab/metrics.ts';
 import { callLine, countAddresses, withPatchbay } from './runtime.ts';
 import { upTo } from './statistics.ts';
 
 const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=1', 'MALLOC_ARENA_MAX=1'];
 
-const METRICS = '127.0.0.1:9641';
+const METRICS_PORT = 9641;
 
 /** A Node that has an agent and no kubelet. */
 const nodeFor = (worker: Worker): string => `bare-${worker.name}`;
@@ -29,14 +30,17 @@ export async function runBareAgent(
   return (wait = true) =>
     worker.agent.runAsProcess({
       program: 'bench-patchbay',
-      args: ['--node-name', nodeFor(worker), '--metrics-address', METRICS],
+      args: ['--node-name', nodeFor(worker), '--metrics-address', `127.0.0.1:${METRICS_PORT}`],
       wait,
     });
 }
 
 /** The bare agent's own count of its requests, watches included, and of the watches that are open. */
-export async function apiTraffic(worker: Worker): Promise<{ requests: number; watches: number }> {
-  const lines = (await worker.exec(['busybox', 'wget', '-qO-', `http://${METRICS}/metrics`])).split('\n');
+export async function apiTraffic(
+  { api }: Cluster,
+  worker: Worker,
+): Promise<{ requests: number; watches: number }> {
+  const lines = (await scrape(api, worker, METRICS_PORT)).split('\n');
   const total = (name: string): number =>
     lines
       .filter((line) => line.startsWith(name))

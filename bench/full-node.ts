@@ -79,17 +79,17 @@ async function restart(worker: Worker, pod: Pod, start: (wait: boolean) => Promi
   return (performance.now() - from) / 1000;
 }
 
-async function idle(worker: Worker): Promise<void> {
+async function idle(cluster: Cluster, worker: Worker): Promise<void> {
   const agent = agentOf(worker);
   // The first sweep begins after one round's time.
   for (const second of upTo(IDLE_SECONDS))
     await sleep(1000, progress(`settling: ${second} of ${IDLE_SECONDS} s`));
-  const [{ requests }, before] = [await apiTraffic(worker), cpuSeconds(agent)];
+  const [{ requests }, before] = [await apiTraffic(cluster, worker), cpuSeconds(agent)];
   for (const second of upTo(IDLE_SECONDS))
     await sleep(1000, progress(`idle: ${second} of ${IDLE_SECONDS} s`));
   figure('Share of a core when idle', (100 * (cpuSeconds(agent) - before)) / IDLE_SECONDS, '%', 1);
   figure('Resident memory when idle', residentMiB(agent), 'MiB');
-  figure(`Requests in those ${IDLE_SECONDS} s`, (await apiTraffic(worker)).requests - requests, '');
+  figure(`Requests in those ${IDLE_SECONDS} s`, (await apiTraffic(cluster, worker)).requests - requests, '');
   figure('Requests from the restart until then', requests, '');
 }
 
@@ -103,16 +103,16 @@ export async function benchFullNode(cluster: Cluster, node: string, count: numbe
   const pods = await createPods(ns, worker, 'full', count, Object.keys(NETWORKS).join(','));
   await start();
   progress(`starting ${count} sandboxes`);
-  const before = await until('the metrics', () => apiTraffic(worker));
+  const before = await until('the metrics', () => apiTraffic(cluster, worker));
   await burst(worker, pods);
   const isReported = async (pod: Pod) => (await pod.networkStatus()).length === 5;
   for (const pod of pods) await until(`the status of ${pod.name}`, () => isReported(pod));
-  const after = await apiTraffic(worker);
+  const after = await apiTraffic(cluster, worker);
   figure('Requests to the API server for each sandbox', (after.requests - before.requests) / count, '');
   figure('Open watches', after.watches, '');
   const [first] = pods;
   if (first) figure('Serving again after SIGKILL', await restart(worker, first, start), 's', 2);
-  await idle(worker);
+  await idle(cluster, worker);
   say('Again, with the former sandboxes to delete');
   await worker.agent.stop();
   await deleteNamespaces(worker, pods);

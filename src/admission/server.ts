@@ -1,3 +1,4 @@
+import { createHmac, timingSafeEqual } from 'node:crypto';
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { createServer, type Server } from 'node:https';
@@ -5,7 +6,7 @@ import { messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import type { Counter } from 'prom-client';
 import { WorkQueue } from '../runtime/work-queue.ts';
-import { type CertificateSource, toServe } from './certificates.ts';
+import { bundleOf, type Certificate, type CertificateSource, toServe } from '../kube/certificates.ts';
 import { AdmissionReview, answer, type Validator } from './review.ts';
 import { Listeners } from '../runtime/listeners.ts';
 import { wallClockMs } from '../runtime/clock.ts';
@@ -23,6 +24,8 @@ export interface Serving {
   readonly port: number;
   /** In base64. */
   readonly caBundle: string;
+  /** The last segment of each webhook's path. */
+  readonly token: string;
 }
 
 interface Options {
@@ -52,13 +55,22 @@ async function readBody(request: IncomingMessage): Promise<unknown> {
   return JSON.parse(body);
 }
 
-/** Serves each validator at `/NAME` until the signal is aborted, with a certificate that is kept current. */
+/**
+ * The API server shows a webhook no credential unless it is configured to. But it does send the path that is in the
+ * webhook configuration, which tenants cannot read. So the path holds a token, which is renewed with the key.
+ */
+function tokenOf({ key }: Certificate): string {
+  return createHmac('sha256', key).update('admission path').digest('hex').slice(0, 32);
+}
+
+/** Serves each validator at `/NAME/TOKEN` until the signal is aborted, with a certificate that is kept current. */
 export class AdmissionServer {
   readonly #options: Options;
   readonly #server: Server;
   readonly #refreshListeners: Listeners<[]>;
   #config: ListenConfig | undefined;
   #serving: Serving | undefined;
+  #tokens: readonly Buffer[] = [];
 
   constructor(options: Options) {
     const { log, signal } = options;
@@ -92,23 +104,31 @@ export class AdmissionServer {
     this.#config ??= await this.#options.listenConfig();
     const { host, port } = this.#config;
     const certificates = await this.#config.certificates();
-    const { cert, key } = toServe(certificates, wallClockMs()) ?? {};
-    this.#server.setSecureContext({ cert, key });
+    const current = toServe(certificates, wallClockMs());
+    if (!current) throw new Error('there is no certificate to serve');
+    this.#server.setSecureContext({ cert: current.cert, key: current.key });
+    this.#tokens = certificates.map((one) => Buffer.from(tokenOf(one)));
     if (!this.#server.listening) {
       // Two replicas on one node share the host's port. The kernel allows that only to the same user.
       const options = { host, port, reusePort: port !== 0 };
       await once(this.#server.listen(options), 'listening');
     }
     const address = this.#server.address();
-    const caBundle = Buffer.from(certificates.map((one) => one.cert).join('')).toString('base64');
-    this.#serving = { host, port: typeof address === 'object' && address ? address.port : port, caBundle };
+    this.#serving = {
+      host,
+      port: typeof address === 'object' && address ? address.port : port,
+      caBundle: bundleOf(certificates),
+      token: tokenOf(current),
+    };
     this.#refreshListeners.emit();
   }
 
   async #respond(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { validators, reviews, log } = this.#options;
-    const validator = validators.find(({ name }) => request.url?.split('?')[0] === `/${name}`);
-    if (!validator || request.method !== 'POST') {
+    const [, name, token = ''] = /^\/([^/]+)\/([\da-f]{32})(?:\?|$)/.exec(request.url ?? '') ?? [];
+    const validator = validators.find((one) => one.name === name);
+    const isApiServer = validator && this.#tokens.some((one) => timingSafeEqual(one, Buffer.from(token)));
+    if (!isApiServer || request.method !== 'POST') {
       response.writeHead(404).end();
       return;
     }

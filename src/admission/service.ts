@@ -3,11 +3,16 @@ import { connect, isIPv6 } from 'node:net';
 import { messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import { counter } from '../runtime/metrics.ts';
-import type { JsonObject } from '../model/schema.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
-import { certificatesInMemory, certificatesInSecret } from './certificates.ts';
+import { certificatesInMemory, certificatesInSecret } from '../kube/certificates.ts';
 import { AdmissionServer, type ListenConfig, type Serving } from './server.ts';
-import { ADMISSION_NAME, ADMISSION_PORT, WEBHOOK_CONFIGURATIONS, webhookOf } from './webhooks.ts';
+import {
+  ADMISSION_NAME,
+  ADMISSION_PORT,
+  WEBHOOK_CONFIGURATIONS,
+  webhookNameOf,
+  webhookOf,
+} from './webhooks.ts';
 import type { Validator } from './review.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Credentials } from '../kube/credentials.ts';
@@ -49,7 +54,7 @@ async function listenConfigOf({
   return { host, port: 0, certificates: certificatesInMemory(host) };
 }
 
-/** Every replica serves. The leader registers the webhooks, with their address and CA bundle. */
+/** Every replica serves. The leader tells the API server the webhooks' paths and CA bundle. */
 export class Admission {
   readonly reviews = counter('patchbay_admission_reviews_total', 'Objects that admission has reviewed.', [
     'webhook',
@@ -80,7 +85,10 @@ export class Admission {
   register(term: AbortSignal): void {
     const queue = new WorkQueue({
       signal: term,
-      work: () => this.#write(),
+      work: async () => {
+        const { serving } = this.#server;
+        if (serving) await (this.#options.inPod ? this.#fillIn(serving) : this.#writeWhole(serving));
+      },
       onError: (name, error, failures) => {
         if (failures === 3)
           this.#options.log.warn(
@@ -101,27 +109,33 @@ export class Admission {
     await kube.delete(WEBHOOK_CONFIGURATIONS, this.#ref, this.#registered).catch(() => {});
   }
 
-  #clientConfig({ name }: Validator, { host = '', port, caBundle }: Serving): JsonObject {
-    const { inPod, credentials } = this.#options;
-    if (inPod)
-      return {
-        caBundle,
-        service: { namespace: credentials.namespace, name: ADMISSION_NAME, path: `/${name}` },
-      };
-    return { caBundle, url: `https://${isIPv6(host) ? `[${host}]` : host}:${port}/${name}` };
+  /** The chart has the webhooks' rules, and its policy lets the controller change nothing but these two fields. */
+  async #fillIn({ caBundle, token }: Serving): Promise<void> {
+    const { kube, validators } = this.#options;
+    const installed = (await kube.get(WEBHOOK_CONFIGURATIONS, this.#ref))?.webhooks ?? [];
+    const isInstalled = (validator: Validator): boolean =>
+      installed.some(({ name }) => name === webhookNameOf(validator));
+    const webhooks = validators.filter(isInstalled).map((validator) => ({
+      name: webhookNameOf(validator),
+      clientConfig: { caBundle, service: { path: `/${validator.name}/${token}` } },
+    }));
+    if (webhooks.length > 0)
+      await kube.patch(WEBHOOK_CONFIGURATIONS, this.#ref, { webhooks }, { type: 'strategic' });
+    const missing = validators.find((validator) => !isInstalled(validator));
+    if (missing)
+      throw new Error(`the install has no webhook ${webhookNameOf(missing)}; apply this release's manifests`);
   }
 
-  async #write(): Promise<void> {
-    const { kube, validators, inPod } = this.#options;
-    const { serving } = this.#server;
-    if (!serving) return;
+  async #writeWhole({ host = '', port, caBundle, token }: Serving): Promise<void> {
+    const { kube, validators } = this.#options;
+    const origin = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
     const webhooks = validators.map((validator) =>
-      webhookOf(validator, this.#clientConfig(validator, serving)),
+      webhookOf(validator, { caBundle, url: `${origin}/${validator.name}/${token}` }),
     );
     const { metadata } = await kube
       .patch(WEBHOOK_CONFIGURATIONS, this.#ref, { webhooks })
       .catch((error: unknown) => {
-        if (inPod || !hasStatus(error, 404)) throw error;
+        if (!hasStatus(error, 404)) throw error;
         return kube.create(WEBHOOK_CONFIGURATIONS, { metadata: this.#ref, webhooks });
       });
     this.#registered = { uid: metadata.uid, resourceVersion: metadata.resourceVersion };

@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import type { JsonObject } from '../model/schema.ts';
 import type { Validator } from './review.ts';
-import { type KubeObject, Metadata, type Resource } from '../kube/resource.ts';
+import { Metadata, type Resource } from '../kube/resource.ts';
 
 /** Of the Service, the Secret and the install's ValidatingWebhookConfiguration. */
 export const ADMISSION_NAME = 'patchbay-admission';
@@ -10,12 +10,19 @@ export const ADMISSION_PORT = 9643;
 
 const GROUP = 'admissionregistration.k8s.io';
 
-export const WEBHOOK_CONFIGURATIONS: Resource<KubeObject> = {
+const WebhookConfiguration = z.object({
+  metadata: Metadata,
+  webhooks: z.array(z.object({ name: z.string() })).default([]),
+});
+
+export const WEBHOOK_CONFIGURATIONS: Resource<z.infer<typeof WebhookConfiguration>> = {
   apiVersion: `${GROUP}/v1`,
   kind: 'ValidatingWebhookConfiguration',
   plural: 'validatingwebhookconfigurations',
-  schema: z.object({ metadata: Metadata }),
+  schema: WebhookConfiguration,
 };
+
+export const webhookNameOf = ({ name }: Pick<Validator, 'name'>): string => `${name}.patchbay.dev`;
 
 /** Nothing depends on the controller being up: with no answer, the object is admitted. */
 export function webhookOf(
@@ -24,7 +31,7 @@ export function webhookOf(
 ): JsonObject {
   const [version, group = ''] = resource.apiVersion.split('/').toReversed();
   return {
-    name: `${name}.patchbay.dev`,
+    name: webhookNameOf({ name }),
     clientConfig,
     rules: [{ apiGroups: [group], apiVersions: [version], resources: [resource.plural], operations }],
     admissionReviewVersions: ['v1'],

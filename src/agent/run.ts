@@ -13,6 +13,7 @@ import { drainSpool, spoolFolderIn, startedFolderIn } from '../cni/spool.ts';
 import type { Engine } from '../engine/engine.ts';
 import { Providers } from '../engine/providers.ts';
 import { uninstallReason } from '../kube/daemon-set.ts';
+import { metricsSecurity } from '../kube/metrics-tls.ts';
 import { lockForLife } from '../linux/file-lock.ts';
 import { launch } from '../linux/spawn.ts';
 import { qualifiedName } from '../model/attachment.ts';
@@ -166,6 +167,7 @@ export async function runAgent(
       metrics,
       isReady: () => !signal.aborted,
       isAlive,
+      ...metricsSecurity(context),
     }).catch((error: unknown) => log.error({ cause: messageOf(error) }, 'cannot serve metrics and probes'));
   }
   log.info({ node: options.nodeName, mode: options.mode, sandboxes: engine.records().length }, 'serving');

@@ -7,14 +7,14 @@ import { loadCredentials } from '../kube/credentials.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { Informer } from '../kube/informer.ts';
 import { campaign } from '../kube/leader-election.ts';
-import { Networks } from '../pods/networks.ts';
+import { metricsSecurity, renewMetricsCertificate } from '../kube/metrics-tls.ts';
 import { openLog } from '../runtime/json-log.ts';
 import { Metrics } from '../runtime/metrics.ts';
 import { serveMonitor } from '../runtime/monitor.ts';
 import { sampleProcess } from '../runtime/process-metrics.ts';
-import { nadValidator, workloadValidators } from '../validation/admission.ts';
-import { loadValidators, startClusterHalves } from './features.ts';
+import { startClusterHalves } from './features.ts';
 import type { ControllerOptions } from './options.ts';
+import { validatorsIn } from './validators.ts';
 
 const LEASE_NAME = 'patchbay-controller';
 
@@ -26,14 +26,9 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const kube = new KubeClient(credentials);
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
   const nads = new Informer(kube, NADS, { log, signal });
-  const isDelegate = options.mode === 'delegate';
   const integrations = { kubevirt: options.kubevirt, neutron: options.neutron };
-  const validators = [
-    ...(await loadValidators({ kube, events: new EventRecorder(kube, { log, signal }), integrations })),
-    nadValidator(kube, { ownOnly: isDelegate }),
-    // A hot-plug waits for its Pod's review, so that one reads NADs from the cache. The others read the API.
-    ...(isDelegate ? [] : workloadValidators(new Networks(kube, nads))),
-  ];
+  const events = new EventRecorder(kube, { log, signal });
+  const validators = await validatorsIn(options.mode, { kube, events, integrations }, nads);
   const admission = new Admission({ kube, credentials, validators, log, signal, inPod: !options.kubeconfig });
   const metrics = new Metrics(log);
   let term: AbortSignal | undefined;
@@ -47,10 +42,17 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   });
   const { metricsAddress: address } = options;
   if (address)
-    await serveMonitor({ address, metrics, isReady: () => admission.serves, shared: !options.kubeconfig });
+    await serveMonitor({
+      address,
+      metrics,
+      isReady: () => admission.serves,
+      shared: !options.kubeconfig,
+      ...metricsSecurity({ kube, namespace, log }),
+    });
   const lead = (newTerm: AbortSignal): void => {
     term = newTerm;
     admission.register(term);
+    renewMetricsCertificate({ kube, namespace, log }, term);
     void startClusterHalves({ namespace, log, kube, metrics, nads, integrations, signal: term });
   };
   try {

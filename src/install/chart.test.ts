@@ -14,9 +14,12 @@ const templateOf = (name, values = {}) =>
     .spec.template;
 const podOf = (name, values = {}) => templateOf(name, values).spec;
 
-test.for(Object.entries(generatedFiles()))('%s is as `npm run generate` writes it', ([path, content]) => {
-  expect(read(path)).toBe(content);
-});
+test.for(Object.entries(await generatedFiles()))(
+  '%s is as `npm run generate` writes it',
+  ([path, content]) => {
+    expect(read(path)).toBe(content);
+  },
+);
 
 test("the chart has the package's version", () => {
   expect(YAML.parse(read('Chart.yaml'))).toMatchObject({ version: VERSION, appVersion: VERSION });

@@ -1,4 +1,4 @@
-// The chart's files that come from the features' schemas and RBAC rules.
+// The chart's files that come from the features' schemas, RBAC rules and validators.
 import YAML from 'yaml';
 import * as z from 'zod';
 import { NADS } from '../kube/core.ts';
@@ -7,10 +7,12 @@ import { crdOf } from './crd.ts';
 import { CUSTOM_RESOURCES } from './custom-resources.ts';
 import { rolesTemplate } from './roles.ts';
 import { Values } from './values.ts';
+import { webhooksTemplate } from './webhooks.ts';
 
 const HEADER = '# Written by `npm run generate`.\n';
 const AGENT_NOTE =
   "# RBAC cannot tell one node's agent from another's. agent-policy.yaml narrows the writes that are granted here.\n";
+const CONTROLLER_NOTE = '# controller-policy.yaml narrows the writes that are granted here.\n';
 
 function yamlFile(objects: readonly JsonObject[]): string {
   const options = { version: '1.1', aliasDuplicateObjects: false, lineWidth: 0 } as const;
@@ -21,14 +23,15 @@ function yamlFile(objects: readonly JsonObject[]): string {
  * By their paths in the chart. The NAD's CRD may be Multus's, so it goes where Helm installs only what is missing.
  * Patchbay's own are templates, which Helm upgrades.
  */
-export function generatedFiles(): Record<string, string> {
+export async function generatedFiles(): Promise<Record<string, string>> {
   const shared = CUSTOM_RESOURCES.filter(({ resource }) => resource === NADS);
   const own = CUSTOM_RESOURCES.filter(({ resource }) => resource !== NADS);
   return {
     'crds/network-attachment-definitions.yaml': yamlFile(shared.map((one) => crdOf(one))),
     'templates/crds.yaml': yamlFile(own.map((one) => crdOf(one, { 'helm.sh/resource-policy': 'keep' }))),
     'templates/agent-roles.yaml': HEADER + AGENT_NOTE + rolesTemplate('agent'),
-    'templates/controller-roles.yaml': HEADER + rolesTemplate('controller'),
+    'templates/controller-roles.yaml': HEADER + CONTROLLER_NOTE + rolesTemplate('controller'),
+    'templates/webhooks.yaml': HEADER + (await webhooksTemplate()),
     'values.schema.json': `${JSON.stringify(z.toJSONSchema(Values, { target: 'draft-7' }), null, 2)}\n`,
   };
 }

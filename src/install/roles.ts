@@ -13,6 +13,18 @@ const SHARED_RULES: readonly RbacRule[] = [
     resources: ['patchbayconfigs'],
     verbs: ['get', 'list', 'watch'],
   },
+  {
+    reason: 'Asks whose token a reader of the metrics has.',
+    group: 'authentication.k8s.io',
+    resources: ['tokenreviews'],
+    verbs: ['create'],
+  },
+  {
+    reason: 'Asks whether that user may read them.',
+    group: 'authorization.k8s.io',
+    resources: ['subjectaccessreviews'],
+    verbs: ['create'],
+  },
 ];
 
 const CORE_RULES: Record<Account, readonly RbacRule[]> = {
@@ -32,6 +44,13 @@ const CORE_RULES: Record<Account, readonly RbacRule[]> = {
       verbs: ['get'],
       ownNamespace: true,
     },
+    {
+      reason: 'Serves its metrics with this certificate.',
+      resources: ['secrets'],
+      resourceNames: ['patchbay-metrics-tls'],
+      verbs: ['get'],
+      ownNamespace: true,
+    },
   ],
   controller: [
     ...SHARED_RULES,
@@ -42,16 +61,16 @@ const CORE_RULES: Record<Account, readonly RbacRule[]> = {
       verbs: ['get', 'list', 'watch'],
     },
     {
-      reason: 'Registers its admission webhooks.',
+      reason: "Fills in its webhooks' CA bundle and paths.",
       group: 'admissionregistration.k8s.io',
       resources: ['validatingwebhookconfigurations'],
       resourceNames: ['patchbay-admission'],
-      verbs: ['patch'],
+      verbs: ['get', 'patch'],
     },
     {
-      reason: "Shares the webhooks' certificate between its replicas.",
+      reason: 'Issues the certificates of the webhooks and the metrics ports.',
       resources: ['secrets'],
-      resourceNames: ['patchbay-admission'],
+      resourceNames: ['patchbay-admission', 'patchbay-metrics-tls'],
       verbs: ['get', 'patch'],
       ownNamespace: true,
     },

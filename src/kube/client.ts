@@ -87,6 +87,11 @@ export class KubeClient {
     return this.#transport.text({ method: 'GET', path });
   }
 
+  /** For a request that is answered and not stored, such as a TokenReview. */
+  post(path: string, body: unknown): Promise<unknown> {
+    return this.#transport.json({ method: 'POST', path, body });
+  }
+
   async get<T extends KubeObject>(resource: Resource<T>, ref: Ref): Promise<T | undefined> {
     const path = pathOf(resource, ref.namespace, ref.name);
     return this.#call(resource, { method: 'GET', path }).catch(ignoreStatus(404));

@@ -5,6 +5,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import YAML from 'yaml';
 import { repository, scratchFolder } from '../../lab/build.ts';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
+import { scrape as scrapeAs } from '../../lab/metrics.ts';
+import { renderChart } from '../../src/install/chart.ts';
 import { attempt, run, until } from '../../lab/process.ts';
 import { ensureTools } from '../../lab/setup/programs.ts';
 import { macvlan, pool, readiness } from './steps.ts';
@@ -18,9 +20,28 @@ const queries = [
   ...YAML.parse(readFileSync(ALERTS, 'utf8')).groups.flatMap(({ rules }) => rules),
   ...panels.flatMap(({ targets }) => targets),
 ].map(({ expr }) => expr.replaceAll('$__rate_interval', '5m'));
-let agent, controller;
+let agent, controller, credentials;
 
-const scrape = (worker, port) => worker.sh(`busybox wget -qO- http://127.0.0.1:${port}/metrics`);
+const SYSTEM = 'patchbay-system';
+const monitored = renderChart(join(repository, 'deploy/chart'), SYSTEM, [{ monitoring: { scrape: true } }]);
+
+/** Installs the monitors' account, and reads the Secrets that they name, as the Prometheus Operator does. */
+async function credentialsOfMonitors() {
+  for (const object of monitored)
+    if (object.metadata.name === 'patchbay-metrics-reader') await cluster.api.apply(object);
+  const endpoints = monitored
+    .filter(({ kind }) => kind.endsWith('Monitor'))
+    .flatMap(({ spec }) => spec.podMetricsEndpoints ?? spec.endpoints);
+  const [{ authorization, tlsConfig }] = endpoints;
+  const wanted = { scheme: 'https', authorization, tlsConfig };
+  expect(endpoints).toMatchObject([wanted, wanted]);
+  const read = ({ name, key }) =>
+    until(name, async () => atob((await cluster.api.get('Secret', `${SYSTEM}/${name}`)).data[key]));
+  const [token, ca] = await Promise.all([authorization.credentials, tlsConfig.ca.secret].map(read));
+  return { token, ca, servername: tlsConfig.serverName };
+}
+
+const scrape = (worker, port) => scrapeAs(cluster.api, worker, port, credentials);
 const fileOf = (name, content) => {
   const path = join(scratch.path, name);
   writeFileSync(path, YAML.stringify(content));
@@ -29,6 +50,7 @@ const fileOf = (name, content) => {
 
 beforeAll(async () => {
   await ensureTools('promtool');
+  credentials = await credentialsOfMonitors();
   await ns.create({ admission: true });
   await ns.nad('tiny', macvlan(pool('198.18.205.1-198.18.205.1/24')));
   await ns.nad('private', { type: 'patchbay', driver: 'overlay' });
@@ -68,6 +90,25 @@ test('the metrics tell of latency, failures by reason and the use of pools', asy
       stdout: '',
       stderr: '',
     });
+});
+
+test('a caller on the network with no token learns nothing, from either metrics port or from admission', async () => {
+  const [{ status }] = await cluster.api.list('Pod', {
+    labelSelector: 'app.kubernetes.io/name=patchbay-controller',
+  });
+  const post = `fetch(process.argv[1], { method: 'POST', body: '{"request": {"uid": "1"}}' })
+    .then(async (reply) => console.log(reply.status, /patchbay_|AdmissionReview/.test(await reply.text())))`;
+  const env = { NODE_TLS_REJECT_UNAUTHORIZED: '0' };
+  const places = [
+    'https://HOST:9641/metrics',
+    'https://HOST:9642/metrics',
+    'http://HOST:9641/metrics',
+    'https://HOST:9643/networks',
+  ];
+  const replies = places.map((url) =>
+    cluster.worker('w1').exec(['node', '-e', post, url.replace('HOST', status.hostIP)], { env }),
+  );
+  expect(await Promise.all(replies)).toEqual(['401 false\n', '401 false\n', '400 false\n', '404 false\n']);
 });
 
 test('each query of the alerts and the dashboard parses, and names metrics and labels that exist', async () => {

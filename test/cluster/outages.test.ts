@@ -3,6 +3,7 @@ import { readdirSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { callChain } from '../../lab/cni-chain.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
+import { scrape } from '../../lab/metrics.ts';
 import {
   claimsOf,
   eventLines,
@@ -87,9 +88,7 @@ test('a DEL that a plugin fails is visible and retried, and its address held unt
     .toMatchObject([
       { pod: pod.key, interface: 'net1', cause: expect.stringContaining('backend unreachable') },
     ]);
-  await expect
-    .poll(() => w2.sh('busybox wget -qO- http://127.0.0.1:9641/metrics'))
-    .toContain('patchbay_owed_teardowns 1');
+  await expect.poll(() => scrape(cluster.api, w2, 9641)).toContain('patchbay_owed_teardowns 1');
   expect(await claimsOf(cluster, pod)).toHaveLength(1);
   stubborn.recover('DEL');
   await expect

@@ -1,6 +1,7 @@
 import { statSync } from 'node:fs';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { testNamespace, useCluster, useNamespace } from '../../lab/fixture.ts';
+import { scrape } from '../../lab/metrics.ts';
 import { ensureTools } from '../../lab/setup/programs.ts';
 import { tunnelAddressOf } from '../../src/features/overlay/node/naming.ts';
 import {
@@ -179,14 +180,14 @@ test("no packet is lost while the agent's Pod is deleted and comes back", async 
     await expect.poll(agents).not.toContain(name);
     await expect.poll(() => w1.agent.pid ?? pid).not.toBe(pid);
     // The new agent names its peers once it has been over the mesh.
-    await expect.poll(() => get(w1, '127.0.0.1:9641/metrics')).toContain('peer="w2"');
+    await expect.poll(() => scrape(cluster.api, w1, 9641)).toContain('peer="w2"');
   });
 });
 
 test("the metrics hold each peer's last handshake and bytes", async () => {
   for (const pod of [b, c])
     expect(await a.ping(await addressOf(pod), { size: 1342, ...AFTER_HANDSHAKE })).toBe(true);
-  const metrics = await get(w1, '127.0.0.1:9641/metrics');
+  const metrics = await scrape(cluster.api, w1, 9641);
   const value = (name, peer) =>
     Number(new RegExp(`^patchbay_overlay_peer_${name}{peer="${peer}"} (.*)`, 'm').exec(metrics)?.[1]);
   for (const peer of ['w2', 'w3']) {

@@ -52,3 +52,15 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 5
 {{- end }}
+
+{{/* In CEL: the write changes at most one key of a map. Takes the map's path in the object, and that key. */}}
+{{- define "patchbay.unchangedExcept" -}}
+[variables.old, variables.new].all(one, one{{ .map }}.orValue({}).all(key, key == '{{ .key }}' || variables.old{{ .map }}[?key] == variables.new{{ .map }}[?key]))
+{{- end }}
+
+{{/* How a monitor reads a metrics port. */}}
+{{- define "patchbay.scrape" -}}
+scheme: https
+authorization: {credentials: {name: patchbay-metrics-reader, key: token}}
+tlsConfig: {serverName: patchbay-metrics, ca: {secret: {name: patchbay-metrics-tls, key: ca.crt}}}
+{{- end }}

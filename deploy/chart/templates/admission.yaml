@@ -1,4 +1,4 @@
-# The controller fills the Secret and the webhook configuration in, and so needs no permission to create either.
+# The controller fills the Secret in, and so needs no permission to create one.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -17,9 +17,3 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: 9643}
     - {name: metrics, port: 9642, targetPort: {{ .Values.controller.metricsPort }}}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata:
-  name: patchbay-admission
-  labels: {{ include "patchbay.labels" "patchbay-controller" }}

@@ -12,6 +12,10 @@ rules:
   - {apiGroups: [''], resources: [events], verbs: [create]}
   # core: Reads Patchbay's settings.
   - {apiGroups: [patchbay.dev], resources: [patchbayconfigs], verbs: [get, list, watch]}
+  # core: Asks whose token a reader of the metrics has.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  # core: Asks whether that user may read them.
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # core: Publishes its node's status.
   - {apiGroups: [patchbay.dev], resources: [patchbaynodes], verbs: [get, list, watch, create, patch]}
   # pods: Reads its Pods' annotations.
@@ -56,6 +60,8 @@ metadata:
 rules:
   # core: Tells an upgrade from an uninstall when it stops.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [patchbay-agent], verbs: [get]}
+  # core: Serves its metrics with this certificate.
+  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-metrics-tls], verbs: [get]}
   # pods: Nodes take turns in a NAD's live update.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch, delete]}
   # overlay: Reads the overlay's Secret.

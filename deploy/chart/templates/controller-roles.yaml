@@ -1,4 +1,5 @@
 # Written by `npm run generate`.
+# controller-policy.yaml narrows the writes that are granted here.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -11,10 +12,14 @@ rules:
   - {apiGroups: [''], resources: [events], verbs: [create]}
   # core: Reads Patchbay's settings.
   - {apiGroups: [patchbay.dev], resources: [patchbayconfigs], verbs: [get, list, watch]}
+  # core: Asks whose token a reader of the metrics has.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  # core: Asks whether that user may read them.
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # core: Checks Pods' annotations against their networks.
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
-  # core: Registers its admission webhooks.
-  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [patchbay-admission], verbs: [patch]}
+  # core: Fills in its webhooks' CA bundle and paths.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [patchbay-admission], verbs: [get, patch]}
   # addresses: Reclaims addresses whose holders are gone.
   - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, patch, delete]}
   # addresses: Checks whether an address's Pod still exists.
@@ -75,8 +80,8 @@ metadata:
   namespace: {{ toJson .Release.Namespace }}
   labels: {{ include "patchbay.labels" "patchbay-controller" }}
 rules:
-  # core: Shares the webhooks' certificate between its replicas.
-  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-admission], verbs: [get, patch]}
+  # core: Issues the certificates of the webhooks and the metrics ports.
+  - {apiGroups: [''], resources: [secrets], resourceNames: [patchbay-admission, patchbay-metrics-tls], verbs: [get, patch]}
   # core: Creates the Lease for leader election. RBAC cannot limit a create by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   # core: Takes and renews that Lease.

@@ -13,6 +13,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: patchbay-agent}
   podMetricsEndpoints:
     - port: metrics
+      {{- include "patchbay.scrape" . | nindent 6 }}
       relabelings: [{sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}]
 ---
 # The controller's Pods declare no port, so they are found through their Service.
@@ -26,7 +27,9 @@ spec:
   jobLabel: app.kubernetes.io/name
   selector:
     matchLabels: {app.kubernetes.io/name: patchbay-controller}
-  endpoints: [{port: metrics}]
+  endpoints:
+    - port: metrics
+      {{- include "patchbay.scrape" . | nindent 6 }}
 {{- end }}
 {{- if .Values.monitoring.rules }}
 ---

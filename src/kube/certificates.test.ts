@@ -5,13 +5,13 @@ import { renewed, toServe } from './certificates.ts';
 const HOST = 'patchbay-admission.patchbay-system.svc';
 const HOUR = 3_600_000;
 
-test('over three years, the certificate that is served is always valid and was trusted beforehand', async () => {
+test('over three years, the certificate that is served is always valid and was trusted beforehand', () => {
   const start = Date.UTC(2030, 0);
-  let held = await renewed([], HOST, start);
+  let held = renewed([], HOST, start);
   const served = new Set();
   for (let now = start; now < start + 3 * 365 * 24 * HOUR; now += 120 * HOUR) {
     const trusted = held;
-    held = await renewed(held, HOST, now);
+    held = renewed(held, HOST, now);
     const current = toServe(held, now);
     const certificate = new X509Certificate(current.cert);
     expect(trusted).toContain(current);
@@ -24,8 +24,8 @@ test('over three years, the certificate that is served is always valid and was t
   expect(served.size).toBe(5);
 });
 
-test('a certificate for another host is replaced at once', async () => {
+test('a certificate for another host is replaced at once', () => {
   const now = Date.now();
-  const held = await renewed(await renewed([], HOST, now), '2001:db8::1', now);
+  const held = renewed(renewed([], HOST, now), '2001:db8::1', now);
   expect(held.map(({ cert }) => new X509Certificate(cert).checkIP('2001:db8::1'))).toEqual(['2001:db8::1']);
 });

@@ -1,0 +1,102 @@
+# Written by `npm run generate`.
+# The controller fills in each webhook's caBundle and path. controller-policy.yaml lets it change nothing else.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: patchbay-admission
+  labels: {{ include "patchbay.labels" "patchbay-controller" }}
+webhooks:
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "migration-config.patchbay.dev"
+    rules: [{"apiGroups":["patchbay.dev"],"apiVersions":["v1alpha1"],"resources":["patchbayconfigs"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 5
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "system-networks.patchbay.dev"
+    rules: [{"apiGroups":["patchbay.dev"],"apiVersions":["v1alpha1"],"resources":["systemnetworks"],"operations":["DELETE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 5
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "migrations.patchbay.dev"
+    rules: [{"apiGroups":["kubevirt.io"],"apiVersions":["v1"],"resources":["virtualmachineinstancemigrations"],"operations":["CREATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 5
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "networks.patchbay.dev"
+    rules: [{"apiGroups":["k8s.cni.cncf.io"],"apiVersions":["v1"],"resources":["network-attachment-definitions"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 5
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+  {{- if eq .Values.mode "primary" }}
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "pods.patchbay.dev"
+    rules: [{"apiGroups":[""],"apiVersions":["v1"],"resources":["pods"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "deployments.patchbay.dev"
+    rules: [{"apiGroups":["apps"],"apiVersions":["v1"],"resources":["deployments"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "statefulsets.patchbay.dev"
+    rules: [{"apiGroups":["apps"],"apiVersions":["v1"],"resources":["statefulsets"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "daemonsets.patchbay.dev"
+    rules: [{"apiGroups":["apps"],"apiVersions":["v1"],"resources":["daemonsets"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "replicasets.patchbay.dev"
+    rules: [{"apiGroups":["apps"],"apiVersions":["v1"],"resources":["replicasets"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "jobs.patchbay.dev"
+    rules: [{"apiGroups":["batch"],"apiVersions":["v1"],"resources":["jobs"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "cronjobs.patchbay.dev"
+    rules: [{"apiGroups":["batch"],"apiVersions":["v1"],"resources":["cronjobs"],"operations":["CREATE","UPDATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 2
+    namespaceSelector: {"matchExpressions":[{"key":"patchbay.dev/admission","operator":"NotIn","values":["skip"]}]}
+    matchConditions: [{"name":"networks-change","expression":"(object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && (oldObject == null || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'] != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'])) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'].hasValue() && (oldObject == null || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network'] != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'v1.multus-cni.io/default-network']))"}]
+  {{- end }}
