@@ -1,4 +1,4 @@
-import { once } from 'node:events';
+import { once, setMaxListeners } from 'node:events';
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -12,7 +12,6 @@ import { installShim, servedFolderIn } from '../cni/shim-install.ts';
 import { drainSpool, spoolFolderIn, startedFolderIn } from '../cni/spool.ts';
 import type { Engine } from '../engine/engine.ts';
 import { Providers } from '../engine/providers.ts';
-import { uninstallReason } from '../kube/daemon-set.ts';
 import { metricsSecurity } from '../kube/metrics-tls.ts';
 import { lockForLife } from '../linux/file-lock.ts';
 import { launch } from '../linux/spawn.ts';
@@ -32,6 +31,7 @@ import { Scheduler } from '../runtime/scheduler.ts';
 import { type AgentContext, openContext } from './context.ts';
 import { openEngine } from './engine.ts';
 import { loadNodeHalves } from './features.ts';
+import { handBackIfLast, onUninstallRequest } from './hand-back.ts';
 import type { AgentOptions } from './options.ts';
 import { publishAgentStatus, startPods, startWatches, type Watches } from './pods.ts';
 
@@ -100,18 +100,6 @@ async function assemble(
   };
 }
 
-/** Removes Patchbay's CNI config if no agent will follow this one. Otherwise it stays, so that new Pods wait for the next. */
-async function handBackIfLast(
-  { kube, nodes, namespace, options, log }: AgentContext,
-  { annotated }: Watches,
-): Promise<void> {
-  const pod = annotated?.pods.get({ namespace, name: options.podName ?? '' });
-  const cause = await uninstallReason(kube, pod, nodes.get({ name: options.nodeName }));
-  if (cause === undefined) return;
-  withdrawOwnConfig(options.cniConfDir, log);
-  log.info({ cause }, 'handed the node back to its previous CNI');
-}
-
 /** Two agents would share one journal, or one socket. An agent of release 0.1.0 holds no lock, but answers. */
 async function requireOnlyAgent({ stateDir, runDir }: AgentOptions, socket: string): Promise<void> {
   for (const folder of new Set([stateDir, runDir])) {
@@ -126,17 +114,17 @@ async function requireOnlyAgent({ stateDir, runDir }: AgentOptions, socket: stri
     throw new Fault('InvalidConfig', `another agent serves ${socket}; stop that one first`);
 }
 
-/** Serves until the signal is aborted. */
-export async function runAgent(
-  options: AgentOptions,
-  shimSource: string,
-  signal: AbortSignal,
-): Promise<void> {
+/** Serves until `stop` is aborted, or Patchbay is uninstalled. */
+export async function runAgent(options: AgentOptions, shimSource: string, stop: AbortSignal): Promise<void> {
+  const uninstall = new AbortController();
+  const signal = AbortSignal.any([stop, uninstall.signal]);
+  setMaxListeners(Infinity, signal);
   const socket = join(options.runDir, 'cni.sock');
   await requireOnlyAgent(options, socket);
   const log = openLog(options.logLevel);
   const metrics = new Metrics(log);
   const context = await openContext({ options, log, signal, metrics });
+  onUninstallRequest(context, () => uninstall.abort());
   sampleProcess(metrics);
   context.kube.expose(metrics);
 
@@ -173,5 +161,6 @@ export async function runAgent(
   log.info({ node: options.nodeName, mode: options.mode, sandboxes: engine.records().length }, 'serving');
 
   if (!signal.aborted) await once(signal, 'abort');
-  await Promise.race([Promise.all([handBackIfLast(context, watches), server.close()]), sleep(DRAIN_MS)]);
+  const handBack = handBackIfLast(context, watches, uninstall.signal.aborted);
+  await Promise.race([Promise.all([handBack, server.close()]), sleep(DRAIN_MS)]);
 }

@@ -4,6 +4,7 @@ import YAML from 'yaml';
 import { Fault, faultAbout } from '../model/fault.ts';
 import { isObject, JsonObject, parseOrFault } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
+import { isKeepPolicy } from './keep.ts';
 import { Renderer } from './template/render.ts';
 import { Builtin, unsupported, valueFrom } from './template/value.ts';
 import { mergeValues, Values } from './values.ts';
@@ -23,8 +24,11 @@ const FIRST = [
   'Secret',
 ];
 
-function rankOf({ kind }: JsonObject): number {
-  return FIRST.includes(String(kind)) ? FIRST.indexOf(String(kind)) : FIRST.length;
+function rankOf(object: JsonObject): number {
+  // `kubectl delete` goes in the same order, and must meet these after what they keep.
+  if (isKeepPolicy(object)) return FIRST.length + 1;
+  const kind = String(object['kind']);
+  return FIRST.includes(kind) ? FIRST.indexOf(kind) : FIRST.length;
 }
 
 /** Kubernetes reads YAML 1.1. */

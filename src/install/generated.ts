@@ -5,6 +5,7 @@ import { NADS } from '../kube/core.ts';
 import type { JsonObject } from '../model/schema.ts';
 import { crdOf } from './crd.ts';
 import { CUSTOM_RESOURCES } from './custom-resources.ts';
+import { KEEP_ANNOTATIONS, keepCrdsTemplate } from './keep.ts';
 import { rolesTemplate } from './roles.ts';
 import { Values } from './values.ts';
 import { webhooksTemplate } from './webhooks.ts';
@@ -24,11 +25,14 @@ function yamlFile(objects: readonly JsonObject[]): string {
  * Patchbay's own are templates, which Helm upgrades.
  */
 export async function generatedFiles(): Promise<Record<string, string>> {
-  const shared = CUSTOM_RESOURCES.filter(({ resource }) => resource === NADS);
-  const own = CUSTOM_RESOURCES.filter(({ resource }) => resource !== NADS);
+  const crdsOf = (resources: typeof CUSTOM_RESOURCES): JsonObject[] =>
+    resources.map((one) => crdOf(one, KEEP_ANNOTATIONS));
+  const shared = crdsOf(CUSTOM_RESOURCES.filter(({ resource }) => resource === NADS));
+  const own = crdsOf(CUSTOM_RESOURCES.filter(({ resource }) => resource !== NADS));
   return {
-    'crds/network-attachment-definitions.yaml': yamlFile(shared.map((one) => crdOf(one))),
-    'templates/crds.yaml': yamlFile(own.map((one) => crdOf(one, { 'helm.sh/resource-policy': 'keep' }))),
+    'crds/network-attachment-definitions.yaml': yamlFile(shared),
+    'templates/crds.yaml': yamlFile(own),
+    'templates/keep-crds.yaml': HEADER + keepCrdsTemplate([...shared, ...own]),
     'templates/agent-roles.yaml': HEADER + AGENT_NOTE + rolesTemplate('agent'),
     'templates/controller-roles.yaml': HEADER + CONTROLLER_NOTE + rolesTemplate('controller'),
     'templates/webhooks.yaml': HEADER + (await webhooksTemplate()),

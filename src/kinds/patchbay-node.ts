@@ -6,7 +6,7 @@ import { JsonObject } from '../model/schema.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Node } from '../kube/core.ts';
-import { Informer } from '../kube/informer.ts';
+import { Informer, type Listener } from '../kube/informer.ts';
 import { API_VERSION, Metadata, type Resource } from '../kube/resource.ts';
 
 const PatchbayNode = z.object({ metadata: Metadata, status: JsonObject.optional() });
@@ -17,6 +17,9 @@ export const PATCHBAY_NODES: Resource<PatchbayNode> = {
   plural: 'patchbaynodes',
   schema: PatchbayNode,
 };
+
+/** An annotation by which `patchbay uninstall` stops an agent that is a plain process: `requested`, and then `done`. */
+export const HAND_BACK = 'patchbay.dev/hand-back';
 
 /**
  * Keeps this node's PatchbayNode as the features describe it: each owns whole fields of `status`, and labels.
@@ -57,6 +60,10 @@ export class NodePublisher {
       informer.onChange(() => this.#queue.add(name));
       informer.onListed(() => this.#queue.add(name));
     }
+  }
+
+  onChange(listener: Listener<PatchbayNode>): void {
+    this.#published.onChange(listener);
   }
 
   /** Undefined removes the field. A field that was never published stays as an earlier run left it. */

@@ -5,6 +5,8 @@ metadata:
   name: patchbayconfigs.patchbay.dev
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: patchbay.dev
   scope: Cluster
@@ -254,6 +256,8 @@ metadata:
   name: patchbaynodes.patchbay.dev
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: patchbay.dev
   scope: Cluster
@@ -463,6 +467,8 @@ metadata:
   name: addressclaims.patchbay.dev
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: patchbay.dev
   scope: Cluster
@@ -567,6 +573,8 @@ metadata:
   name: systemnetworks.patchbay.dev
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: patchbay.dev
   scope: Cluster
@@ -719,6 +727,8 @@ metadata:
   name: neutronports.patchbay.dev
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: patchbay.dev
   scope: Namespaced

@@ -3,5 +3,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ toJson .Release.Namespace }}
-  labels: {pod-security.kubernetes.io/enforce: privileged}
+  labels: {pod-security.kubernetes.io/enforce: privileged, app.kubernetes.io/part-of: patchbay}
+  annotations: {{ include "patchbay.keep" . }}
+---
+{{ include "patchbay.keepPolicy" (dict "name" "patchbay-keep-namespace" "group" "" "resource" "namespaces" "names" (list .Release.Namespace | toJson) "lost" "the Secrets in it") }}
 {{- end }}

@@ -1,15 +1,17 @@
 import { fileURLToPath } from 'node:url';
 import { Argument, type Command, Option } from 'commander';
 import { PRESETS } from '../../install/presets.ts';
+import { actionWithFailureAsData } from './failure.ts';
 import { collect, modeOption, outputOption, timeoutOption } from './options.ts';
 
 export function addInstallCommands(program: Command, dist: URL): void {
+  const chart = fileURLToPath(new URL('chart', dist));
   program.commandsGroup('Install:');
   const manifests = program
     .command('manifests')
     .description('print the install as YAML, for kubectl apply (namespace: patchbay-system)')
-    .option('--crds', 'print only the CustomResourceDefinitions')
-    .option('--no-crds', 'leave them out, as for an uninstall that keeps the NADs')
+    .option('--crds', 'print only the CustomResourceDefinitions, and the policy that keeps them')
+    .option('--no-crds', 'leave those out')
     .option('-f, --values <file>', "a file of the chart's values; may be repeated", collect)
     .option(
       '--set <key=value>',
@@ -29,8 +31,22 @@ export function addInstallCommands(program: Command, dist: URL): void {
     .option('--kubelet-dir <folder>', "the kubelet's root folder")
     .action(async () => {
       const { printManifests } = await import('../install/manifests.ts');
-      printManifests(fileURLToPath(new URL('chart', dist)), manifests.optsWithGlobals());
+      printManifests(chart, manifests.optsWithGlobals());
     });
+
+  const uninstall = program
+    .command('uninstall')
+    .description('hand the nodes back to their previous CNI, and remove Patchbay but not its data')
+    .option(
+      '--delete-data',
+      "also delete every NAD, claim and setting, and Patchbay's namespace with its Secrets",
+    )
+    .option('--dry-run', 'only show what will happen')
+    .addOption(timeoutOption(120))
+    .addOption(outputOption('json', 'yaml'));
+  actionWithFailureAsData(uninstall, async () =>
+    (await import('../uninstall/uninstall.ts')).uninstall(chart, uninstall.optsWithGlobals()),
+  );
 
   const adopt = program
     .command('adopt [node...]')

@@ -1,5 +1,6 @@
 import YAML from 'yaml';
 import { renderChart } from '../../install/chart.ts';
+import { goesWithCrds } from '../../install/keep.ts';
 import { Fault, faultAbout } from '../../model/fault.ts';
 import { JsonObject, parseOrFault } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
@@ -8,7 +9,7 @@ import { stringify } from '../output.ts';
 
 interface Options {
   readonly namespace?: string;
-  /** Only the CRDs if true, and none if false. */
+  /** Only the CRDs and their policy if true, and none if false. */
   readonly crds?: boolean;
   readonly values?: readonly string[];
   readonly set?: readonly string[];
@@ -21,7 +22,7 @@ interface Options {
   readonly kubeletDir?: string;
 }
 
-const OWN_NAMESPACE = 'patchbay-system';
+export const OWN_NAMESPACE = 'patchbay-system';
 
 function valuesIn(file: string): JsonObject {
   try {
@@ -61,14 +62,14 @@ function valuesOfSetting(text: string, { typed = true } = {}): JsonObject[] {
 export function printManifests(chart: string, options: Options): void {
   const { namespace = OWN_NAMESPACE, image, mode, preset, cniBinDir, cniConfDir, kubeletDir } = options;
   const objects = renderChart(chart, namespace, [
-    // Another namespace may be shared, so `kubectl delete` of these manifests must not delete it.
+    // Another namespace may be shared, so these manifests neither label nor keep it.
     { createNamespace: namespace === OWN_NAMESPACE },
     ...(options.values ?? []).map(valuesIn),
     ...(options.set ?? []).flatMap((text) => valuesOfSetting(text)),
     ...(options.setString ?? []).flatMap((text) => valuesOfSetting(text, { typed: false })),
     { image, mode, preset, paths: { cniBinDir, cniConfDir, kubeletDir } },
   ]);
-  const wanted = ({ kind }: JsonObject): boolean =>
-    options.crds === undefined || options.crds === (kind === 'CustomResourceDefinition');
+  const wanted = (object: JsonObject): boolean =>
+    options.crds === undefined || options.crds === goesWithCrds(object);
   process.stdout.write(stringify(objects.filter(wanted)));
 }

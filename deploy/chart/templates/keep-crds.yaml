@@ -1,0 +1,2 @@
+# Written by `npm run generate`.
+{{ include "patchbay.keepPolicy" (dict "name" "patchbay-keep-crds" "group" "apiextensions.k8s.io" "resource" "customresourcedefinitions" "names" "['network-attachment-definitions.k8s.cni.cncf.io', 'patchbayconfigs.patchbay.dev', 'patchbaynodes.patchbay.dev', 'addressclaims.patchbay.dev', 'systemnetworks.patchbay.dev', 'neutronports.patchbay.dev']" "lost" "every object of its kind") }}

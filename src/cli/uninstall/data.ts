@@ -1,0 +1,88 @@
+// `patchbay uninstall --delete-data`.
+import { SYSTEM_NETWORKS } from '../../features/system-network/system-network.ts';
+import { CUSTOM_RESOURCES } from '../../install/custom-resources.ts';
+import { ALLOW_DELETION } from '../../install/keep.ts';
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { NADS, type Pod } from '../../kube/core.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { hasStatus, ignoreStatus } from '../../kube/transport.ts';
+import { Fault, messageOf } from '../../model/fault.ts';
+import { poll } from '../../runtime/poll.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { counted } from '../output.ts';
+import { ANSWER_MS, findAgents, POLL_MS } from './nodes.ts';
+import { describe, type Installed } from './objects.ts';
+
+export const isNadCrd = ({ metadata }: Installed): boolean => metadata.name.startsWith(`${NADS.plural}.`);
+
+/** A Pod of Multus's DaemonSet, under any of the names that its own manifests and the distributions give it. */
+export function multusAmong(pods: readonly Pod[]): Pod | undefined {
+  return pods.find(({ metadata }) =>
+    metadata.ownerReferences?.some(({ kind, name }) => kind === 'DaemonSet' && name.includes('multus')),
+  );
+}
+
+/** Only the controller releases what such an object stands for, as a NeutronPort does for its port. */
+export async function requireNoFinalizers(kube: KubeClient): Promise<void> {
+  for (const { resource } of CUSTOM_RESOURCES) {
+    const held = (await listAll(kube, resource)).filter(({ metadata }) =>
+      metadata.finalizers?.some((name) => name.startsWith('patchbay.dev/')),
+    );
+    if (held[0])
+      throw new Fault(
+        'InUse',
+        `the cluster still has ${counted(held.length, resource.kind)}, such as ${keyOf(held[0].metadata)}, which only a running Patchbay can release; first detach those networks`,
+      );
+  }
+}
+
+/** While the agents and the controller still run, so that they remove the nodes' links and undo KubeVirt's setting. */
+export async function deleteSystemNetworks(kube: KubeClient, timeout: number): Promise<void> {
+  await kube.delete(PATCHBAY_CONFIGS, { name: 'default' });
+  let refusal = '';
+  const allDeleted = async (): Promise<boolean> => {
+    try {
+      for (const { metadata } of await listAll(kube, SYSTEM_NETWORKS))
+        await kube.delete(SYSTEM_NETWORKS, metadata);
+      return true;
+    } catch (error) {
+      // Admission refuses for as long as KubeVirt names the network.
+      refusal = messageOf(error);
+      if (hasStatus(error, 403) && refusal.includes('SystemNetworkInUse')) return false;
+      throw error;
+    }
+  };
+  if (!(await poll(timeout, allDeleted, POLL_MS))) throw new Fault('InUse', refusal);
+  const allLeft = async (): Promise<boolean> =>
+    (await findAgents(kube)).every(
+      ({ state, hasSystemNetworks }) => state === 'NotReady' || !hasSystemNetworks,
+    );
+  await poll(Math.min(timeout, ANSWER_MS), allLeft, POLL_MS);
+}
+
+export async function deleteData(
+  kube: KubeClient,
+  objects: readonly Installed[],
+  timeout: number,
+): Promise<void> {
+  const data = objects.filter(({ role }) => role === 'data');
+  const guards = objects.filter(({ role }) => role === 'guard');
+  for (const { resource, metadata, role } of [...data, ...guards]) {
+    const change = role === 'data' ? { annotations: { [ALLOW_DELETION]: 'true' } } : { finalizers: null };
+    await kube.patch(resource, metadata, { metadata: change }).catch(ignoreStatus(404));
+    await kube.delete(resource, metadata);
+  }
+  // An install that follows at once would otherwise lose its CRDs to this deletion.
+  let remaining = data.filter(({ resource }) => resource.kind === 'CustomResourceDefinition');
+  const allGone = async (): Promise<boolean> => {
+    const found = await Promise.all(remaining.map(({ resource, metadata }) => kube.get(resource, metadata)));
+    remaining = remaining.filter((_, at) => found[at]);
+    return remaining.length === 0;
+  };
+  if (!(await poll(timeout, allGone, POLL_MS)))
+    throw new Fault(
+      'NotReady',
+      `${remaining.map(describe).join(', ')} is still being deleted; look for finalizers on its objects`,
+    );
+}

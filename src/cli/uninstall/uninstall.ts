@@ -1,0 +1,112 @@
+import { SYSTEM_NETWORKS } from '../../features/system-network/system-network.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { type Pod, PODS } from '../../kube/core.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { Fault } from '../../model/fault.ts';
+import { conditionOf, hasEnded } from '../cluster/attachments.ts';
+import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { listAll } from '../cluster/lookup.ts';
+import { counted, note, type OutputOptions, printData, printLine } from '../output.ts';
+import { deleteData, deleteSystemNetworks, isNadCrd, multusAmong, requireNoFinalizers } from './data.ts';
+import { type Agent, findAgents, handBack } from './nodes.ts';
+import { describe, findInstalled, type Installed, installNamespace } from './objects.ts';
+
+interface Options extends ClusterOptions, OutputOptions {
+  readonly deleteData?: boolean;
+  readonly dryRun?: boolean;
+  readonly timeout: number;
+}
+
+interface Plan {
+  readonly namespace: string;
+  readonly agents: readonly Agent[];
+  readonly toDelete: readonly Installed[];
+  readonly toKeep: readonly Installed[];
+  readonly warnings: readonly string[];
+}
+
+const NAMED_NODES = 20;
+
+function podsWarning(pods: readonly Pod[]): string | undefined {
+  const attached = pods.filter((pod) => !hasEnded(pod) && conditionOf(pod));
+  return (
+    attached[0] &&
+    `${counted(attached.length, 'Pod')} with networks, such as ${keyOf(attached[0].metadata)}: the interfaces stay, but overlays may stop, and nothing releases addresses, VFs or Neutron ports`
+  );
+}
+
+async function planOf(kube: KubeClient, chart: string, options: Options): Promise<Plan> {
+  const namespace = await installNamespace(kube, options.namespace);
+  const [installed, agents, pods, systemNetworks] = await Promise.all([
+    findInstalled(kube, chart, namespace),
+    findAgents(kube),
+    listAll(kube, PODS),
+    listAll(kube, SYSTEM_NETWORKS),
+  ]);
+  const multus = options.deleteData ? multusAmong(pods) : undefined;
+  const goes = (one: Installed): boolean =>
+    one.role === 'program' || (options.deleteData === true && !(multus && isNadCrd(one)));
+  const release = installed
+    .map(({ metadata, role }) => role === 'program' && metadata.annotations?.['meta.helm.sh/release-name'])
+    .find(Boolean);
+  const warnings = [
+    podsWarning(pods),
+    multus && `the NADs stay, since Multus runs (${keyOf(multus.metadata)})`,
+    !options.deleteData &&
+      systemNetworks.length > 0 &&
+      `the nodes keep their interfaces on ${counted(systemNetworks.length, 'SystemNetwork')}`,
+    release && `Helm still lists the release; run "helm uninstall ${release} -n ${namespace}"`,
+  ];
+  return {
+    namespace,
+    agents,
+    toDelete: installed.filter(goes),
+    toKeep: installed.filter((one) => !goes(one)),
+    warnings: warnings.flatMap((text) => text || []),
+  };
+}
+
+/** Returns the nodes that are handed back. */
+async function carryOut(
+  kube: KubeClient,
+  { namespace, agents, toDelete }: Plan,
+  options: Options,
+): Promise<string[]> {
+  const { timeout } = options;
+  if (options.deleteData) await deleteSystemNetworks(kube, timeout);
+  if (agents.length > 0) note(`Waiting for the agents of ${counted(agents.length, 'node')}`);
+  // First, while the agents still have the rights with which they learn of the uninstall.
+  const handedBack = await handBack(kube, agents, { namespace, timeout });
+  for (const { resource, metadata, role } of toDelete)
+    if (role === 'program') await kube.delete(resource, metadata);
+  if (options.deleteData) await deleteData(kube, toDelete, timeout);
+  return handedBack;
+}
+
+export async function uninstall(chart: string, options: Options): Promise<void> {
+  using cluster = await connect(options);
+  const { kube } = cluster;
+  const { dryRun = false } = options;
+  const plan = await planOf(kube, chart, options);
+  const { namespace, agents, warnings } = plan;
+  if (options.deleteData) await requireNoFinalizers(kube);
+  for (const text of warnings) note(`Warning: ${text}`);
+  const handedBack = dryRun
+    ? agents.filter(({ state }) => state !== 'NotReady').map(({ node }) => node)
+    : await carryOut(kube, plan, options);
+  const notHandedBack = agents.map(({ node }) => node).filter((node) => !handedBack.includes(node));
+  const more = notHandedBack.length > NAMED_NODES ? ` and ${notHandedBack.length - NAMED_NODES} more` : '';
+  const remedy = `no agent answered on ${notHandedBack.slice(0, NAMED_NODES).join(', ')}${more}; delete 00-0-patchbay.conflist from the CNI config folder there`;
+  if (notHandedBack.length > 0 && !dryRun) throw new Fault('NotReady', `Patchbay is removed, but ${remedy}`);
+
+  const deleted = plan.toDelete.map(describe);
+  const kept = plan.toKeep.map(describe);
+  if (printData({ namespace, dryRun, handedBack, notHandedBack, deleted, kept, warnings }, options)) return;
+  const suffix = dryRun ? ' (dry run)' : '';
+  for (const node of handedBack) printLine(`Node/${node} handed back${suffix}`);
+  for (const name of deleted) printLine(`${name} deleted${suffix}`);
+  if (notHandedBack.length > 0) note(`Warning: ${remedy}`);
+  if (deleted.length + agents.length === 0) note('Nothing of Patchbay runs in this cluster.');
+  if (kept.length > 0 && !options.deleteData)
+    note('Networks, address claims, settings and Secrets are kept. --delete-data deletes them.');
+}
