@@ -1,5 +1,6 @@
 // What a feature adds to `patchbay doctor`.
 import type { DriverTraits } from '../ipam/driver-traits.ts';
+import type { Query } from '../kube/client.ts';
 import type { Nad, Pod } from '../kube/core.ts';
 import type { KubeObject, Resource } from '../kube/resource.ts';
 import type { JsonObject } from '../model/schema.ts';
@@ -28,7 +29,7 @@ export interface DoctorContext {
   readonly nads: readonly Nad[];
   readonly drivers: readonly DriverTraits[];
   /** Empty where the kind's CRD is not installed. */
-  readonly list: <T extends KubeObject>(resource: Resource<T>) => Promise<T[]>;
+  readonly list: <T extends KubeObject>(resource: Resource<T>, query?: Query) => Promise<T[]>;
   readonly isServed: (resource: Resource<KubeObject>) => Promise<boolean>;
 }
 

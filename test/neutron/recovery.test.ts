@@ -116,28 +116,73 @@ describe('clean-up', () => {
     expect(await ports()).toEqual([]);
   });
 
-  test("the sweep deletes this cluster's orphans on every page, and never another's port", async () => {
+  test('a port that this leader made is deleted when its object goes without being finalized', async () => {
+    const pod = await activePod();
+    await cluster.api.patch('NeutronPort', pod.key, { metadata: { finalizers: null } });
+    await cluster.api.delete('NeutronPort', pod.key);
+    await expect.poll(ports).toEqual([]);
+  });
+});
+
+// To its controller, a copy is a cluster whose objects were there before it started, and whose ports another one changes.
+describe('a copy of the cluster that is restored from etcd', () => {
+  const doctor = async () => (await cluster.patchbay(['doctor', '-o', 'json'])).stdout;
+  const idsOn = async (network) => (await cloud.ports(network)).map(({ id }) => id).toSorted();
+  const deletePorts = async (ids) => {
+    for (const id of ids) await cloud.openstack.neutron('DELETE', `ports/${id}`);
+  };
+  beforeAll(() => configure(1));
+
+  test("leaves the original's newer ports, and reports those of every page until they are gone", async () => {
     const crowded = await cloud.network('crowded');
     const pod = await attach(cloud, ns, { network: 'crowded' });
-    await pod.plug(0);
-    await pod.expectReason('Active');
+    await pod.expectReason('AwaitingDevice');
     const used = await pod.port();
     await cloud.killController();
     const port = (device_owner) => ({ network_id: crowded.id, device_owner, device_id: randomUUID() });
     const others = ['compute:nova', `compute:patchbay-${randomUUID()}`, `${used.device_owner}-2`, ''];
-    const orphans = Array.from({ length: 2 * PAGE_LIMIT + 1 }, () => used.device_owner);
-    const made = await cloud.openstack.neutron('POST', 'ports', { ports: [...others, ...orphans].map(port) });
-    const annotations = { [`patchbay.dev/pci-info-${made.ports.at(-1).id}`]: '{}' };
+    const newer = Array.from({ length: 2 * PAGE_LIMIT + 1 }, () => used.device_owner);
+    const made = await cloud.openstack.neutron('POST', 'ports', { ports: [...others, ...newer].map(port) });
+    const unowned = made.ports.slice(others.length).map(({ id }) => id);
+    const annotations = { [`patchbay.dev/pci-info-${unowned[0]}`]: '{}' };
     await cluster.api.patch('Node', 'w1', { metadata: { annotations } });
-    // With one sweep only, a page that it missed would stay.
-    await configure(3600);
+    const before = await idsOn(crowded);
     await cloud.startController();
 
-    const kept = [used, ...made.ports.slice(0, others.length)].map(({ id }) => id).toSorted();
-    const ids = async () => (await cloud.ports(crowded)).map(({ id }) => id).toSorted();
-    await expect.poll(ids, { interval: 1000 }).toEqual(kept);
-    expect(Object.keys(await cloud.pciAnnotations())).toEqual([used.id]);
-    expect(cloud.gateway.calls.filter(({ line }) => line.includes('marker=')).length).toBeGreaterThan(1);
+    await expect.poll(doctor).toContain('no NeutronPort owns');
+    const logged = () => before.filter((id) => cloud.controllerLog.includes(`"port":"${id}"`));
+    expect(logged()).toEqual(unowned.toSorted());
+    expect([await idsOn(crowded), await cloud.pciAnnotations()]).toEqual([before, {}]);
+    await deletePorts(unowned);
+    await expect.poll(doctor).not.toContain('no NeutronPort owns');
+  });
+
+  test('leaves the ports of nodes that are deleted, silent or replaced, and deletes that of a node that it has', async () => {
+    const names = ['deleted', 'silent', 'replaced', 'present'];
+    const setStatus = (name, status) =>
+      cluster.api.patch('Node', name, { status }, { subresource: 'status' });
+    const pods = [];
+    for (const name of names) {
+      await cluster.api.apply({
+        kind: 'Node',
+        metadata: { name, annotations: { 'patchbay.dev/neutron-host': 'w1' } },
+      });
+      onTestFinished(() => cluster.api.delete('Node', name));
+      await setStatus(name, { nodeInfo: { systemUUID: randomUUID() } });
+      pods.push(await attachOne({ node: name }));
+    }
+    for (const pod of pods) await pod.expectReason('AwaitingDevice');
+    const kept = await Promise.all(pods.slice(0, 3).map(async (pod) => (await pod.status()).portId));
+    await cloud.killController();
+    await cluster.api.delete('Node', 'deleted');
+    await setStatus('silent', { conditions: [{ type: 'Ready', status: 'Unknown' }] });
+    await setStatus('replaced', { nodeInfo: { systemUUID: randomUUID() } });
+    await cloud.startController();
+
+    await Promise.all(pods.map((pod) => pod.remove()));
+    await expect.poll(async () => (await doctor()).match(new RegExp(kept.join('|'), 'g'))).toHaveLength(3);
+    expect(await idsOn(provider)).toEqual(kept.toSorted());
+    await deletePorts(kept);
   });
 });
 

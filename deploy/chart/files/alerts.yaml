@@ -49,6 +49,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API server keeps failing {{ $labels.job }} on {{ $labels.instance }}.
+      - alert: PatchbayNeutronPortsUnowned
+        expr: max(max_over_time(patchbay_neutron_unowned_ports[3m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Neutron has ports of this cluster that no NeutronPort owns. `patchbay doctor` names them.
       - alert: PatchbayOverlayPeerSilent
         expr: time() - patchbay_overlay_peer_last_handshake_timestamp_seconds > 600
         for: 5m

@@ -837,6 +837,9 @@ spec:
                 usable:
                   description: Whether the Pod counts as ready. An outage of OpenStack leaves it as it was.
                   type: boolean
+                machineId:
+                  description: The node's systemUUID when the port was made.
+                  type: string
                 networkId:
                   type: string
                 networkName:

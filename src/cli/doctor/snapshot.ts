@@ -75,7 +75,7 @@ export async function takeSnapshot(kube: KubeClient) {
     activePods,
     nads,
     drivers: DRIVERS,
-    list: (resource) => listAll(kube, resource),
+    list: (resource, query) => listAll(kube, resource, query),
     isServed: (resource) => isServed(kube, resource),
   });
   return {

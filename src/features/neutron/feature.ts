@@ -95,4 +95,5 @@ export const neutronFeature: Feature<NeutronNode> = {
   },
   node: () => import('./node/index.ts'),
   cluster: () => import('./cluster/index.ts'),
+  doctor: () => import('./doctor.ts'),
 };

@@ -34,6 +34,7 @@ const PortStatus = z.object({
     .boolean()
     .optional()
     .describe('Whether the Pod counts as ready. An outage of OpenStack leaves it as it was.'),
+  machineId: z.string().optional().describe("The node's systemUUID when the port was made."),
   networkId: z.string().optional(),
   networkName: z.string().optional(),
   physicalNetwork: z.string().optional(),

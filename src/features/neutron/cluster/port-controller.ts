@@ -3,18 +3,23 @@ import type { EventRecorder } from '../../../kube/events.ts';
 import { Informer } from '../../../kube/informer.ts';
 import { keyOf } from '../../../kube/resource.ts';
 import { messageOf } from '../../../model/fault.ts';
+import { systemClock } from '../../../runtime/clock.ts';
 import type { Log } from '../../../runtime/log.ts';
+import type { Metrics } from '../../../runtime/metrics.ts';
 import { WorkQueue } from '../../../runtime/work-queue.ts';
 import { NEUTRON_PORTS, type NeutronPort } from '../neutron-port.ts';
 import { NeutronSettings } from '../settings.ts';
 import { Connector, type ConnectorDeps } from './connection.ts';
+import { CreatedPorts } from './ownership.ts';
 import { PortReconcile } from './reconcile.ts';
 import { sweep } from './sweep.ts';
+import { UnownedReport } from './unowned-report.ts';
 
 export interface PortControllerDeps extends ConnectorDeps {
   readonly log: Log;
   readonly nodes: Informer<Node>;
   readonly events: EventRecorder;
+  readonly metrics: Metrics;
 }
 
 /** Pods are not watched, so each NeutronPort checks this often that its Pod still exists. */
@@ -25,15 +30,19 @@ export class PortController {
   readonly #deps: PortControllerDeps;
   readonly #connector: Connector;
   readonly #objects: Informer<NeutronPort>;
+  readonly #created = new CreatedPorts(systemClock);
+  readonly #report: UnownedReport;
   readonly #queue: WorkQueue;
   readonly #resyncs: WorkQueue;
   /** How each object's ports looked in the last listing, by its UID. */
   #listed = new Map<string, string>();
 
   constructor(deps: PortControllerDeps) {
-    const { kube, log, signal } = deps;
+    const { kube, log, signal, events, metrics } = deps;
     this.#deps = deps;
     this.#connector = new Connector(deps);
+    this.#report = new UnownedReport({ events, log, clock: systemClock });
+    metrics.sample(this.#report.metric, signal);
     this.#objects = new Informer(kube, NEUTRON_PORTS, { log, signal, optional: true });
     this.#queue = new WorkQueue({
       signal,
@@ -87,7 +96,10 @@ export class PortController {
     const object = await kube.get(NEUTRON_PORTS, { namespace, name });
     if (!object) return;
     this.#queue.addAfter(key, RECHECK_MS);
-    await new PortReconcile({ kube, events, connector: this.#connector }, object).run();
+    await new PortReconcile(
+      { kube, events, connector: this.#connector, created: this.#created },
+      object,
+    ).run();
   }
 
   /** Neutron has no watch, so one listing stands in for it. */
@@ -95,7 +107,8 @@ export class PortController {
     const { kube, log, nodes, settings } = this.#deps;
     const { neutron } = settings.read(NeutronSettings);
     if (!neutron || !this.#objects.loaded) return;
-    const ports = await sweep({ kube, log, nodes, objects: this.#objects }, await this.#connector.connect());
+    const deps = { kube, log, nodes, objects: this.#objects, created: this.#created, report: this.#report };
+    const ports = await sweep(deps, await this.#connector.connect());
     const before = this.#listed;
     const listed = new Map<string, string>();
     for (const { device_id, id, revision_number, status } of ports)

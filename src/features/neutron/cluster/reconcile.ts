@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeClient } from '../../../kube/client.ts';
-import { type Node, NODES, PODS } from '../../../kube/core.ts';
+import { type Node, PODS } from '../../../kube/core.ts';
 import type { EventRecorder } from '../../../kube/events.ts';
 import { hasStatus } from '../../../kube/transport.ts';
 import type { Lease } from '../../../model/lease.ts';
@@ -28,6 +28,7 @@ import {
   requireFiltering,
 } from './binding.ts';
 import type { Connection, Connector } from './connection.ts';
+import { type CreatedPorts, type Machine, machineIdOf, MACHINES, reportsHere } from './ownership.ts';
 import { annotate, removeAnnotations } from './pci-annotations.ts';
 import { formerIps, hasAdminView, resolvePlacement, type Placement } from './placement.ts';
 
@@ -35,6 +36,7 @@ export interface ReconcileDeps {
   readonly kube: KubeClient;
   readonly events: EventRecorder;
   readonly connector: Connector;
+  readonly created: CreatedPorts;
 }
 
 const FINALIZER = 'patchbay.dev/neutron-port';
@@ -67,9 +69,9 @@ export class PortReconcile {
   /** Throws if a retry is needed, after writing the cause to the status. */
   async run(): Promise<void> {
     try {
-      const node = await this.#deps.kube.get(NODES, { name: this.#object.spec.nodeName });
+      const node = await this.#deps.kube.get(MACHINES, { name: this.#object.spec.nodeName });
       const deleting = this.#object.metadata.deletionTimestamp && !this.#isInUseOn(node);
-      await (deleting ? this.#finalize() : this.#ensure(node));
+      await (deleting ? this.#finalize(node) : this.#ensure(node));
     } catch (error) {
       // A conflict is retried without being reported.
       if (!answered(error, 412) && !hasStatus(error, 409)) await this.#report(asFault(error));
@@ -77,14 +79,16 @@ export class PortReconcile {
     }
   }
 
-  async #finalize(): Promise<void> {
-    const { metadata, spec } = this.#object;
+  /** A port that a copy of the cluster may be using is left, for the sweep to report. */
+  async #finalize(node: Machine | undefined): Promise<void> {
+    const { metadata, spec, status } = this.#object;
     if (!metadata.finalizers?.includes(FINALIZER)) return;
     const { api, owner } = await this.#deps.connector.connect();
     const ports = await api.ports({ device_owner: owner, device_id: metadata.uid });
     const portIds = ports.map(({ id }) => id);
     await removeAnnotations(this.#deps.kube, spec.nodeName, portIds);
-    for (const port of ports) await api.deletePort(port);
+    if (this.#deps.created.has(metadata.uid) || reportsHere(node, status?.machineId))
+      for (const port of ports) await api.deletePort(port);
     await this.#setFinalizers(metadata.finalizers.filter((name) => name !== FINALIZER));
   }
 
@@ -94,7 +98,7 @@ export class PortReconcile {
     return Boolean(node && spec.device) && metadata.labels?.[NODE_LABEL] === nodeLabel(spec.nodeName);
   }
 
-  async #ensure(node: Node | undefined): Promise<void> {
+  async #ensure(node: Machine | undefined): Promise<void> {
     if (!(await this.#hasPod(node))) return;
     if (!node) throw new Fault('NodeNotFound', `there is no Node ${this.#object.spec.nodeName}`);
     const connection = await this.#deps.connector.connect();
@@ -115,7 +119,8 @@ export class PortReconcile {
     const lease = await this.#lease(connection, port);
     const agent = device && port.status !== 'ACTIVE' ? await api.sriovAgent(host) : undefined;
     const readiness = readinessOf({ port, host, physicalNetwork, device, agent });
-    await this.#report(readiness, { lease, usable: isUsable(readiness, this.#object.status?.usable) });
+    const { usable, machineId = machineIdOf(node) } = this.#object.status ?? {};
+    await this.#report(readiness, { lease, machineId, usable: isUsable(readiness, usable) });
     // A recreated port has no binding profile yet, so it needs another reconcile too.
     if (POLLED.has(readiness.reason) || (!found && device))
       throw new Fault(readiness.reason, readiness.message);
@@ -197,6 +202,7 @@ export class PortReconcile {
       'binding:host_id': host,
       'binding:profile': spec.request.switchdev ? { capabilities: ['switchdev'] } : undefined,
     };
+    this.#deps.created.add(metadata.uid);
     const port =
       (status?.lease && (await this.#recreate(connection, fields, status.lease))) ??
       (await api.createPort(fields));

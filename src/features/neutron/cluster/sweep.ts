@@ -6,13 +6,17 @@ import type { Log } from '../../../runtime/log.ts';
 import { NEUTRON_PORTS, type NeutronPort } from '../neutron-port.ts';
 import type { Port } from '../openstack/api.ts';
 import type { Connection } from './connection.ts';
+import type { CreatedPorts } from './ownership.ts';
 import { annotatedPorts, removeAnnotations } from './pci-annotations.ts';
+import type { UnownedReport } from './unowned-report.ts';
 
 export interface SweepDeps {
   readonly kube: KubeClient;
   readonly log: Log;
   readonly nodes: Informer<Node>;
   readonly objects: Informer<NeutronPort>;
+  readonly created: CreatedPorts;
+  readonly report: UnownedReport;
 }
 
 function unowned(ports: readonly Port[], objects: readonly NeutronPort[]): Port[] {
@@ -21,11 +25,12 @@ function unowned(ports: readonly Port[], objects: readonly NeutronPort[]): Port[
 }
 
 /**
- * Deletes this cluster's ports that no NeutronPort owns, and Node annotations that have no port. Returns the rest.
+ * Returns the ports that a NeutronPort owns. Of the others, it deletes those that this leader made and reports the rest,
+ * which a copy of the cluster may be using. It also removes Node annotations that have no such port.
  * Annotations are read before ports, and ports before their owners, so that nothing new is mistaken for an orphan.
  */
 export async function sweep(
-  { kube, log, nodes, objects }: SweepDeps,
+  { kube, log, nodes, objects, created, report }: SweepDeps,
   { api, owner }: Connection,
 ): Promise<Port[]> {
   const annotated = nodes.list().map((node) => ({ name: node.metadata.name, ids: annotatedPorts(node) }));
@@ -39,7 +44,18 @@ export async function sweep(
     const stale = ids.filter((id) => !keptIds.has(id));
     await removeAnnotations(kube, name, stale);
   }
-  for (const orphan of orphans) {
+  const foreign = orphans.filter(({ device_id }) => !created.has(device_id));
+  report.update(
+    foreign.map(({ id }) => id),
+    owner,
+  );
+  created.prune(
+    new Set([
+      ...ports.map(({ device_id }) => device_id),
+      ...objects.list().map(({ metadata }) => metadata.uid),
+    ]),
+  );
+  for (const orphan of orphans.filter(({ device_id }) => created.has(device_id))) {
     // One that Neutron will not delete, such as a trunk's parent, must not stop the rest.
     await api.deletePort(orphan).then(
       () => log.info({ port: orphan.id }, 'deleted a Neutron port that no NeutronPort owns'),
