@@ -148,6 +148,14 @@ test('a network that replaced the primary one stays, and the Pod says that it is
   expect([await change({ allowed: '' }), node.problems('web')]).toEqual([WITHOUT, ['eth0 NotAllowed']]);
 });
 
+test("a device's holder is not named to a Pod of another namespace", async () => {
+  const node = await MemoryNode.start();
+  await node.add('web', [entry('card@a')]);
+  const sandbox = { ...node.sandbox('guest'), pod: { namespace: 'other', name: 'guest', uid: 'guest' } };
+  node.sandbox = () => sandbox;
+  await expect(node.add('guest', [entry('card@a')])).rejects.toThrow(/vf0 is in use by another Pod$/);
+});
+
 test("a delegate's interface is withdrawn too", async () => {
   const { node, change } = await cluster({ allowed: 'ns' });
   const sandbox = node.sandbox('web');

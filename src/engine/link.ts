@@ -1,5 +1,5 @@
 // Makes, changes and removes one attachment's link, through its driver, its address source and its steps.
-import { type AttachmentSpec, deviceKey, qualifiedName } from '../model/attachment.ts';
+import { type AttachmentSpec, deviceKey, isVisibleTo, qualifiedName } from '../model/attachment.ts';
 import type { CallContext } from '../model/call-context.ts';
 import { type DeviceFiles, mergeDeviceInfo } from '../model/device-files.ts';
 import { Fault, messageOf } from '../model/fault.ts';
@@ -226,7 +226,10 @@ export class Links {
       const yields = (one: AttachmentRecord): boolean =>
         other === sandbox && (one.id === id || one.phase === 'unplugged' || one.phase === 'releasing');
       const holder = other.record.attachments.find((one) => one.devices?.includes(device) && !yields(one));
-      if (holder) return `${qualifiedName(other.record.sandbox.pod)} ${holder.spec.interface}`;
+      if (!holder) continue;
+      const pod = qualifiedName(other.record.sandbox.pod);
+      const isVisible = isVisibleTo(qualifiedName(sandbox.record.sandbox.pod), pod);
+      return isVisible ? `${pod} ${holder.spec.interface}` : 'another Pod';
     }
     sandbox.writer.update(id, { devices: [...new Set(sandbox.writer.get(id).devices).add(device)] });
     return undefined;

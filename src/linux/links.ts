@@ -184,6 +184,8 @@ export function listLinks(namespace: Namespace): KernelLink[] {
 /** The fault for a host link that a network needs. `role` is, for example, `parent link`. */
 export function missingLink(host: Namespace, role: string, name: string): Fault {
   const names = listLinks(host)
+    // A veth on a bridge is some Pod's host end, which Antrea and others name after that Pod.
+    .filter(({ kind, master }) => kind !== 'veth' || !master)
     .map((link) => link.name)
     .filter((other) => other !== 'lo' && !other.startsWith('veth'));
   const has = printable(names.join(', '), 300) || 'no other links';

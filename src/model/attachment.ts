@@ -115,6 +115,15 @@ export function qualifiedName({ namespace, name }: { namespace: string; name: st
   return namespace ? `${namespace}/${name}` : name;
 }
 
+/**
+ * Whether a message for the Pod `reader` may name `other`. Both are as `qualifiedName` gives them. Conditions and
+ * Events are read by tenants, so they name nothing of another namespace.
+ */
+export function isVisibleTo(reader: string | undefined, other: string | undefined): boolean {
+  const [namespace, name] = reader?.split('/') ?? [];
+  return name !== undefined && other !== undefined && other.startsWith(`${namespace}/`);
+}
+
 /** How the journal names a device that the kubelet gave to a Pod. */
 export function deviceKey({ resourceName }: Network, device: { readonly id: string } | undefined): string {
   return `${resourceName}/${device?.id}`;

@@ -113,13 +113,17 @@ describe('a pool', () => {
     ).toEqual(['db', 'top', 'web']);
   });
 
-  test('of one address names its holder, and gives it to the next Pod once it is free', async () => {
+  test('of one address names its holder within its namespace only, and gives it to the next Pod once it is free', async () => {
     const ipam = pool('192.0.2.0/24', { range_start: '192.0.2.30', range_end: '192.0.2.30' });
     const [first, second] = [addressJob(ipam), addressJob(ipam, { pod: 'db' })];
     const lease = await w1.claim(first, []);
     await expect(w2.claim(second, [])).rejects.toThrow(
       '192.0.2.30 is held by Pod default/web (net1) on node w1',
     );
+    for (const selection of [{}, { ips: ['192.0.2.30'] }]) {
+      const stranger = addressJob(ipam, { namespace: 'other', pod: 'guest', selection });
+      await expect(w2.claim(stranger, [])).rejects.toThrow(/192.0.2.30 is held by another owner[;)]/);
+    }
     await w1.release(first, lease, NOTHING);
     expect(addressesIn(await w2.claim(second, []))).toEqual(['192.0.2.30/24']);
   });
@@ -129,7 +133,7 @@ describe('a pool', () => {
     await cluster.api.create({ kind: 'AddressClaim', metadata: { name: '192.0.2.1' }, spec });
     expect(addressesIn(await w1.claim(addressJob(pool('192.0.2.0/30')), []))).toEqual(['192.0.2.2/30']);
     await expect(w2.claim(addressJob(pool('192.0.2.0/30'), { pod: 'db' }), [])).rejects.toThrow(
-      'held by printer',
+      '192.0.2.1 is held by another owner',
     );
   });
 

@@ -108,7 +108,7 @@ describe('bad input', () => {
       [on({ trunk: [{}] }), 'trunk[0]: needs an id'],
       [on({ mtu: -1 }), 'mtu: Too small'],
       [on({ interface_type: 'nonsense' }), 'Open vSwitch cannot use port'],
-      [on({ ofport_request: 77 }), `ofport_request 77 is taken by port "${first.port}"`],
+      [on({ ofport_request: 77 }), 'ofport_request 77 is taken by another port of bridge'],
       [on({}, { cniArgs: { ovnPort: 'taken' } }), 'OVN port "taken" is bound to'],
       [on({}, { cniArgs: { mac: 'ff:ff:ff:ff:ff:ff' } }), 'not a unicast MAC'],
       [on({ deviceID: '0000:03:00.2' }), 'deviceID "0000:03:00.2" was not given to this Pod'],

@@ -116,11 +116,11 @@ describe('a request that Neutron cannot meet', () => {
     await pod.expectReason('AwaitingDevice');
   });
 
-  test('an ambiguous name lists the candidates, and grants neither', async () => {
+  test('an ambiguous name grants neither network, and shows neither', async () => {
     const twins = [await cloud.network('twin'), await cloud.network('twin')];
     await grant(['twin']);
     const { message } = await expectRefusal({ network: 'twin' }, 'AmbiguousNetwork');
-    for (const { id } of twins) expect(message).toContain(id);
+    for (const { id } of twins) expect(message).not.toContain(id);
     await expectRefusal({ network: twins[1].id }, 'NotAllowed');
   });
 

@@ -1,9 +1,16 @@
 // Why a Pod does not have what it asks for.
+import { DRIVERS } from '../../features/index.ts';
+import { ADDRESS_CLAIMS, claimName } from '../../ipam/cluster/address-claim.ts';
+import { describeClaim } from '../../ipam/cluster/ownership.ts';
+import { poolsOf } from '../../ipam/cluster/usage.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { NADS, NODES, type Pod } from '../../kube/core.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
+import { Fault } from '../../model/fault.ts';
+import { contains, parseIp, withoutPrefix } from '../../model/ip.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../../model/names.ts';
 import { nearMiss } from '../../model/near-miss.ts';
+import { readNad } from '../../pods/networks.ts';
 import { agentPods, agentStateOf, isReady, PUBLISHED } from '../cluster/agents.ts';
 import {
   type AttachmentRow,
@@ -92,6 +99,21 @@ async function nodeCause(kube: KubeClient, name: string): Promise<Cause | undefi
   return { reason: 'DelegateMode', cause, remedy: 'recreate the Pod, or install Patchbay with mode=primary' };
 }
 
+/** The condition names no holder in another namespace. Whoever may read the claims sees it here. */
+async function holdersOf(kube: KubeClient, { wanted, status }: AttachmentRow): Promise<string[]> {
+  if (status !== 'AddressUnavailable' || !wanted?.ips) return [];
+  const nad = await kube.get(NADS, wanted);
+  const network = nad && readNad(nad);
+  const pools = network && !(network instanceof Fault) ? poolsOf(network, DRIVERS) : [];
+  const names = wanted.ips.flatMap((text) => {
+    const ip = parseIp(withoutPrefix(text));
+    const pool = ip && pools.find(({ subnet }) => contains(subnet, ip));
+    return pool ? claimName(pool.scope, ip) : [];
+  });
+  const claims = await Promise.all(names.map((name) => kube.get(ADDRESS_CLAIMS, { name })));
+  return claims.flatMap((claim) => (claim ? describeClaim(claim.spec) : []));
+}
+
 async function interfaceCause(kube: KubeClient, pod: Pod, row: AttachmentRow): Promise<Cause | undefined> {
   const { wanted, network, message } = row;
   const isMissing =
@@ -106,14 +128,14 @@ async function interfaceCause(kube: KubeClient, pod: Pod, row: AttachmentRow): P
       remedy,
     };
   }
-  return message === undefined
-    ? undefined
-    : {
-        interface: row.interface,
-        reason: row.status,
-        cause: message,
-        remedy: remedyFor(row.status, pod, network),
-      };
+  if (message === undefined) return undefined;
+  const holders = (await holdersOf(kube, row).catch(unlessForbidden)) ?? [];
+  return {
+    interface: row.interface,
+    reason: row.status,
+    cause: [message, ...holders.filter((one) => !message.includes(one))].join('. '),
+    remedy: remedyFor(row.status, pod, network),
+  };
 }
 
 function podCause(pod: Pod, rows: readonly AttachmentRow[]): Cause | undefined {

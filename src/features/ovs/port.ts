@@ -122,7 +122,8 @@ export function refuseForeign(replica: Replica, name: string): void {
 function refuseConflicts(replica: Replica, spec: PortSpec): void {
   for (const other of replica.plugged.values()) {
     const { name, ofport, external_ids: ids } = other.interface;
-    const where = `port ${quote(other.port.name)} of bridge ${quote(other.bridge.name)}`;
+    // Other plugins name a port after its Pod, which may be another tenant's.
+    const where = `another port of bridge ${quote(other.bridge.name)}`;
     if (name === spec.name || ofport === -1) continue;
     if (spec.ofport !== undefined && ofport === spec.ofport && other.bridge.name === spec.bridge) {
       throw new Fault(

@@ -15,7 +15,7 @@ import {
 } from '../intervals.ts';
 import {
   type Claimant,
-  describeClaim,
+  describeClaimTo,
   holds,
   withClaimant,
   newClaim,
@@ -89,7 +89,7 @@ export class Allocator {
     const hints = this.#hintsFor(scope, subnet);
     const search: Search = { listed: new Set(), collisions: [] };
     const used = [...avoided];
-    if ((hints.fullUntil.get(pool.name) ?? 0) > performance.now()) throw await this.#poolFull(pool);
+    if ((hints.fullUntil.get(pool.name) ?? 0) > performance.now()) throw await this.#poolFull(pool, claimant);
     for (;;) {
       const busy = union([...hints.creating, ...search.collisions, ...used].map(single));
       const open = subtract(pool.dynamic, busy);
@@ -101,7 +101,7 @@ export class Allocator {
         if (search.exhaustive) {
           const cacheMs = Math.min(FULL_FOR_MS.most, search.listed.size * FULL_FOR_MS.perWindow);
           if (cacheMs >= FULL_FOR_MS.least) hints.fullUntil.set(pool.name, performance.now() + cacheMs);
-          throw await this.#poolFull(pool);
+          throw await this.#poolFull(pool, claimant);
         }
         search.exhaustive = { list: this.#store.freshLists(), taken: [] };
         search.listed.clear();
@@ -143,7 +143,7 @@ export class Allocator {
     };
     const claim = await this.amend(claimName(scope, ip), decide, seen);
     if (!claim || granted) return { kind: 'held', shared: (claim?.spec.holders.length ?? 0) > 1 };
-    return { kind: 'taken', why: describeClaim(claim.spec) };
+    return { kind: 'taken', why: describeClaimTo(claimant, claim.spec) };
   }
 
   /** Removes the holder from a claim, if it is still there. The claim stays for its other holders and its retainer. */
@@ -184,13 +184,13 @@ export class Allocator {
     search.listed.add(windowOf(ip.value).first);
   }
 
-  async #poolFull({ scope, subnet, name, dynamic }: Pool): Promise<Fault> {
+  async #poolFull({ scope, subnet, name, dynamic }: Pool, claimant: Claimant): Promise<Fault> {
     const size = sizeOf(dynamic);
     const holders: string[] = [];
     for (const { first, last } of size <= MAX_NAMED_HOLDERS ? dynamic : []) {
       for (let value = first; value <= last; value++) {
         const claim = await this.#store.get(claimName(scope, { family: subnet.family, value }));
-        if (claim) holders.push(`; ${describeClaim(claim.spec)}`);
+        if (claim) holders.push(`; ${describeClaimTo(claimant, claim.spec)}`);
       }
     }
     const pool = scope ? `${name} of ${quote(scope)}` : name;

@@ -1,4 +1,5 @@
 // Who may have an address. Each function takes a claim as it is, or undefined for none, and gives it as it should be.
+import { isVisibleTo, qualifiedName } from '../../model/attachment.ts';
 import { formatIp, type Ip } from '../../model/ip.ts';
 import { same } from '../../model/equality.ts';
 import { printable } from '../../model/text.ts';
@@ -68,10 +69,17 @@ export function withoutRetainer(spec: ClaimSpec | undefined, retainer: Retainer)
   return spec && same(spec.keeper, retainer) ? unlessUnused({ ...spec, keeper: undefined }) : spec;
 }
 
-/** As in `192.0.2.7 is held by Pod default/web (net1) on node w1`. */
+/** As in `192.0.2.7 is held by Pod default/web (net1) on node w1`. It is for whoever may read the claim. */
 export function describeClaim({ address, network, holders: [holder], keeper: retainer }: ClaimSpec): string {
   const user =
     holder && `${holder.pod ? `Pod ${holder.pod}` : holder.id} (${holder.interface}) on node ${holder.node}`;
   const owner = user ?? (retainer && `${retainer.kind} ${retainer.namespace}/${retainer.name}`) ?? network;
   return printable(`${address} is held by ${owner}`);
+}
+
+/** The same for a claimant's condition and Events. */
+export function describeClaimTo({ holder: { pod } }: Claimant, spec: ClaimSpec): string {
+  const { address, holders, keeper: retainer } = spec;
+  const owner = holders[0] ? holders[0].pod : retainer && qualifiedName(retainer);
+  return isVisibleTo(pod, owner) ? describeClaim(spec) : printable(`${address} is held by another owner`);
 }

@@ -66,9 +66,12 @@ function ensureAvailable(folder: LeaseFolder, ip: Ip, owner: FileOwner, held: re
   if (!holder) return;
   const reusable = holder.interface === owner.interface || held.some((own) => sameIp(own, ip));
   if (holder.sandbox === owner.sandbox && reusable) return;
+  // The file does not say whose Pod another sandbox is.
+  const user =
+    holder.sandbox === owner.sandbox ? `${quote(holder.interface ?? '')} of this Pod` : 'another Pod';
   throw new Fault(
     'AddressUnavailable',
-    `${formatIp(ip)} is held by ${quote(holder.interface ?? '')} of sandbox ${quote(holder.sandbox.slice(0, 13))} on this node; ask for another address or free it`,
+    `${formatIp(ip)} is held by ${user} on this node; ask for another address or free it`,
   );
 }
 

@@ -1,5 +1,6 @@
 import type { KubeClient } from '../../kube/client.ts';
 import { hasStatus, ignoreStatus } from '../../kube/transport.ts';
+import { isVisibleTo } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { contains, formatCidr, formatIp, type Ip, parseCidr } from '../../model/ip.ts';
 import { printable } from '../../model/text.ts';
@@ -52,7 +53,9 @@ export class WhereaboutsRecords {
   /** Records the address for the holder. If another Pod has it, returns a message that says so. */
   async add(range: WhereaboutsRange, ip: Ip, holder: Holder): Promise<string | undefined> {
     const heldBy = (pod: string): string =>
-      printable(`${formatIp(ip)} is held by Pod ${pod} in Whereabouts' records`);
+      printable(
+        `${formatIp(ip)} is held by ${isVisibleTo(holder.pod, pod) ? `Pod ${pod}` : 'another owner'} in Whereabouts' records`,
+      );
     for (let conflicts = 0; ; conflicts++) {
       const pools = await this.#poolsOf(range);
       if (!pools) return undefined;
@@ -140,7 +143,7 @@ export class WhereaboutsRecords {
     const [only = DEFAULT_WHEREABOUTS_NAMESPACE, other] = used;
     if (other === undefined) return only;
     const remedy = 'set addresses.whereaboutsNamespace in the PatchbayConfig';
-    throw new Fault('InvalidConfig', `Whereabouts has pools in both ${only} and ${other}; ${remedy}`);
+    throw new Fault('InvalidConfig', `Whereabouts has pools in more than one namespace; ${remedy}`);
   }
 
   async #write(

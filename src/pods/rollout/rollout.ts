@@ -4,7 +4,7 @@ import type { Outcome } from '../../engine/outcome.ts';
 import { describeProblem } from '../../engine/problem.ts';
 import type { Nad } from '../../kube/core.ts';
 import type { Informer } from '../../kube/informer.ts';
-import { type Network, type PodRef, qualifiedName } from '../../model/attachment.ts';
+import { isVisibleTo, type Network, type PodRef, qualifiedName } from '../../model/attachment.ts';
 import { canonical, same } from '../../model/equality.ts';
 import { Fault, messageOf } from '../../model/fault.ts';
 import { isOn, LIVE_UPDATE_ANNOTATION } from '../../model/names.ts';
@@ -59,14 +59,18 @@ export class Rollout {
     engine.onReconciled((outcome) => this.#note(outcome));
   }
 
-  conditionDetails({ outdated }: Outcome): ConditionDetail[] {
+  conditionDetails({ record, outdated }: Outcome): ConditionDetail[] {
     return [...new Set(outdated.map(({ network }) => qualifiedName(network)))].flatMap((name) => {
       const cause = this.#haltOf(this.#updates.get(name));
+      // A cause begins with the name of the Pod that failed.
+      const where = isVisibleTo(qualifiedName(record.sandbox.pod), cause)
+        ? cause
+        : 'a Pod of another namespace';
       return cause
         ? [
             {
               reason: 'LiveUpdateHalted',
-              message: `the live update of ${name} stopped at ${cause}`,
+              message: `the live update of ${name} stopped at ${where}`,
               ready: true,
             },
           ]

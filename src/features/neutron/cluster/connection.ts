@@ -49,10 +49,11 @@ export class Connector {
     this.#clusterId ??= (await kube.get(NAMESPACES, { name: 'kube-system' }))?.metadata.uid;
     if (!this.#clusterId) throw new Fault('ApiUnavailable', 'the cluster has no namespace kube-system yet');
 
-    const subject = `Secret ${namespace}/${settings.secretName}`;
+    // Tenants read these messages on their NeutronPorts.
+    const subject = 'the Secret that neutron.secretName names';
     const secret = await kube.get(SECRETS, { namespace, name: settings.secretName });
     if (!secret)
-      throw new Fault('InvalidCredentials', `there is no ${subject}; create it with the key clouds.yaml`);
+      throw new Fault('InvalidCredentials', `${subject} is missing; create it with the key clouds.yaml`);
     const version = `${secret.metadata.resourceVersion}/${settings.cloud}`;
     if (this.#last?.version !== version) {
       const files = Object.entries(secret.data ?? {}).map(

@@ -26,11 +26,8 @@ function exactlyOne<T extends Named>(matches: readonly T[], kind: string, refere
   if (match && others.length === 0) return match;
   const subject = kind.replace(/(?:^| )(\w)/g, (_, initial: string) => initial.toUpperCase());
   if (!match) throw new Fault(`Unknown${subject}`, `OpenStack has no ${kind} ${quote(reference)} that fits`);
-  const ids = matches.map(({ id }) => id).toSorted();
-  throw new Fault(
-    `Ambiguous${subject}`,
-    `more than one ${kind} is named ${quote(reference)} (${ids.slice(0, 5).join(', ')}); use an ID`,
-  );
+  // The others may be another tenant's, so their IDs are left out.
+  throw new Fault(`Ambiguous${subject}`, `more than one ${kind} is named ${quote(reference)}; use an ID`);
 }
 
 function findByIdOrName<T extends Named>(all: readonly T[], kind: string, reference: string): T {
