@@ -21,6 +21,7 @@ import type { OverlayPorts, Port } from '../../overlay/node/ports.ts';
 import type { Layout } from '../layout.ts';
 import type { Endpoint } from '../report.ts';
 
+import type { Firewall } from './firewall.ts';
 import { namesOf, networkOfLink } from './naming.ts';
 import { requireNoOverlap } from './overlap.ts';
 import { findParent } from './parent.ts';
@@ -36,14 +37,16 @@ export type Uplink = { readonly mtu: number } & ({ readonly master: string } | {
 export class Links {
   readonly #host: Host;
   readonly #records: Records;
+  readonly #firewall: Firewall;
   readonly #overlay: () => Promise<OverlayPorts>;
   /** By network: why its veth could not reach the tunnel at the last check. The veth's carrier does not show that. */
   readonly #tunnelProblems = new Map<string, string>();
 
   /** `overlay` is called only for a network of that type. */
-  constructor(host: Host, records: Records, overlay: () => Promise<OverlayPorts>) {
+  constructor(host: Host, records: Records, firewall: Firewall, overlay: () => Promise<OverlayPorts>) {
     this.#host = host;
     this.#records = records;
+    this.#firewall = firewall;
     this.#overlay = overlay;
   }
 
@@ -99,8 +102,21 @@ export class Links {
     else await (await this.#overlay()).mtuOf(portOf(network, layout));
   }
 
+  /** Keeps Pods out. Where that fails, the interface loses its address, and with that the node's route to the wire. */
+  async protect({ name, address }: NetworkRecord): Promise<void> {
+    const link = this.#find(name);
+    const present = link ? this.#addressesOf(link) : [];
+    try {
+      await this.#firewall.ensure(name, [address, ...present]);
+    } catch (error) {
+      if (link) for (const one of present) removeAddress(this.#host, link.index, one);
+      throw error;
+    }
+  }
+
   /** Creates or repairs the interface. One that must be replaced is deleted only after its replacement exists. */
   async ensure(record: NetworkRecord): Promise<void> {
+    await this.protect(record);
     const { name, layout, address, mac } = record;
     const stack = this.stack(name);
     const [old] = stack;
@@ -143,6 +159,7 @@ export class Links {
     }
     await pruneVlanLinks(this.#host);
     this.#filterArp(network, undefined);
+    await this.#firewall.remove(network);
   }
 
   #find(network: string): KernelLink | undefined {

@@ -13,8 +13,11 @@ function digest(text: string, digits = 10): string {
 export function namesOf(network: string) {
   const plain = `sys-${network}`;
   const fits = plain.length <= LONGEST_NAME && !network.includes('.');
+  const link = fits ? plain : `${plain.slice(0, 8).replaceAll('.', '-')}_${digest(network, 6)}`;
   return {
-    interface: fits ? plain : `${plain.slice(0, 8).replaceAll('.', '-')}_${digest(network, 6)}`,
+    interface: link,
+    /** Of its nftables tables. */
+    table: `patchbay-${link}`,
     /** Marks the interface as this network's, whatever it is called. */
     alias: (ALIAS_PREFIX + network).slice(0, 255),
     /** The interface's name until it is ready to take its place. */

@@ -14,8 +14,8 @@ import { type Problem, type Report, revisionOf } from '../report.ts';
 import { problemOf, selects } from '../readiness.ts';
 import type { Ipam, SystemNetwork } from '../system-network.ts';
 import type { NodeAddresses } from './addresses.ts';
+import { Firewall } from './firewall.ts';
 import { watchLinksAndAddresses } from './kernel-events.ts';
-
 import { Links, type Uplink } from './links.ts';
 import { macOf } from './naming.ts';
 import { type ProtectedAddress, requireNoProtectedAddress } from './overlap.ts';
@@ -76,7 +76,8 @@ export class NodeReconciler {
     const { host, folder, log, signal, nodes, networks, addresses } = deps;
     this.#deps = deps;
     this.#records = new Records(folder, log);
-    this.#links = new Links(host, this.#records, deps.overlay);
+    const firewall = new Firewall({ host, log, signal, onLost: (name) => this.#queue.add(name) });
+    this.#links = new Links(host, this.#records, firewall, deps.overlay);
     this.#queue = new WorkQueue({
       signal,
       longestRetryMs: 10_000,
@@ -190,7 +191,7 @@ export class NodeReconciler {
     const { nodes, nodeName } = this.#deps;
     const record = this.#records.get(name);
     const paused = isOn(nodes.get({ name: nodeName })?.metadata.annotations?.[PAUSE_REPAIR_ANNOTATION]);
-    if (record && !paused) await this.#links.ensure(record);
+    if (record) await (paused ? this.#links.protect(record) : this.#links.ensure(record));
   }
 
   /** Brings the record, and the interface with it, to the spec. After a failure both are as they were. */
