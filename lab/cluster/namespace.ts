@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { V1Container, V1Pod, V1PodSpec } from '@kubernetes/client-node';
+import type { V1Container, V1OwnerReference, V1Pod, V1PodSpec } from '@kubernetes/client-node';
 import { repository } from '../build.ts';
 import { until } from '../process.ts';
 import { type AnyObject, parseObjects } from './api.ts';
@@ -14,6 +14,7 @@ export interface PodOptions {
   readonly networks?: Networks;
   readonly annotations?: Readonly<Record<string, string>>;
   readonly labels?: Readonly<Record<string, string>>;
+  readonly ownerReferences?: V1OwnerReference[];
   /** Laid over the Pod's spec, and over that of its one container. */
   readonly spec?: Partial<V1PodSpec>;
   readonly container?: Partial<V1Container>;
@@ -65,7 +66,7 @@ export class Namespace implements AsyncDisposable {
 
   /** Creates a Pod that idles, and does not wait for it. */
   async createPod(name: string, options: PodOptions = {}): Promise<Pod> {
-    const { node = 'w1', networks, labels, container } = options;
+    const { node = 'w1', networks, labels, ownerReferences, container } = options;
     const annotations = { ...options.annotations };
     if (networks !== undefined) annotations[NETWORKS] = annotationText(networks);
     const spec = {
@@ -75,7 +76,7 @@ export class Namespace implements AsyncDisposable {
       containers: [{ name: 'main', image: BUSYBOX_IMAGE, ...container }],
       ...options.spec,
     };
-    const object = { kind: 'Pod', metadata: { name, labels, annotations }, spec };
+    const object = { kind: 'Pod', metadata: { name, labels, annotations, ownerReferences }, spec };
     return new Pod(this.#cluster, await this.#cluster.api.create<V1Pod>(object, this.name));
   }
 

@@ -19,7 +19,7 @@ export interface Integrations {
 }
 
 /** The agent's flags that features read. Each folder has the same path on the host and in the agent's Pod. */
-export interface NodeOptions extends Pick<Integrations, 'neutron'> {
+export interface NodeOptions extends Integrations {
   readonly kubeconfig?: string;
   readonly nodeName: string;
   readonly cniConfDir: string;

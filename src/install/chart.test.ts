@@ -122,7 +122,17 @@ test("on OpenShift, each Pod's account may use the constraints that admit it", (
 });
 
 test.for([
-  ['kubevirt', ['kubevirts', 'virtualmachineinstances'], ['controller']],
+  [
+    'kubevirt',
+    [
+      'kubevirts',
+      'virtualmachines',
+      'virtualmachineinstances',
+      'internalvirtualizationvirtualmachines',
+      'internalvirtualizationvirtualmachineinstances',
+    ],
+    ['agent', 'controller'],
+  ],
   ['neutron', ['neutronports', 'neutronports/status', 'namespaces'], ['agent', 'controller']],
 ])('rbac.%s=false takes away its rights, and tells the processes', ([name, resources, roles]) => {
   const granted = (values) =>

@@ -14,7 +14,7 @@ import type { Namespace } from './namespace.ts';
 
 const AF_BRIDGE = 7;
 const IFLA_BR = { VLAN_FILTERING: 7, VLAN_DEFAULT_PVID: 39 } as const;
-const IFLA_BRPORT = { MODE: 4, ISOLATED: 33 } as const;
+const IFLA_BRPORT = { MODE: 4, LEARNING: 8, ISOLATED: 33 } as const;
 const IFLA_BRIDGE_VLAN_INFO = 2;
 const VLAN_FLAG = { PVID: 2, UNTAGGED: 4, RANGE_BEGIN: 8, RANGE_END: 16 } as const;
 const RTEXT_FILTER_BRVLAN_COMPRESSED = 4;
@@ -62,6 +62,12 @@ export function setPortFlags(namespace: Namespace, index: number, { hairpin, iso
   ];
   const payload = [linkHeader(index, {}, AF_BRIDGE), attribute.nested(IFLA.PROTINFO, flags)];
   namespace.request({ operation: "set a bridge port's flags", type: RTM_SETLINK, payload });
+}
+
+export function stopLearning(namespace: Namespace, index: number): void {
+  const flags = attribute.nested(IFLA.PROTINFO, [attribute.boolean(IFLA_BRPORT.LEARNING, false)]);
+  const payload = [linkHeader(index, {}, AF_BRIDGE), flags];
+  namespace.request({ operation: 'turn off learning on a bridge port', type: RTM_SETLINK, payload });
 }
 
 export function portVlans(namespace: Namespace, index: number): PortVlans {

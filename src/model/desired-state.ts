@@ -29,9 +29,6 @@ export interface RevisionRequest {
 
 /**
  * Corrects what a Pod's annotation asks for, from what a feature knows of the Pod's controller. The result is resolved and
- * checked like the annotation itself. Undefined leaves a running sandbox's interfaces as they are.
+ * checked like the annotation itself. A Fault fails a start, and leaves a running sandbox's interfaces as they are.
  */
-export type Reviser = (
-  selections: readonly Selection[],
-  request: RevisionRequest,
-) => Promise<Revised | undefined>;
+export type Reviser = (selections: readonly Selection[], request: RevisionRequest) => Promise<Revised>;

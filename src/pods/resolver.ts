@@ -67,7 +67,6 @@ export class Resolver {
     if (!pod || (!starting && !(networks.loaded && settings.loaded))) return undefined;
     const written = selectionsOf(pod);
     const revised = await this.#revise(written.selections, { pod: ref, running: starting ? undefined : id });
-    if (!revised) return undefined;
     const { selections } = revised;
     const warnings = [...messagesOf(written.warnings), ...revised.warnings];
     this.#asked.set(ref, selections);
@@ -83,7 +82,7 @@ export class Resolver {
     if (!selection) return undefined;
     const written = { ...selection, interface: name };
     const revised = await this.#revise([written], { pod: ref, primary: true });
-    return this.#entry(ref, revised?.selections[0] ?? written, true);
+    return this.#entry(ref, revised.selections[0] ?? written, true);
   }
 
   /** Whether an edit of this NAD, as `namespace/name`, concerns the sandbox. */
@@ -93,11 +92,10 @@ export class Resolver {
     );
   }
 
-  async #revise(selections: readonly Selection[], request: RevisionRequest): Promise<Revised | undefined> {
+  async #revise(selections: readonly Selection[], request: RevisionRequest): Promise<Revised> {
     let all: Revised = { selections, warnings: [] };
     for (const revise of this.#revisers) {
       const next = await revise(all.selections, request);
-      if (!next) return undefined;
       all = { selections: next.selections, warnings: [...all.warnings, ...next.warnings] };
     }
     return all;

@@ -161,7 +161,10 @@ export async function ovsNode({
     };
     return Object.assign(netns, {
       add: (request) =>
-        engine.add({ key, origin: 'added', sandbox }, { spec: { interface: 'net1', ...entryOf(request) } }),
+        engine.add(
+          { key, origin: 'added', sandbox },
+          { spec: { interface: request.interface ?? 'net1', ...entryOf(request) } },
+        ),
       del: () => engine.delete(key),
       check: () => engine.verify(key),
       problems: () => outcomes.get(key)?.problems.map(({ message }) => message) ?? [],

@@ -46,6 +46,14 @@ rules:
   - {apiGroups: [patchbay.dev], resources: [systemnetworks], verbs: [get, list, watch]}
   # system-network: Claims the node's own addresses.
   - {apiGroups: [patchbay.dev], resources: [addressclaims], verbs: [get, list, watch, create, patch, delete]}
+  {{- if .Values.rbac.kubevirt }}
+  # kubevirt: Finds which of a Pod's interfaces are its VM's.
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
+  {{- end }}
+  {{- if .Values.rbac.kubevirt }}
+  # kubevirt: Finds which of a Pod's interfaces are its VM's.
+  - {apiGroups: [internal.virtualization.deckhouse.io], resources: [internalvirtualizationvirtualmachineinstances], verbs: [get]}
+  {{- end }}
   {{- if .Values.rbac.neutron }}
   # neutron: Asks the controller for ports, and gives them back.
   - {apiGroups: [patchbay.dev], resources: [neutronports], verbs: [get, list, watch, create, patch, delete]}

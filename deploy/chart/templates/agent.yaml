@@ -42,6 +42,9 @@ spec:
             {{- end }}
             - --metrics-address=:{{ .Values.agent.metricsPort }}
             - --log-level={{ .Values.logLevel }}
+            {{- if not .Values.rbac.kubevirt }}
+            - --no-kubevirt
+            {{- end }}
             {{- if not .Values.rbac.neutron }}
             - --no-neutron
             {{- end }}

@@ -38,6 +38,14 @@ rules:
   - {apiGroups: [patchbay.dev], resources: [systemnetworks, patchbaynodes], verbs: [get, list, watch]}
   # system-network: Reports how many nodes are ready.
   - {apiGroups: [patchbay.dev], resources: [systemnetworks/status], verbs: [patch]}
+  {{- if .Values.rbac.kubevirt }}
+  # kubevirt: A VM retains its addresses between Pods.
+  - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if .Values.rbac.kubevirt }}
+  # kubevirt: A VM retains its addresses between Pods.
+  - {apiGroups: [internal.virtualization.deckhouse.io], resources: [internalvirtualizationvirtualmachines, internalvirtualizationvirtualmachineinstances], verbs: [get, list, watch]}
+  {{- end }}
   # kubevirt: Annotates each Node with its migration interface.
   - {apiGroups: [''], resources: [nodes], verbs: [patch]}
   {{- if .Values.rbac.kubevirt }}

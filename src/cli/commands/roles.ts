@@ -28,6 +28,7 @@ function role(program: Command, name: string, description: string): Command {
     .addOption(modeOption().default('primary'))
     .option('--metrics-address <host:port>', 'serve /metrics, /healthz and /readyz')
     .addOption(level.choices(['debug', 'info', 'warn', 'error']).default('info'))
+    .option('--no-kubevirt', "leave KubeVirt's objects alone, and need none of its rights")
     .option('--no-neutron', 'serve no Neutron network, and need none of its rights')
     .hook('preAction', () => {
       if (program.getOptionValue('context') ?? program.getOptionValue('namespace'))
@@ -63,7 +64,7 @@ export function addRoleCommands(program: Command, dist: URL): void {
     program,
     'controller',
     "do the cluster's share of the work, such as reclaiming addresses",
-  ).option('--no-kubevirt', "leave KubeVirt's objects alone, and need none of its rights");
+  );
   controller.action(async () => {
     const { runController } = await import('../../controller/run.ts');
     await runUntilStopped((signal) => runController(controller.optsWithGlobals<ControllerOptions>(), signal));

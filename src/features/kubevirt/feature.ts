@@ -1,13 +1,38 @@
-import type { Feature } from '../feature.ts';
+import type { Feature, RbacRule } from '../feature.ts';
 import { PathCheckStatus } from './migration/report.ts';
 import { MigrationSettings } from './migration/settings.ts';
+import { VM_KINDS } from './vms/objects.ts';
+
+const vmRules = VM_KINDS.map(({ instances, retainer }) => {
+  const common = { group: instances.apiVersion.split('/')[0], onlyFor: 'kubevirt' } as const;
+  const agent: RbacRule = {
+    ...common,
+    reason: "Finds which of a Pod's interfaces are its VM's.",
+    resources: [instances.plural],
+    verbs: ['get'],
+  };
+  const controller: RbacRule = {
+    ...common,
+    reason: 'A VM retains its addresses between Pods.',
+    resources: retainer.resources.map(({ plural }) => plural),
+    verbs: ['get', 'list', 'watch'],
+  };
+  return { agent, controller };
+});
 
 export const kubeVirtFeature: Feature = {
   name: 'kubevirt',
   settings: MigrationSettings,
   nodeStatus: PathCheckStatus,
+  retainers: VM_KINDS.map(({ retainer }) => ({ ...retainer, onlyFor: 'kubevirt' })),
+  steps: [
+    { create: async ({ host }) => (await import('./vms/steps.ts')).vmLinkStep(host) },
+    { create: async ({ host }) => (await import('./vms/steps.ts')).vmBridgeStep(host) },
+  ],
   rbac: {
+    agent: vmRules.map(({ agent }) => agent),
     controller: [
+      ...vmRules.map(({ controller }) => controller),
       { reason: 'Annotates each Node with its migration interface.', resources: ['nodes'], verbs: ['patch'] },
       {
         reason: "Maintains the NAD of KubeVirt's migration network.",

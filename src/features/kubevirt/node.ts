@@ -1,6 +1,8 @@
+import { systemClock } from '../../runtime/clock.ts';
 import type { NodeContext } from '../context.ts';
 import type { NodeHalf } from '../feature.ts';
 import { answerPathChecks } from './migration/path-checks.ts';
+import { Launchers } from './vms/launchers.ts';
 
 export function open(context: NodeContext): NodeHalf {
   const { host, kube, nodes, publisher } = context;
@@ -12,5 +14,7 @@ export function open(context: NodeContext): NodeHalf {
     nodes,
     publish: (checks) => publisher.publish('pathChecks', checks),
   });
-  return {};
+  if (!context.options.kubevirt) return {};
+  const launchers = new Launchers({ kube, node: nodeName, clock: systemClock });
+  return { start: (sandboxes) => launchers.start(sandboxes), revise: launchers.revise };
 }

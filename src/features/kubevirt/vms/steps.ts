@@ -1,0 +1,121 @@
+// What a VM's link needs in its Pod, before KubeVirt takes it over and when it is made again afterwards.
+import { listAddresses, removeAddress } from '../../../linux/addresses.ts';
+import { stopLearning } from '../../../linux/bridge-ports.ts';
+import { macFromBytes } from '../../../linux/codec.ts';
+import { findSandbox, type Host, openSandbox } from '../../../linux/host.ts';
+import { findLink, getLink, setLink, setLinkOffLoop } from '../../../linux/links.ts';
+import type { Namespace } from '../../../linux/namespace.ts';
+import {
+  applyBatch,
+  deleteTable,
+  DROP,
+  leavesBy,
+  setOutputFilter,
+  type Table,
+} from '../../../linux/nftables.ts';
+import { setSysctl } from '../../../linux/sysctl.ts';
+import { whenRunning } from '../../../linux/veth.ts';
+import { type Attachment, ownerHash } from '../../../model/attachment.ts';
+import { Fault } from '../../../model/fault.ts';
+import { ipamOf } from '../../../model/network.ts';
+import type { Step } from '../../../model/step.ts';
+import { bridgedNames } from './names.ts';
+
+const hasGuest = ({ selection }: Attachment): boolean => selection.guest !== undefined;
+
+function tablesOf(podInterface: string): Table[] {
+  return (['inet', 'arp'] as const).map((family) => ({ family, name: `patchbay-${podInterface}` }));
+}
+
+/**
+ * The link has the guest's MAC and addresses, for KubeVirt to read. One frame from the Pod's kernel would draw the
+ * guest's traffic here, and the kernel would reset its connections. The guest's own frames are bridged and pass the
+ * filter, so nothing has to lift it when the guest arrives.
+ */
+async function silence(sandbox: Namespace, podInterface: string): Promise<void> {
+  const rules = [podInterface, bridgedNames(podInterface).port].map((name) => [...leavesBy(name), DROP]);
+  const commands = tablesOf(podInterface).flatMap((table) => setOutputFilter(table, rules));
+  await applyBatch(sandbox, "add the nftables rules that keep a VM's Pod from answering for it", commands);
+  // KubeVirt sets this too, but only after its bridge has had time to answer for the placeholder's address.
+  setSysctl(sandbox, 'ipv4/conf/all/arp_ignore', '1');
+}
+
+function setPlaceholderAside(sandbox: Namespace, podInterface: string): void {
+  const { bridge, aside } = bridgedNames(podInterface);
+  const holder = findLink(sandbox, podInterface);
+  if (!holder) return;
+  if (holder.up || !findLink(sandbox, bridge))
+    throw new Fault(
+      'InterfaceInUse',
+      "the VM's Pod has another link of this name; migrate or restart the VM",
+    );
+  setLink(sandbox, holder.index, { name: aside });
+}
+
+function putPlaceholderBack(sandbox: Namespace, podInterface: string): void {
+  const placeholder = findLink(sandbox, bridgedNames(podInterface).aside);
+  if (placeholder && !findLink(sandbox, podInterface))
+    setLink(sandbox, placeholder.index, { name: podInterface });
+}
+
+/** Readies the Pod for a link that is its guest's. It works by name, so it also covers a link that a plugin makes. */
+export function vmLinkStep(host: Host): Step {
+  return {
+    name: 'vm-link',
+    at: 'before-link',
+    applies: hasGuest,
+    validate: ({ attachment }) =>
+      attachment.network.config.plugins.some((plugin) => ipamOf(plugin)?.['type'] === 'host-local')
+        ? [
+            'a host-local address stays on its node when the VM migrates, and another Pod may then get it; use a cluster-wide pool',
+          ]
+        : [],
+    async apply({ attachment }) {
+      using sandbox = openSandbox(host, attachment.sandbox.netns);
+      setPlaceholderAside(sandbox, attachment.interface);
+      await silence(sandbox, attachment.interface);
+      return {};
+    },
+    async remove({ attachment, netnsGone }) {
+      using sandbox = findSandbox(host, netnsGone ? undefined : attachment.sandbox.netns);
+      if (!sandbox) return;
+      putPlaceholderBack(sandbox, attachment.interface);
+      await applyBatch(
+        sandbox,
+        "remove a VM's nftables rules",
+        tablesOf(attachment.interface).flatMap(deleteTable),
+      );
+    },
+  };
+}
+
+/**
+ * KubeVirt bridges an interface to its guest once. Where that bridge is still there, after a link vanished or an unplug
+ * that KubeVirt did not clean up, this does to the new link what KubeVirt did to the first.
+ */
+export function vmBridgeStep(host: Host): Step {
+  return {
+    name: 'vm-bridge',
+    at: 'last',
+    applies: hasGuest,
+    async apply({ attachment, link }) {
+      using sandbox = openSandbox(host, attachment.sandbox.netns);
+      const names = bridgedNames(attachment.interface);
+      const bridge = findLink(sandbox, names.bridge);
+      const index = link?.index;
+      if (!bridge || index === undefined || getLink(sandbox, index).master) return {};
+      await setLinkOffLoop(sandbox, index, { up: false });
+      for (const { address } of listAddresses(sandbox, index)) removeAddress(sandbox, index, address);
+      // With the guest's MAC on the port, the bridge would take the guest's frames for its own.
+      const mac = macFromBytes(Buffer.from(`06${ownerHash(attachment, 10)}`, 'hex'));
+      await setLinkOffLoop(sandbox, index, { name: names.port, mac, master: bridge.index });
+      stopLearning(sandbox, index);
+      await setLinkOffLoop(sandbox, index, { up: true });
+      putPlaceholderBack(sandbox, attachment.interface);
+      await whenRunning(sandbox, index);
+      return {};
+    },
+    // The port goes with its link.
+    remove: async () => {},
+  };
+}
