@@ -170,7 +170,7 @@ export async function ovsNode({
       problems: () => outcomes.get(key)?.problems.map(({ message }) => message) ?? [],
       /** Edits the running Pod's one entry, and waits for the reconcile that follows. */
       async change(request) {
-        wanted.set(key, { entries: [entryOf({ ...request, interface: 'net1' })], warnings: [] });
+        wanted.set(key, { entries: [entryOf({ interface: 'net1', ...request })], warnings: [] });
         await engine.liveUpdate(key, '');
       },
     });

@@ -106,6 +106,13 @@ test("a link of the VM's name that is not KubeVirt's placeholder stays, and the 
   expect(await pod.linkNames()).toEqual([names.pod]);
 });
 
+test('a running guest gets no other address, and its owner is told to restart it', async () => {
+  const { source, connections } = await runningVm();
+  await source.change({ ...VM, ips: ['192.0.2.11/24', VM.ips[1]] });
+  expect(source.problems()).toEqual([expect.stringContaining('restart the VM')]);
+  await connections.echo();
+});
+
 test('the rules go with the interface', async () => {
   const { source } = await runningVm();
   expect(await source.exec(['nft', 'list', 'ruleset'])).toContain(`oifname "${names.pod}" drop`);

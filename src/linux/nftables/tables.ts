@@ -13,7 +13,7 @@ const NFTA_CHAIN = { NAME: 3, HOOK: 4, TYPE: 7 } as const;
 const NFTA_HOOK = { HOOKNUM: 1, PRIORITY: 2 } as const;
 const NFTA_RULE = { CHAIN: 2, EXPRESSIONS: 4 } as const;
 const NFNLGRP_NFTABLES = 7;
-const HOOKS = { arpInput: 0, input: 1, forward: 2, postrouting: 4 } as const;
+const HOOKS = { arpInput: 0, arpOutput: 1, input: 1, forward: 2, output: 3, postrouting: 4 } as const;
 
 export interface TableRef {
   readonly family: TableFamily;

@@ -5,14 +5,8 @@ import { macFromBytes } from '../../../linux/codec.ts';
 import { findSandbox, type Host, openSandbox } from '../../../linux/host.ts';
 import { findLink, getLink, setLink, setLinkOffLoop } from '../../../linux/links.ts';
 import type { Namespace } from '../../../linux/namespace.ts';
-import {
-  applyBatch,
-  deleteTable,
-  DROP,
-  leavesBy,
-  setOutputFilter,
-  type Table,
-} from '../../../linux/nftables.ts';
+import { drop, oifname } from '../../../linux/nftables/rules.ts';
+import { deleteTable, replaceTable, type Table } from '../../../linux/nftables/tables.ts';
 import { setSysctl } from '../../../linux/sysctl.ts';
 import { whenRunning } from '../../../linux/veth.ts';
 import { type Attachment, ownerHash } from '../../../model/attachment.ts';
@@ -23,21 +17,33 @@ import { bridgedNames } from './names.ts';
 
 const hasGuest = ({ selection }: Attachment): boolean => selection.guest !== undefined;
 
-function tablesOf(podInterface: string): Table[] {
-  return (['inet', 'arp'] as const).map((family) => ({ family, name: `patchbay-${podInterface}` }));
-}
-
 /**
  * The link has the guest's MAC and addresses, for KubeVirt to read. One frame from the Pod's kernel would draw the
- * guest's traffic here, and the kernel would reset its connections. The guest's own frames are bridged and pass the
- * filter, so nothing has to lift it when the guest arrives.
+ * guest's traffic here, and the kernel would reset its connections. The guest's own frames are bridged and meet no
+ * output hook, so nothing has to lift these rules when the guest arrives.
  */
+function silencingTables(podInterface: string): Table[] {
+  const rules = [podInterface, bridgedNames(podInterface).port].map((link) => [oifname(link), drop]);
+  const name = `patchbay-${podInterface}`;
+  return [
+    { family: 'inet', name, chains: [{ name: 'output', hook: 'output', priority: 0, rules }] },
+    { family: 'arp', name, chains: [{ name: 'output', hook: 'arpOutput', priority: 0, rules }] },
+  ];
+}
+
 async function silence(sandbox: Namespace, podInterface: string): Promise<void> {
-  const rules = [podInterface, bridgedNames(podInterface).port].map((name) => [...leavesBy(name), DROP]);
-  const commands = tablesOf(podInterface).flatMap((table) => setOutputFilter(table, rules));
-  await applyBatch(sandbox, "add the nftables rules that keep a VM's Pod from answering for it", commands);
+  await Promise.all(silencingTables(podInterface).map((table) => replaceTable(sandbox, table)));
   // KubeVirt sets this too, but only after its bridge has had time to answer for the placeholder's address.
   setSysctl(sandbox, 'ipv4/conf/all/arp_ignore', '1');
+}
+
+/** A guest is told its address once, so a new one on its port would reach nobody. */
+function requireNoNewAddress(sandbox: Namespace, port: number): void {
+  if (listAddresses(sandbox, port).some(({ linkLocal }) => !linkLocal))
+    throw new Fault(
+      'AddressUnavailable',
+      'the running guest cannot be given another address; restart the VM',
+    );
 }
 
 function setPlaceholderAside(sandbox: Namespace, podInterface: string): void {
@@ -80,11 +86,7 @@ export function vmLinkStep(host: Host): Step {
       using sandbox = findSandbox(host, netnsGone ? undefined : attachment.sandbox.netns);
       if (!sandbox) return;
       putPlaceholderBack(sandbox, attachment.interface);
-      await applyBatch(
-        sandbox,
-        "remove a VM's nftables rules",
-        tablesOf(attachment.interface).flatMap(deleteTable),
-      );
+      await Promise.all(silencingTables(attachment.interface).map((table) => deleteTable(sandbox, table)));
     },
   };
 }
@@ -103,7 +105,11 @@ export function vmBridgeStep(host: Host): Step {
       const names = bridgedNames(attachment.interface);
       const bridge = findLink(sandbox, names.bridge);
       const index = link?.index;
-      if (!bridge || index === undefined || getLink(sandbox, index).master) return {};
+      if (!bridge || index === undefined) return {};
+      if (getLink(sandbox, index).master) {
+        requireNoNewAddress(sandbox, index);
+        return {};
+      }
       await setLinkOffLoop(sandbox, index, { up: false });
       for (const { address } of listAddresses(sandbox, index)) removeAddress(sandbox, index, address);
       // With the guest's MAC on the port, the bridge would take the guest's frames for its own.
