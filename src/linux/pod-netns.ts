@@ -6,6 +6,7 @@ import { configureLink } from './configure.ts';
 import { findSandbox, type Host, openSandbox } from './host.ts';
 import { deleteLink, findLink, listLinks, setLinkOffLoop } from './links.ts';
 import type { Namespace } from './namespace.ts';
+import { probe } from './probe.ts';
 import { samePath } from './route-plan.ts';
 import {
   addRoute,
@@ -69,6 +70,8 @@ export function linuxPodNetns(host: Host): PodNetns {
       using sandbox = findSandbox(host, netns);
       if (sandbox) announce(sandbox, index, addresses);
     },
+
+    probe: (request) => probe(host, request),
 
     async defaultRoutes(netns) {
       using sandbox = openSandbox(host, netns);

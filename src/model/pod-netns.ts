@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import type { Lease } from './lease.ts';
 import type { Link } from './link.ts';
+import type { ProbeRequest, Rival } from './probe.ts';
 import type { Result } from './result.ts';
 
 export interface PodLink {
@@ -36,7 +37,7 @@ export interface AddressChange {
 export const NetnsIdentity = z.object({ inode: z.number(), cookie: z.number().optional() });
 export type NetnsIdentity = Readonly<z.infer<typeof NetnsIdentity>>;
 
-/** The inside of a sandbox's network namespace, named by its path. No call keeps the namespace open. */
+/** The inside of a sandbox's network namespace, named by its path. It is held open only for the time of a call. */
 export interface PodNetns {
   /** What tells this namespace from a later one at the same path, or undefined if there is none. */
   identify(netns: string): NetnsIdentity | undefined;
@@ -49,8 +50,13 @@ export interface PodNetns {
   renameLink(netns: string, index: number, name: string): Promise<void>;
   /** Deletes a virtual link. One that is gone already is no error. */
   removeLink(netns: string, index: number): Promise<void>;
-  /** Sends gratuitous ARP and neighbour advertisements for addresses with prefix lengths. Best effort. */
+  /** Sends gratuitous ARP and neighbour advertisements for those of the addresses that the link has. Best effort. */
   announce(netns: string, index: number, addresses: readonly string[]): Promise<void>;
+  /**
+   * Asks the wire who else has the addresses, in about 200 ms and within 1 s. A MAC that answers for every address
+   * is no rival. A link that is gone, is down or does not use ARP finds none.
+   */
+  probe(request: ProbeRequest): Promise<readonly Rival[]>;
   /** In the order that the kernel prefers them. */
   defaultRoutes(netns: string): Promise<readonly DefaultRoute[]>;
   /** Adds it beside any others. One that is there already is no error. */

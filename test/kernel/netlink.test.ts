@@ -73,13 +73,19 @@ test("no call keeps a Pod's namespace alive", async () => {
   const { node, host, podNetns } = testNode();
   const pod = namespace();
   node.ip(`link add outer up type veth peer name net1 netns ${pod.name}`);
-  pod.ip('link set net1 up');
+  pod.ip('link set net1 up', 'address add 192.0.2.1/24 dev net1');
   watch(host);
   listLinks(host);
   const descriptors = readdirSync('/proc/self/fd').length;
   namespaceId(host, pod.path);
   const [, link] = await podNetns.links(pod.path);
   await podNetns.announce(pod.path, link.index, ['192.0.2.1/24']);
+  await podNetns.probe({
+    netns: pod.path,
+    index: link.index,
+    addresses: ['192.0.2.1/24'],
+    purpose: 'routine',
+  });
   pod.delete();
   await expect.poll(() => node.link('outer')).toBeUndefined();
   expect(readdirSync('/proc/self/fd').length).toBeLessThanOrEqual(descriptors);
