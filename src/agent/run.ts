@@ -31,6 +31,7 @@ import { Scheduler } from '../runtime/scheduler.ts';
 import { type AgentContext, openContext } from './context.ts';
 import { openEngine } from './engine.ts';
 import { loadNodeHalves } from './features.ts';
+import { ignoredRequestGuard } from './guard.ts';
 import { handBackIfLast, onUninstallRequest } from './hand-back.ts';
 import type { AgentOptions } from './options.ts';
 import { publishAgentStatus, startPods, startWatches, type Watches } from './pods.ts';
@@ -70,6 +71,7 @@ async function assemble(
       drivers: halves.flatMap(({ drivers }) => drivers),
       sources: halves.flatMap(({ sources }) => sources),
       steps: halves.flatMap(({ steps }) => steps),
+      guards: [ignoredRequestGuard(host, context.settings), ...halves.flatMap(({ guard }) => guard ?? [])],
     },
     executedProviders(plugins, podNetns),
   );

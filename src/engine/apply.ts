@@ -3,6 +3,8 @@ import type { HeldGrants } from '../model/access.ts';
 import { type AttachmentSpec, qualifiedName } from '../model/attachment.ts';
 import { canonical } from '../model/equality.ts';
 import { Fault } from '../model/fault.ts';
+import { requireHonoured } from '../model/honoured.ts';
+import type { LeasedAddress } from '../model/lease.ts';
 import type { Change, Plan, Problem } from '../model/plan.ts';
 import { type AttachmentRecord, stageOf } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
@@ -11,7 +13,7 @@ import { type Claims, transferable } from './claims.ts';
 import type { Cleanup } from './cleanup.ts';
 import type { Grants } from './grants.ts';
 import { onlyStepsDiffer, replugCause } from './in-place.ts';
-import type { Links } from './link.ts';
+import { addressingOf, type Links } from './link.ts';
 import type { Observer, Work } from './outcome.ts';
 import { AttachmentFault, problemOf, subjectOf } from './problem.ts';
 import { allTo } from './record-writer.ts';
@@ -209,6 +211,7 @@ export class Applier {
     await (leaving.length === 0
       ? this.#addAll(sandbox, additions, live)
       : this.#replace(sandbox, additions, leaving));
+    for (const { id } of additions) await this.#admitMade(sandbox, id);
     const others = writer.inPhase('attached').filter(({ id }) => !leaving.some((one) => one.id === id));
     const staying = [...others, ...additions].map(({ id }) => id);
     for (const { id, strategy } of additions) {
@@ -262,10 +265,10 @@ export class Applier {
 
   /** With nothing leaving, one journal write covers all, and the claims run side by side while the links are made in order. */
   async #addAll(sandbox: SandboxState, additions: readonly Addition[], live: boolean): Promise<void> {
-    const { links, claims } = this.#deps;
+    const { links } = this.#deps;
     const { writer } = sandbox;
     await writer.commit(allTo('adding', additions), 'intent');
-    const claimed = additions.map(({ id }) => claims.claim(sandbox, id, []));
+    const claimed = additions.map(({ id }) => this.#claim(sandbox, id, []));
     const allClaimed = Promise.allSettled(claimed);
     let begun = 0;
     try {
@@ -329,11 +332,35 @@ export class Applier {
     additions: readonly Addition[],
     leaving: readonly AttachmentRecord[],
   ): Promise<void> {
-    const { links, claims } = this.#deps;
+    const { links } = this.#deps;
     const keepsLease = strategy.kind === 'update' && links.chainOf(sandbox, id).addresses?.source.needsLink;
     if (strategy.kind === 'steps-only' || keepsLease)
       return sandbox.writer.update(id, { lease: strategy.before.lease });
     const others = additions.filter((other) => other.id !== id).map((other) => sandbox.writer.get(other.id));
-    return claims.claim(sandbox, id, transferable(spec, leaving, others));
+    return this.#claim(sandbox, id, transferable(spec, leaving, others));
+  }
+
+  async #claim(sandbox: SandboxState, id: number, held: readonly LeasedAddress[]): Promise<void> {
+    const { claims, links, providers } = this.#deps;
+    await claims.claim(sandbox, id, held);
+    const chain = links.chainOf(sandbox, id);
+    await providers.admitAddresses(chain.attachment, addressingOf(chain).ips).catch((error: unknown) => {
+      throw new AttachmentFault(problemOf(chain.attachment, error));
+    });
+  }
+
+  /** What a plugin does with a request shows only once it has run. */
+  async #admitMade(sandbox: SandboxState, id: number): Promise<void> {
+    const { links, providers } = this.#deps;
+    const record = sandbox.writer.get(id);
+    const { attachment, addresses } = links.chainOf(sandbox, id);
+    const wasClaimed = addresses && !addresses.source.needsLink;
+    try {
+      requireHonoured(record);
+      const own = addressesOf(record).map((address) => ({ address }));
+      if (!wasClaimed) await providers.admitAddresses(attachment, own);
+    } catch (error) {
+      throw new AttachmentFault(problemOf(attachment, error));
+    }
   }
 }

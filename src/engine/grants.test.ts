@@ -142,7 +142,10 @@ test('a running Pod keeps a default network that the setting drops, and loses on
 });
 
 test('a network that replaced the primary one stays, and the Pod says that it is no longer allowed', async () => {
-  const { node, change } = await cluster({ allowed: 'ns', config: '{"type": "veth"}' });
+  const { node, change } = await cluster({
+    allowed: 'ns',
+    config: '{"type": "veth", "address": "10.7.0.2/24"}',
+  });
   const spec = { interface: 'eth0', selection: SHARED, network: node.network(), primary: true };
   await node.add('web', [], { spec });
   expect([await change({ allowed: '' }), node.problems('web')]).toEqual([WITHOUT, ['eth0 NotAllowed']]);

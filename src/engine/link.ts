@@ -5,6 +5,7 @@ import { type DeviceFiles, mergeDeviceInfo } from '../model/device-files.ts';
 import { Fault, messageOf } from '../model/fault.ts';
 import { Dns, EMPTY_LEASE, type Lease } from '../model/lease.ts';
 import type { Link } from '../model/link.ts';
+import { hasBareRequest } from '../model/network.ts';
 import type { PodNetns } from '../model/pod-netns.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import { linkResult, type Result } from '../model/result.ts';
@@ -37,6 +38,19 @@ function resultOf(chain: Chain, link: Link): Result {
   );
   const dns = Dns.safeParse(chain.linkJob.plugin['dns']).data;
   return dns && Object.keys(dns).length > 0 ? { ...result, dns } : result;
+}
+
+function servesBareRequest({ attachment, addresses }: Chain): boolean {
+  return addresses !== undefined && hasBareRequest(attachment);
+}
+
+/** A plugin's result, with the addresses that were put on its link afterwards. */
+function withLeasedIps(result: Result, { attachment, linkJob }: Chain): Result {
+  const at = result.interfaces.findIndex(({ name, sandbox }) => sandbox && name === attachment.interface);
+  return {
+    ...result,
+    ips: linkJob.lease.ips.map(({ address }) => ({ address, interface: at < 0 ? undefined : at })),
+  };
 }
 
 function placed({ steps }: Chain, ...placements: AssignedStep['at'][]): AssignedStep[] {
@@ -89,12 +103,14 @@ export class Links {
       await applySteps('before-up');
       await applySteps('before-addresses');
       startedStages.push('addresses');
-      if (!result) await this.#address(sandbox, id, link, live);
+      const setsAddresses =
+        !result || (result.ips.length === 0 && link.index !== undefined && servesBareRequest(chain));
+      if (setsAddresses) await this.#address(sandbox, id, { link, result }, live);
       await applySteps('after-addresses');
       startedStages.push('device-info');
       await this.#describeDevice(sandbox, id);
       // Only now is the MAC final, since a step may have changed it.
-      if (!result) this.#announce(sandbox, id);
+      if (setsAddresses) this.#announce(sandbox, id);
     } catch (error) {
       sandbox.writer.update(id, { startedStages });
       throw error;
@@ -235,7 +251,12 @@ export class Links {
     return undefined;
   }
 
-  async #address(sandbox: SandboxState, id: number, link: Link, live: boolean): Promise<void> {
+  async #address(
+    sandbox: SandboxState,
+    id: number,
+    { link, result }: { readonly link: Link; readonly result?: Result },
+    live: boolean,
+  ): Promise<void> {
     const { addresses, attachment } = this.chainOf(sandbox, id);
     if (addresses?.source.needsLink) {
       const lease = await sandbox.call('claim', attachment, () => addresses.source.claim(addresses.job, []));
@@ -243,7 +264,7 @@ export class Links {
     }
     const chain = this.chainOf(sandbox, id);
     await this.configure(sandbox, id, { before: EMPTY_LEASE, after: addressingOf(chain), live });
-    sandbox.writer.update(id, { result: resultOf(chain, link) });
+    sandbox.writer.update(id, { result: result ? withLeasedIps(result, chain) : resultOf(chain, link) });
   }
 
   /** A plugin of the chain may have written the device's file, and the driver may know more than it says. */

@@ -3,9 +3,10 @@ import type { AddressJob, AddressSource } from '../model/address-source.ts';
 import type { Attachment, PluginConfig } from '../model/attachment.ts';
 import type { Driver, LinkJob } from '../model/driver.ts';
 import { Fault } from '../model/fault.ts';
-import { EMPTY_LEASE } from '../model/lease.ts';
+import type { Guard } from '../model/guard.ts';
+import { EMPTY_LEASE, type LeasedAddress } from '../model/lease.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
-import { declares, ipamOf, isMultus, membersOf } from '../model/network.ts';
+import { hasBareRequest, ipamOf, isMultus, membersOf } from '../model/network.ts';
 import { type AttachmentFields, stageOf } from '../model/record.ts';
 import type { JsonObject } from '../model/schema.ts';
 import type { Placement, Step } from '../model/step.ts';
@@ -15,6 +16,7 @@ export interface NativeProviders {
   readonly drivers: readonly Driver[];
   readonly sources: readonly AddressSource[];
   readonly steps: readonly Step[];
+  readonly guards?: readonly Guard[];
 }
 
 /** What serves all that no native provider does, by executing CNI plugins. */
@@ -52,19 +54,17 @@ function named<T extends { readonly name: string }>(all: readonly T[], name: str
   throw new Fault('InternalError', `the journal names ${quote(name)}, which this release of Patchbay lacks`);
 }
 
-function ignoredKeyWarnings({ selection, network }: Attachment, isNative: boolean): string[] {
-  const { plugins } = network.config;
-  const asked = {
-    portMappings: selection.portMappings,
-    bandwidth: selection.bandwidth,
-    infinibandGUID: selection.infinibandGuid,
+function withCompletedConfigs(executed: Driver, drivers: readonly Driver[]): Driver {
+  return {
+    ...executed,
+    create(job, former) {
+      const namesake = drivers.find(({ name }) => name === job.plugin.type);
+      return executed.create(
+        { ...job, plugin: namesake?.configForPlugin?.(job.plugin) ?? job.plugin },
+        former,
+      );
+    },
   };
-  const warnings = Object.entries(asked)
-    .filter(([name, value]) => value && !plugins.some((plugin) => declares(plugin, name)))
-    .map(([name]) => `${name} has no effect, since no plugin of the network declares that capability`);
-  if (selection.ips && isNative && plugins.length === 1 && !plugins.some(ipamOf))
-    warnings.push('ips has no effect, since the network has no ipam block; add {"ipam": {"type": "static"}}');
-  return warnings;
 }
 
 /** The one place that decides whether a chain member is served natively or by its plugin. */
@@ -75,9 +75,9 @@ export class Providers {
 
   constructor(native: NativeProviders, executed: ExecutedProviders) {
     this.#native = native;
-    this.#executed = executed;
+    this.#executed = { ...executed, driver: withCompletedConfigs(executed.driver, native.drivers) };
     this.#all = {
-      drivers: [...native.drivers, executed.driver, executed.runtimePrimary],
+      drivers: [...native.drivers, this.#executed.driver, executed.runtimePrimary],
       sources: [...native.sources, executed.source],
       steps: [...native.steps, executed.step],
     };
@@ -93,13 +93,20 @@ export class Providers {
     const assignment = attachment.prevResult ? this.#byPlugins(attachment) : this.#choose(attachment);
     this.#refuseLoops(attachment, assignment);
     const { driver, linkJob, addresses, steps } = this.chainOf(attachment, assignment);
+    const isNative = (member: number): boolean =>
+      member === assignment.driver.member && driver !== this.#executed.driver;
+    for (const guard of this.#guardsOf(attachment)) guard.admit?.(attachment, isNative);
     const warnings = [
       ...driver.validate(linkJob),
       ...(addresses?.source.validate(addresses.job) ?? []),
       ...steps.flatMap(({ step, plugin }) => step.validate?.({ attachment, plugin }) ?? []),
-      ...ignoredKeyWarnings(attachment, driver !== this.#executed.driver),
     ];
     return { assignment, warnings };
+  }
+
+  async admitAddresses(attachment: Attachment, addresses: readonly LeasedAddress[]): Promise<void> {
+    if (addresses.length === 0) return;
+    for (const guard of this.#guardsOf(attachment)) await guard.admitAddresses?.(attachment, addresses);
   }
 
   /**
@@ -130,7 +137,7 @@ export class Providers {
       return plugin;
     };
     const source = record.source && named(this.#all.sources, record.source.name);
-    const ipam = record.source && ipamOf(memberAt(record.source.member));
+    const ipam = record.source && (ipamOf(memberAt(record.source.member)) ?? {});
     const isServed = (member?: number): boolean => source !== undefined && member === record.source?.member;
     const { name, member: own } = record.driver;
     const mac = lease.mac ?? attachment.selection.mac;
@@ -181,13 +188,26 @@ export class Providers {
     const driver = drivers[own];
     // A native driver's addresses come from its own `ipam` block, whoever serves that.
     const hasOwnIpam = driver && members.map(ipamOf)[own];
-    const member = hasOwnIpam ? own : sources.findIndex((source) => source?.servesPlugins);
-    const source = hasOwnIpam ? (sources[own] ?? this.#executed.source) : sources[member];
+    const bare = this.#bareSource(attachment, driver);
+    const member = hasOwnIpam || bare ? own : sources.findIndex((source) => source?.servesPlugins);
+    const source = hasOwnIpam ? (sources[own] ?? this.#executed.source) : (bare ?? sources[member]);
     return {
       driver: { name: (driver ?? this.#executed.driver).name, member: own },
       source: source && { name: source.name, member },
       steps: this.stepsBeside(own, attachment, attachment.primary ? [] : this.#native.steps),
     };
+  }
+
+  /** A plugin may have addresses of its own, and then needs no prefix length to give one. */
+  #bareSource(attachment: Attachment, driver: Driver | undefined): AddressSource | undefined {
+    const isComplete = attachment.selection.ips?.every((ip) => ip.includes('/'));
+    if (!hasBareRequest(attachment) || !(driver ?? isComplete)) return undefined;
+    return this.#native.sources.find(({ servesBareRequests }) => servesBareRequests);
+  }
+
+  /** The node's own primary network is never refused. */
+  #guardsOf({ primary, network }: Attachment): readonly Guard[] {
+    return primary && !network.namespace ? [] : (this.#native.guards ?? []);
   }
 
   #byPlugins(attachment: Attachment): Assignment {

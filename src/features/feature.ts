@@ -9,6 +9,7 @@ import type { AddressJob, AddressSource } from '../model/address-source.ts';
 import type { Reviser } from '../model/desired-state.ts';
 import type { Driver, LinkRequest } from '../model/driver.ts';
 import type { Warning } from '../model/fault.ts';
+import type { Guard } from '../model/guard.ts';
 import type { Sandboxes, SandboxRecord } from '../model/record.ts';
 import type { ConditionDetail } from '../model/status.ts';
 import type { Step } from '../model/step.ts';
@@ -20,6 +21,7 @@ export interface NodeHalf {
   /** Called once the journal is loaded, before any of it is replayed. It must not wait for the API server. */
   start?(sandboxes: Sandboxes): void | Promise<void>;
   readonly revise?: Reviser;
+  readonly guard?: Guard;
   /** What the Pod's condition should say beyond what the engine knows. */
   conditionDetails?(record: SandboxRecord): readonly ConditionDetail[];
 }
@@ -30,6 +32,8 @@ export interface DriverDefinition<Node = NodeHalf> extends DriverTraits {
   readonly selectedOnlyBy?: 'type' | 'driver';
   /** The config keys that it reads. A near miss of one gets a warning, and a support bundle keeps their values. */
   readonly keys: readonly string[];
+  /** The keys of a selection's `cni-args` that it reads. */
+  readonly cniArgs?: readonly string[];
   /** The part of `Driver.validate` that needs no node, for admission and the CLI. */
   check(request: LinkRequest): readonly Warning[];
   create(context: NodeContext, node: Node): Driver | Promise<Driver>;
@@ -43,6 +47,8 @@ export interface SourceDefinition<Node = NodeHalf> {
   readonly keys: readonly string[];
   /** As on `AddressSource`. */
   readonly servesPlugins?: boolean;
+  /** True where it honours a selection's `ipam-claim-reference`. */
+  readonly keepsClaims?: boolean;
   /** True where the PatchbayConfig's `spec` leaves this type to the real plugin. */
   isDisabled?(type: string, settings: unknown): boolean;
   /** The part of `AddressSource.validate` that needs no node, for admission and the CLI. */

@@ -38,6 +38,7 @@ function leaseOf(job: AddressJob): Lease {
 /** Gives the addresses that the config and the selection name. Nothing is reserved. */
 export const staticSource: AddressSource = {
   name: 'static',
+  servesBareRequests: true,
   accepts: (ipam) => ipam['type'] === 'static',
   validate(job) {
     leaseOf(job);

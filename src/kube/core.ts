@@ -31,6 +31,7 @@ const Node = z.object({
   spec: z
     .object({
       unschedulable: z.boolean().optional(),
+      podCIDRs: z.array(z.string()).optional(),
       taints: z
         .array(z.object({ key: z.string(), value: z.string().optional(), effect: z.string() }))
         .optional(),

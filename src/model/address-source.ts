@@ -19,6 +19,8 @@ export interface AddressSource {
   readonly name: string;
   /** Whether executed plugins get their addresses from here too, instead of from a binary of that type. */
   readonly servesPlugins?: boolean;
+  /** Whether it gives the addresses that a Pod asks of a network with no `ipam` block. Its job has an empty one. */
+  readonly servesBareRequests?: boolean;
 
   /**
    * True where addresses can be had only through the link, as with DHCP. They are then claimed once the link is up

@@ -64,6 +64,8 @@ export interface Driver {
   validate(request: LinkRequest): readonly string[];
   /** Asked for a new link, and at each reconcile of one that exists. A refusal then removes it. */
   grant?(request: LinkRequest): GrantAnswer;
+  /** Completes a config of this driver's type that is left to the real plugin, with what the driver would find on the node. */
+  configForPlugin?(plugin: PluginConfig): PluginConfig;
   /** Chooses a device and records how it is, changing nothing. The result is journaled before `create`. */
   prepare?(request: LinkRequest, preparation: Preparation): Promise<JsonObject>;
   /** The addresses and routes to set and report, where the config adds to the lease, as on a gateway bridge. */

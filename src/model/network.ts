@@ -3,8 +3,10 @@ import type { AttachmentSpec, NetworkConfig, PluginConfig } from './attachment.t
 import { CNI_VERSIONS } from './cni-version.ts';
 import { Fault, fieldFault, type FieldPath, formatPath } from './fault.ts';
 import { parseJson } from './json.ts';
+import { PLUGIN_TYPE } from './names.ts';
 import { isObject, type JsonObject, parseOrFault } from './schema.ts';
 import { quote } from './text.ts';
+import { vlanEntries } from './vlan-keys.ts';
 
 /** The CNI specification's rule for a network's name. Plugins make paths of it, as runtimes do of a `type`. */
 const PLAIN_NAME = /^[a-zA-Z0-9][\w.-]{0,252}$/;
@@ -80,6 +82,15 @@ export function parseNetworkConfig(text: string, fallbackName: string): NetworkC
   return readNetworkConfig(parseJson(text, 'InvalidNetwork'), fallbackName);
 }
 
+/** As `parseNetworkConfig`, for a config that is yet to be used. No plugin sees a list's own keys. */
+export function parseNadConfig(text: string, fallbackName: string): NetworkConfig {
+  const value = parseJson(text, 'InvalidNetwork');
+  const [key] = (isObject(value) && value['plugins'] ? vlanEntries(value) : [])[0] ?? [];
+  if (key === undefined) return readNetworkConfig(value, fallbackName);
+  const message = `${quote(key)} beside "plugins" would isolate nothing; move it into the plugin that makes the link`;
+  throw new Fault('InvalidNetwork', message, { path: [key] });
+}
+
 type TypedBlock = JsonObject & { readonly type: string };
 
 function isTyped(block: unknown): block is TypedBlock {
@@ -89,6 +100,21 @@ function isTyped(block: unknown): block is TypedBlock {
 /** A plugin's `ipam` block, unless it names no type and so asks for no address. */
 export function ipamOf({ ipam }: PluginConfig): TypedBlock | undefined {
   return isTyped(ipam) ? ipam : undefined;
+}
+
+/** As Go reads a key: in any letter case, the last one winning. */
+export function valueOfKey(fields: JsonObject, key: string): unknown {
+  return Object.entries(fields).findLast(([written]) => written.toLowerCase() === key.toLowerCase())?.[1];
+}
+
+/** The driver or plugin that a member names. */
+export function typeOf({ type, driver }: PluginConfig): unknown {
+  return type === PLUGIN_TYPE ? driver : type;
+}
+
+/** Whether the selection asks for addresses of a network that has no `ipam` block. */
+export function hasBareRequest({ selection, network }: AttachmentSpec): boolean {
+  return Boolean(selection.ips ?? selection.cniArgs?.['ips']) && !network.config.plugins.some(ipamOf);
 }
 
 export function declares({ capabilities }: PluginConfig, capability: string): boolean {

@@ -6,6 +6,7 @@ import { parseHardwareAddress, parseMac } from './mac.ts';
 import { nearMiss } from './near-miss.ts';
 import { JsonObject, parseOrFault } from './schema.ts';
 import { quote } from './text.ts';
+import { vlanEntries } from './vlan-keys.ts';
 
 const LABEL = '[a-z0-9](?:[-a-z0-9]*[a-z0-9])?';
 const NAMESPACE = new RegExp(`^(?=.{1,63}$)${LABEL}$`);
@@ -55,7 +56,7 @@ function whole(min: number, max: number) {
 
 const objectName = spelled('a Kubernetes name', (text) => matching(OBJECT_NAME)(text.toLowerCase()));
 const amount = whole(0, Number.MAX_SAFE_INTEGER).optional();
-const PortMapping = z.object({
+const PortMapping = z.strictObject({
   hostPort: whole(1, 65_535),
   containerPort: whole(1, 65_535),
   protocol: spelled('tcp, udp or sctp', (text) => matching(/^(tcp|udp|sctp)$/)(text.toLowerCase())).default(
@@ -79,7 +80,7 @@ const Entry = z.object({
   'cni-args': JsonObject.optional(),
   portMappings: z.preprocess((value) => [value].flat(), z.array(PortMapping)).optional(),
   bandwidth: z
-    .object({ ingressRate: amount, ingressBurst: amount, egressRate: amount, egressBurst: amount })
+    .strictObject({ ingressRate: amount, ingressBurst: amount, egressRate: amount, egressBurst: amount })
     .optional(),
   'infiniband-guid': spelled('a GUID of eight bytes', (text) => parseHardwareAddress(text, 8)).optional(),
   deviceID: z.string().max(256).optional(),
@@ -106,6 +107,11 @@ function unknownKey(written: string): Warning {
 
 /** Gives keys their standard spelling. Templates write null, "" or false for a key that is not set. */
 function standardKeys(entry: JsonObject, warn: (warning: Warning) => void): Record<string, unknown> {
+  const [vlan] = vlanEntries(entry)[0] ?? [];
+  if (vlan !== undefined) {
+    const message = `the key ${quote(vlan)} would isolate nothing; ask for a network that is on that VLAN`;
+    throw new Fault('InvalidAnnotation', message, { path: [vlan] });
+  }
   const fields: Record<string, unknown> = {};
   for (const [written, value] of Object.entries(entry)) {
     const key = standardKey(written);

@@ -6,7 +6,7 @@ import { keyOf, type Metadata, type Ref } from '../kube/resource.ts';
 import type { Network, NetworkConfig } from '../model/attachment.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
 import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
-import { parseNetworkConfig, readNetworkConfig } from '../model/network.ts';
+import { parseNadConfig, readNetworkConfig } from '../model/network.ts';
 import { quote } from '../model/text.ts';
 import { findOnHost } from '../runtime/host-path.ts';
 
@@ -31,7 +31,7 @@ export function readNad(
     return {
       namespace,
       name,
-      config: spec?.config?.trim() ? parseNetworkConfig(spec.config, name) : fromDisk(name),
+      config: spec?.config?.trim() ? parseNadConfig(spec.config, name) : fromDisk(name),
       resourceName: deviceResourceOf(annotations),
       annotations: Object.fromEntries(
         Object.entries(annotations).filter(([key]) => key.startsWith('patchbay.dev/')),

@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { DriverDefinition, SourceDefinition } from '../features/feature.ts';
 import { DRIVERS, SOURCES } from '../features/index.ts';
+import { staticSource } from '../ipam/static.ts';
 import type { Attachment, Network, PluginConfig, Selection } from '../model/attachment.ts';
 import {
   fieldFault,
@@ -13,10 +14,11 @@ import {
 } from '../model/fault.ts';
 import { PLUGIN_TYPE } from '../model/names.ts';
 import { nearMiss } from '../model/near-miss.ts';
-import { ipamOf, membersOf } from '../model/network.ts';
+import { hasBareRequest, ipamOf, membersOf } from '../model/network.ts';
 import { isObject, type JsonObject } from '../model/schema.ts';
 import { quote } from '../model/text.ts';
 import { error, type Finding, findingsOf, warning } from './finding.ts';
+import { driverOf, isNamedAsVlan, refuseIgnoredKeys, refuseIgnoredVlan } from './ignored.ts';
 
 export const CONFIG_PATH = ['spec', 'config'];
 
@@ -57,11 +59,6 @@ function misspeltType(type: string, known: readonly string[], path: FieldPath): 
   return meant
     ? [fieldWarning(path, `each node needs a plugin named ${quote(type)}; did you mean "${meant}"?`)]
     : [];
-}
-
-function driverOf(plugin: PluginConfig): DriverDefinition | undefined {
-  if (plugin.type === PLUGIN_TYPE) return OWN_DRIVERS.find(({ name }) => name === plugin['driver']);
-  return DRIVERS.find(({ name }) => name === plugin.type);
 }
 
 /** An executed plugin may read its block in its own way, as Calico does with host-local's subnet. */
@@ -106,6 +103,11 @@ function checkMember(attachment: Attachment, plugin: PluginConfig, settings: unk
   const driver = driverOf(plugin);
   const wrongType = checkType(plugin, driver);
   if (wrongType) return [wrongType];
+  try {
+    refuseIgnoredVlan(plugin, isNamedAsVlan);
+  } catch (cause) {
+    return [error(CONFIG_PATH, cause)];
+  }
 
   const ipam = ipamOf(plugin);
   const source = ipam && sourceOf(ipam.type, driver !== undefined, settings);
@@ -120,19 +122,23 @@ function checkMember(attachment: Attachment, plugin: PluginConfig, settings: unk
   ];
 }
 
-/** `settings` is the PatchbayConfig's `spec`, where it is known. */
-export function checkNetwork(network: Network, settings?: unknown, asked?: Selection): Finding[] {
-  const { namespace, name, resourceName, config } = network;
-  const attachment: Attachment = {
+function attachmentOf(network: Network, asked?: Selection): Attachment {
+  const { namespace, name, resourceName } = network;
+  return {
     interface: asked?.interface ?? 'net1',
     selection: asked ?? { namespace, name },
     network,
     device: resourceName === undefined ? undefined : { id: '0000:00:00.0' },
     sandbox: { id: '', netns: '', args: [], pod: { namespace, name: '', uid: '' } },
   };
+}
+
+/** `settings` is the PatchbayConfig's `spec`, where it is known. */
+export function checkNetwork(network: Network, settings?: unknown, asked?: Selection): Finding[] {
+  const attachment = attachmentOf(network, asked);
   return membersOf(attachment).flatMap((plugin, at) =>
     checkMember(attachment, plugin, settings).map((finding) =>
-      config.plugins.length > 1
+      network.config.plugins.length > 1
         ? { ...finding, ...warningAbout(`plugins[${at}]`, finding, ['plugins', at]) }
         : finding,
     ),
@@ -143,11 +149,12 @@ export function checkNetwork(network: Network, settings?: unknown, asked?: Selec
 export function checkSelection(network: Network, selection: Selection): Finding[] {
   const known = new Set(checkNetwork(network).map(({ message }) => message));
   const findings = checkNetwork(network, undefined, selection).filter(({ message }) => !known.has(message));
-  const { plugins } = network.config;
-  const noSource = selection.ips && plugins.every((plugin) => driverOf(plugin) && !ipamOf(plugin));
-  const ignored = fieldWarning(
-    ['ips'],
-    'it has no effect, since the network has no ipam block; add {"ipam": {"type": "static"}}',
-  );
-  return noSource ? [...findings, warning([], ignored)] : findings;
+  const attachment = attachmentOf(network, selection);
+  const isNative = network.config.plugins.some(driverOf);
+  const unread = findingsOf(CONFIG_PATH, () => {
+    refuseIgnoredKeys(attachment);
+    if (isNative && hasBareRequest(attachment)) staticSource.validate({ attachment, ipam: {} });
+    return [];
+  });
+  return [...findings, ...unread];
 }

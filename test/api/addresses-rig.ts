@@ -5,6 +5,7 @@ import { runController } from '../../src/controller/run.ts';
 import { DRIVERS } from '../../src/features/index.ts';
 import { Allocator } from '../../src/ipam/cluster/allocator.ts';
 import { ClaimStore } from '../../src/ipam/cluster/claim-store.ts';
+import { EarlierClaims } from '../../src/ipam/cluster/earlier-claims.ts';
 import { ClusterSource } from '../../src/ipam/cluster/source.ts';
 import { offsetOfName } from '../../src/ipam/cluster/slots.ts';
 import { KubeClient } from '../../src/kube/client.ts';
@@ -29,6 +30,7 @@ export function simulatedNode(kube, node, offset = offsetOfName(node), inUse?) {
     node,
     kube,
     store,
+    earlier: new EarlierClaims(store),
     allocator: new Allocator(store, { name: node, offset: () => offset, inUse }),
   };
   return Object.assign(new ClusterSource({ ...parts, drivers: DRIVERS, servesWhereabouts: () => true }), {

@@ -46,7 +46,7 @@ describe('a pool', () => {
     expect(await holders(cluster)).toEqual({});
   });
 
-  test('costs nodes with slots one request for each claim and each release, also when Pods start at once', async () => {
+  test('costs nodes with slots one list each, then one request for each claim and each release, also when Pods start at once', async () => {
     const calls = [];
     const counted = (name) => [name, (...args) => (calls.push(name), kube[name](...args))];
     const client = altered(
@@ -54,10 +54,15 @@ describe('a pool', () => {
       Object.fromEntries(['get', 'list', 'create', 'patch', 'delete'].map(counted)),
     );
     const nodes = times(8, (slot) => simulatedNode(client, `n${slot}`, offsetOfSlot(slot)));
-    const jobs = times(112, (at) => [nodes[at % 8], addressJob(pool('192.0.2.0/25'), { pod: `p${at}` })]);
+    const ipam = pool('192.0.2.0/25');
+    const jobs = times(112, (at) => [nodes[at % 8], addressJob(ipam, { pod: `p${at}` })]);
     const leases = await Promise.all(jobs.map(([node, job]) => node.claim(job, [])));
     await Promise.all(jobs.map(([node, job], at) => node.release(job, leases[at], NOTHING)));
-    expect(calls).toEqual([...times(112, () => 'create'), ...times(112, () => 'delete')]);
+    expect(calls.toSorted()).toEqual([
+      ...times(112, () => 'create'),
+      ...times(112, () => 'delete'),
+      ...times(8, () => 'list'),
+    ]);
   });
 
   test.for(['192.0.2.1-192.0.2.4/24', '198.18.0.254-198.18.1.1/16'])(

@@ -53,11 +53,11 @@ describe('when it is written', () => {
 
   test('likely mistakes draw warnings, and the network is stored', async () => {
     const { code, stderr } = await apply(
-      nad('doubtful', macvlan({ type: 'host-local', subnet: '10.0.0.0/24' }, { vlan: 5, mut: 1400 })),
+      nad('doubtful', macvlan({ type: 'host-local', subnet: '10.0.0.0/24' }, { bridge: 'a', mut: 1400 })),
     );
     expect(code).toBe(0);
     expect(stderr.match(/^Warning: .{20}/gm)).toEqual([
-      'Warning: "vlan" has no effect',
+      'Warning: "bridge" has no effe',
       'Warning: host-local counts on',
       'Warning: mut: this key has no',
     ]);

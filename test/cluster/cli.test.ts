@@ -236,6 +236,6 @@ test('validate reads standard input with no cluster, and its exit code tells err
     code: 1,
     stderr: expect.stringContaining('is empty'),
   });
-  expect((await validate({ type: 'macvlan', vlan: 1 })).code).toBe(0);
-  expect((await validate({ type: 'macvlan', vlan: 1 }, '--strict')).code).toBe(1);
+  expect((await validate({ type: 'macvlan', mut: 1 })).code).toBe(0);
+  expect((await validate({ type: 'macvlan', mut: 1 }, '--strict')).code).toBe(1);
 });

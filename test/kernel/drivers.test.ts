@@ -304,8 +304,8 @@ describe('configs', () => {
     expect(() =>
       validate(hostDeviceDriver, { type: 'host-device', kernelpath: '/sys/devices/../../etc' }),
     ).toThrow(/^kernelpath: /);
-    expect(validate(macvlanDriver, { ...MACVLAN, vlan: 100 })).toEqual([
-      expect.stringMatching(/"vlan" has no effect/),
+    expect(validate(macvlanDriver, { ...MACVLAN, bridge: 'br0' })).toEqual([
+      expect.stringMatching(/"bridge" has no effect/),
     ]);
   });
 });

@@ -14,7 +14,7 @@ function expectedOf(node, id) {
       up: true,
       mtu,
       addresses,
-      mac: rest.length > 0 ? TUNED_MAC : (mac ?? expect.any(String)),
+      mac: mac ?? (rest.length > 0 ? TUNED_MAC : expect.any(String)),
     };
   });
   const pluginState = selections.flatMap(({ name, interface: link }) =>

@@ -120,6 +120,7 @@ export class MemoryNode {
     const native = {
       drivers: [...drivers, { ...fakeDriver(world, effect, 'standalone'), standalone: true }],
       sources: [fakePool(world, effect)],
+      guards: this.guards,
       steps: [defaultRouteStep(podNetns), ...(this.#options.steps?.(world, effect) ?? [])],
     };
     const annotation = async ({ id }) => {

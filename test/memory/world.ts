@@ -219,7 +219,7 @@ export function fakePool(world, effect) {
 
 /**
  * Executed plugins. `veth` makes a link, with the config's `address` or else the one that the agent serves.
- * `tuning` sets a MAC. `dhcp` is an IPAM plugin. Each keeps something until its DEL.
+ * `tuning` sets a MAC, the requested one first. `dhcp` is an IPAM plugin. Each keeps something until its DEL.
  */
 export function fakePlugins(world, effect, leaseOf) {
   const typeOf = ({ plugin, ipam }) => (ipam === 'only' ? plugin.ipam.type : plugin.type);
@@ -255,7 +255,8 @@ export function fakePlugins(world, effect, leaseOf) {
         if (typeOf(call) === 'veth') return makeVeth(call);
         if (typeOf(call) === 'dhcp') return { interfaces: [], ips: [{ address: '10.9.0.9/24' }], routes: [] };
         if (typeOf(call) !== 'tuning') throw new Error('no such plugin');
-        world.linkNamed(call.netns, call.attachment.interface).mac = call.plugin.mac;
+        world.linkNamed(call.netns, call.attachment.interface).mac =
+          call.attachment.selection.mac ?? call.plugin.mac;
         return call.prevResult;
       });
     },

@@ -496,6 +496,9 @@ spec:
               properties:
                 address:
                   type: string
+                prefix:
+                  description: The prefix length of the range that a Pod's address came from.
+                  type: integer
                 scope:
                   description: The network_name or overlay in which the address is unique.
                   type: string

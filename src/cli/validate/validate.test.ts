@@ -56,7 +56,7 @@ describe('a network', () => {
     [{ type: 'host-device' }, 'error: set "device"'],
     [macvlan({ ipam: { type: 'neutron', network: 'n' } }), 'error: ipam type "neutron" makes a direct port'],
     [{ Type: 'macvlan' }, 'error: the config has no "type"; rename its key "Type"'],
-    [macvlan({ vlan: 100 }), 'warning: "vlan" has no effect on a macvlan network'],
+    [macvlan({ vlan: 100 }), 'error: vlan: macvlan does not read this key'],
     [
       macvlan({ ipam: { type: 'host-local', subnet: '10.0.0.0/24' } }),
       'warning: host-local counts on each node alone',

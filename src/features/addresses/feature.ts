@@ -39,6 +39,7 @@ export const addressesFeature: Feature<AddressesNode> = {
       types: ['whereabouts', PLUGIN_TYPE],
       keys: CLUSTER_BLOCK_KEYS,
       servesPlugins: true,
+      keepsClaims: true,
       isDisabled: (type, settings) =>
         type === 'whereabouts' &&
         AddressSettings.safeParse(settings).data?.addresses?.whereabouts === 'Plugin',

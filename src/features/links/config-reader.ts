@@ -27,18 +27,7 @@ export const VlanId = z.int().min(0).max(4094);
 export const COMMON_KEYS = { dns: Dns.optional(), ipam: z.looseObject({}).optional() };
 
 /** Keys that one of these plugins reads and another silently ignores. */
-const FOREIGN_KEYS = [
-  'bridge',
-  'master',
-  'device',
-  'mode',
-  'mtu',
-  'mac',
-  'vlan',
-  'vlanId',
-  'vlanTrunk',
-  'isGateway',
-];
+const FOREIGN_KEYS = ['bridge', 'master', 'device', 'mode', 'mtu', 'mac', 'isGateway'];
 
 export interface ConfigReader<Config> {
   /** The plugin's type. */

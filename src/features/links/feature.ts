@@ -9,4 +9,5 @@ import { vlan } from './vlan.ts';
 export const linksFeature: Feature = {
   name: 'links',
   drivers: [bridge, macvlan, ipvlan, vlan, hostDevice],
+  node: () => import('./node.ts'),
 };

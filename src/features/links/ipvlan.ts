@@ -15,7 +15,7 @@ const Config = z.object({
 });
 
 export const ipvlan = defineStackedDriver({
-  config: configReader('ipvlan', Config, { vlan: 'set "master" to a VLAN link' }),
+  config: configReader('ipvlan', Config),
   mac: 'fixed',
   readsPrevResult: true,
   data: ({ mode }) => [attribute.u16(IFLA_IPVLAN_MODE, MODES[mode || 'l2'])],

@@ -17,10 +17,8 @@ const Config = z.object({
   runtimeConfig: MacHolder.optional(),
 });
 
-const VLAN_HINT = 'set "master" to a VLAN link, such as eth1.100';
-
 export const macvlan = defineStackedDriver({
-  config: configReader('macvlan', Config, { vlan: VLAN_HINT, vlanId: VLAN_HINT }),
+  config: configReader('macvlan', Config),
   mac: 'own',
   data: ({ mode, bcqueuelen }) => [
     attribute.u32(IFLA_MACVLAN.MODE, MODES[mode || 'bridge']),

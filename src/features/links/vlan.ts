@@ -19,7 +19,7 @@ const Config = z
   });
 
 export const vlan = defineStackedDriver({
-  config: configReader('vlan', Config, { vlan: 'write "vlanId"' }),
+  config: configReader('vlan', Config),
   mac: 'inherited',
   data: ({ vlanId }, lease) => [attribute.u16(IFLA_VLAN_ID, lease?.vlan ?? vlanId)],
 });

@@ -25,8 +25,6 @@ export interface OvsDeps {
   readonly supervisor: Supervisor;
   readonly veth: Backend;
   readonly vf: Backend;
-  /** Of a link on the node, if it is there. */
-  readonly mtuOf: (link: string) => number | undefined;
 }
 
 function isUnreachable(error: unknown): boolean {
@@ -57,7 +55,7 @@ async function portHealth(database: Database, link: Link): Promise<Health> {
 }
 
 /** Ports on an Open vSwitch bridge, from ovs-cni's configs. An attachment with a device never gets a veth. */
-export function ovsDriver({ nodeConfig, supervisor, veth, vf, mtuOf }: OvsDeps): Driver {
+export function ovsDriver({ nodeConfig, supervisor, veth, vf }: OvsDeps): Driver {
   const backendOf = ({ attachment }: LinkRequest): Backend => (attachment.device ? vf : veth);
   const databaseOf = ({ location }: Resolved): Database => supervisor.database(location.socket);
   return {
@@ -74,7 +72,7 @@ export function ovsDriver({ nodeConfig, supervisor, veth, vf, mtuOf }: OvsDeps):
       const replica = await supervisor.database(socket).read();
       refuseForeign(replica, port);
       const config = parseConfig({ ...defaults, ...statedKeys(request.plugin) });
-      if (!preparation.previous && config.trunk && statedKeys(request.plugin)['vlan'] !== undefined) {
+      if (!preparation.previous && config.trunk && statedKeys(request.plugin)['vlan']) {
         const why = "the trunk in this node's ovs-cni flat file would win over it; remove one of the two";
         throw fieldFault('InvalidNetwork', ['vlan'], why);
       }
@@ -83,8 +81,7 @@ export function ovsDriver({ nodeConfig, supervisor, veth, vf, mtuOf }: OvsDeps):
         onOvn: podArguments(request).ovnPort !== undefined,
         uplinks,
       });
-      // Open vSwitch lowers a bridge's own link to the least MTU of its ports.
-      const mtu = request.attachment.device ? undefined : mtuOf(bridge);
+      const mtu = backendOf(request).defaultMtu?.(bridge);
       const location: PortLocation = { socket, defaults: { ...(mtu && { mtu }), ...defaults }, bridge, port };
       return { ...state, ovs: location };
     },

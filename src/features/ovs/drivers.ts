@@ -1,4 +1,3 @@
-import { findLink } from '../../linux/links.ts';
 import type { Switchdev } from '../../linux/switchdev.ts';
 import type { Driver } from '../../model/driver.ts';
 import type { Cards } from '../sriov/cards.ts';
@@ -19,8 +18,7 @@ export interface SwitchDeps {
 
 /** The `ovs` driver, and Antrea's networks on top of it. Making them and `validate` touch nothing on the node. */
 export function switchDrivers({ cards, switchdev, nodeConfig, supervisor }: SwitchDeps): [Driver, Driver] {
-  const mtuOf = (link: string): number | undefined => findLink(cards.host, link)?.mtu;
-  const deps = { supervisor, veth: vethBackend(cards.host), vf: vfBackend(cards, switchdev), mtuOf };
+  const deps = { supervisor, veth: vethBackend(cards.host), vf: vfBackend(cards, switchdev) };
   // The bridge and the trunks of ovs-cni's flat file would win over an Antrea network's own.
   const withoutFlatFile = ovsDriver({ ...deps, nodeConfig: { ...nodeConfig, folders: [] } });
   return [

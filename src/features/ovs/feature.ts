@@ -3,7 +3,7 @@ import { staticSource } from '../../ipam/static.ts';
 import { ALLOWED_OVN_PORTS } from '../../model/access.ts';
 import type { Feature } from '../feature.ts';
 import { antreaSource, IP_POOLS } from './antrea/addresses.ts';
-import { ANTREA_KEYS, parseAntreaConfig } from './antrea/driver.ts';
+import { ANTREA_KEYS, validateAntrea } from './antrea/driver.ts';
 import { OVS_KEYS } from './config.ts';
 import { configFolders } from './node-config.ts';
 import type { OvsNode } from './node.ts';
@@ -20,6 +20,7 @@ export const ovsFeature: Feature<OvsNode> = {
     {
       name: 'ovs',
       keys: OVS_KEYS,
+      cniArgs: ['mac', 'ovnPort'],
       check: (request) => validateRequest(USUAL_NODE, request),
       create: (_, node) => node.ovs,
     },
@@ -28,7 +29,7 @@ export const ovsFeature: Feature<OvsNode> = {
       selectedOnlyBy: 'type',
       keys: ANTREA_KEYS,
       check(request) {
-        if (request.plugin['networkType']) parseAntreaConfig(request);
+        if (request.plugin['networkType']) validateAntrea(request);
         return [];
       },
       create: (_, node) => node.antrea,

@@ -53,9 +53,13 @@ export function validateRequest(nodeConfig: NodeConfig, request: LinkRequest): W
   }
   if (config.configuration_path !== undefined) allowedFile(nodeConfig, config.configuration_path);
   if (config.socket_file !== undefined) checkSocketSyntax(config.socket_file);
-  return config.trunk && config.vlan !== undefined
-    ? [{ message: 'vlan is ignored, since trunk is set' }]
-    : [];
+  if (config.trunk && config.vlan)
+    throw fieldFault(
+      'InvalidNetwork',
+      ['vlan'],
+      'a port with a trunk is not put on this VLAN; remove one of the two',
+    );
+  return [];
 }
 
 /** An update keeps the port's database and link. It can move the port only to a bridge that the config names. */

@@ -6,7 +6,7 @@ import { PortSpec } from './port.ts';
 /** Where an attachment's port goes. Teardown needs neither the node's files nor the PatchbayConfig. */
 export const PortLocation = z.object({
   socket: z.string(),
-  /** The keys of the node's flat file. */
+  /** The keys of the node's flat file, over the MTU that the bridge had. */
   defaults: JsonObject,
   /** The bridge that was named or found. A change in place may name another. */
   bridge: z.string(),

@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
 import { API_VERSION, Metadata, type Resource } from '../../kube/resource.ts';
-import { formatIp, type Ip, parseIp } from '../../model/ip.ts';
+import { type Cidr, formatCidr, formatIp, type Ip, networkOf, parseCidr, parseIp } from '../../model/ip.ts';
 import type { Interval } from '../intervals.ts';
 
 const Holder = z.object({
@@ -25,6 +25,7 @@ export type Retainer = Readonly<z.infer<typeof Retainer>>;
 
 export const ClaimSpec = z.object({
   address: z.string(),
+  prefix: z.int().optional().describe("The prefix length of the range that a Pod's address came from."),
   scope: z.string().optional().describe('The network_name or overlay in which the address is unique.'),
   network: z.string().describe('The network that it was claimed for.'),
   holders: z
@@ -44,6 +45,8 @@ export const ADDRESS_CLAIMS: Resource<AddressClaim> = {
 };
 
 const BLOCK_LABEL = 'patchbay.dev/block';
+const NETWORK_LABEL = 'patchbay.dev/network';
+const SUBNET_LABEL = 'patchbay.dev/subnet';
 const RETAINER_LABEL = 'patchbay.dev/keeper';
 
 function digest(text: string): string {
@@ -93,15 +96,39 @@ export function retainerSelector(retainer: Retainer): string {
   return `${RETAINER_LABEL}=${retainerId(retainer)}`;
 }
 
+export function subnetOf({ address, prefix }: ClaimSpec): Cidr | undefined {
+  const cidr = parseCidr(`${address}/${prefix}`);
+  return cidr && networkOf(cidr);
+}
+
+function subnetId(scope: string | undefined, subnet: Cidr): string {
+  return digest(JSON.stringify([scope ?? '', formatCidr(subnet)]));
+}
+
+/** The network's claims that come from none of these pools. */
+export function earlierSelector(network: string, pools: readonly { scope: string; subnet: Cidr }[]): string {
+  const current = pools.map(({ scope, subnet }) => subnetId(scope, subnet));
+  return `${NETWORK_LABEL}=${digest(network)},${SUBNET_LABEL} notin (${current.join(',')})`;
+}
+
+/** The claims of any network that come from the same scope and subnet as one of these. */
+export function subnetSelector(specs: readonly ClaimSpec[]): string {
+  const ids = new Set(specs.flatMap((spec) => labelsOf(spec)[SUBNET_LABEL] ?? []));
+  return `${SUBNET_LABEL} in (${[...ids].join(',')})`;
+}
+
 /** A key for each node rather than a value, since two nodes share a claim during a migration. */
 export function nodeSelector(node: string): string {
   return `node.patchbay.dev/${safeName(node, /^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/)}`;
 }
 
-export function labelsOf({ address, scope = '', holders, keeper }: ClaimSpec): Record<string, string> {
+export function labelsOf(spec: ClaimSpec): Record<string, string> {
+  const { address, scope = '', network, holders, keeper } = spec;
+  const subnet = subnetOf(spec);
   const ip = parseIp(address);
   return {
     ...(ip && { [BLOCK_LABEL]: blockId(scope, ip) }),
+    ...(subnet && { [NETWORK_LABEL]: digest(network), [SUBNET_LABEL]: subnetId(scope, subnet) }),
     ...(keeper && { [RETAINER_LABEL]: retainerId(keeper) }),
     ...Object.fromEntries(holders.map(({ node }) => [nodeSelector(node), ''])),
   };

@@ -117,8 +117,11 @@ export class NodeClaims {
   #audit(): void {
     const { node, sandboxes } = this.#deps;
     for (const record of sandboxes.records()) {
-      const isLost = (name: string): boolean =>
-        !holds(this.#informer?.get({ name })?.spec, { node, id: record.sandbox.id });
+      // Release 0.1.0 wrote no prefix. Making the claim again adds it.
+      const isLost = (name: string): boolean => {
+        const spec = this.#informer?.get({ name })?.spec;
+        return !holds(spec, { node, id: record.sandbox.id }) || spec?.prefix === undefined;
+      };
       if (activeAttachments(record).some(({ lease }) => claimNamesIn(lease).some(isLost)))
         sandboxes.checkAddresses(record.key);
     }

@@ -8,6 +8,8 @@ import type { ClaimSpec, Holder, Retainer } from './address-claim.ts';
 export interface Claimant {
   readonly holder: Holder;
   readonly network: string;
+  /** Of the pool that it claims from. */
+  readonly prefix?: number;
   readonly retainer?: Retainer | undefined;
 }
 
@@ -19,8 +21,15 @@ export interface Claimant {
  */
 export type ClaimMode = 'request' | 'take-over' | 'restore';
 
-export function newClaim(scope: string, ip: Ip, { holder, network, retainer }: Claimant): ClaimSpec {
-  return { address: formatIp(ip), scope: scope || undefined, network, holders: [holder], keeper: retainer };
+export function newClaim(scope: string, ip: Ip, { holder, network, prefix, retainer }: Claimant): ClaimSpec {
+  return {
+    address: formatIp(ip),
+    prefix,
+    scope: scope || undefined,
+    network,
+    holders: [holder],
+    keeper: retainer,
+  };
 }
 
 export function holds(spec: ClaimSpec | undefined, { node, id }: Pick<Holder, 'node' | 'id'>): boolean {
@@ -35,22 +44,24 @@ export function migrates(retainer: Retainer | undefined): boolean {
 /** The claim with the claimant among its holders, or undefined where the mode does not allow that. */
 export function withClaimant(
   spec: ClaimSpec,
-  { holder, network, retainer }: Claimant,
+  { holder, network, retainer, ...claimant }: Claimant,
   mode: ClaimMode,
 ): ClaimSpec | undefined {
   const own = spec.holders.find(({ node, id }) => node === holder.node && id === holder.id);
   const others = spec.holders.filter((other) => other !== own);
   const retainedForClaimant = retainer !== undefined && same(spec.keeper, retainer);
+  // While another Pod has the address too, the prefix that it was given is still in use.
+  const prefix = (others.length > 0 ? spec.prefix : undefined) ?? claimant.prefix ?? spec.prefix;
   if (!own) {
     const mayJoin = retainedForClaimant && (migrates(retainer) || others.length === 0);
-    return mayJoin ? { ...spec, holders: [...others, holder] } : undefined;
+    return mayJoin ? { ...spec, prefix, holders: [...others, holder] } : undefined;
   }
   if (mode === 'request' && own.interface !== holder.interface) return undefined;
   const holders = spec.holders.map((other) => (other === own ? holder : other));
   // A Pod cannot take an address away from a VM by editing its own annotation.
   const belongsToOther = !retainedForClaimant && (migrates(spec.keeper) || others.length > 0);
-  if (belongsToOther) return mode === 'restore' ? { ...spec, holders } : undefined;
-  return { ...spec, network, holders, keeper: retainer };
+  if (belongsToOther) return mode === 'restore' ? { ...spec, prefix, holders } : undefined;
+  return { ...spec, network, prefix, holders, keeper: retainer };
 }
 
 function unlessUnused(spec: ClaimSpec): ClaimSpec | undefined {

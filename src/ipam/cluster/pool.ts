@@ -58,6 +58,12 @@ export function makePool({
   return { scope, subnet, name, usable, dynamic: subtract(usable, holes), gateway };
 }
 
+/** The pool, allocating none of these addresses. */
+export function without(pool: Pool, spans: readonly Span[]): Pool {
+  const holes = union(spans.filter(({ family }) => family === pool.subnet.family));
+  return { ...pool, dynamic: subtract(pool.dynamic, holes) };
+}
+
 export function gives(pool: Pool, part: 'dynamic' | 'usable', ip: Ip): boolean {
   return pool.subnet.family === ip.family && includes(pool[part], ip.value);
 }

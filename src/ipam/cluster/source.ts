@@ -21,7 +21,15 @@ import type { ClaimStore, Decision } from './claim-store.ts';
 import { leased, sameIp } from '../fields.ts';
 import { retainerOf, publishAddresses, readIpamClaim, checkIpamClaimUse } from './retainers.ts';
 import { type Claimant, holds, withoutHolders, withoutRetainer } from './ownership.ts';
-import { gives, type Pool } from './pool.ts';
+import { type EarlierClaims, effectOf, NO_EARLIER } from './earlier-claims.ts';
+import {
+  explainFull,
+  impliedGateways,
+  type Occupied,
+  type OccupiedLookup,
+  requireUnoccupied,
+} from '../occupied.ts';
+import { gives, type Pool, without } from './pool.ts';
 import { inheritedLease, pluginOf, type RequestedIp, requestsOf, reservedAs } from '../requests.ts';
 import { scopeRulesOf } from './scopes.ts';
 import type { WhereaboutsRange, WhereaboutsRecords } from '../whereabouts/records.ts';
@@ -36,6 +44,8 @@ export interface ClusterSourceDeps {
   readonly allocator: Allocator;
   readonly whereabouts?: WhereaboutsRecords;
   readonly drivers: readonly DriverTraits[];
+  readonly earlier?: EarlierClaims;
+  readonly occupied?: OccupiedLookup;
   /** False hands blocks of type `whereabouts` to the real plugin. */
   readonly servesWhereabouts: () => boolean;
   /** Called before each claim. */
@@ -51,6 +61,7 @@ interface ClaimRequest {
   readonly requestedIps: readonly (readonly RequestedIp[])[];
   /** Addresses that the sandbox has already. */
   readonly held: readonly Ip[];
+  readonly occupied: readonly Occupied[];
   /** The retainer's addresses, in order of preference. */
   readonly retained: readonly Ip[];
   readonly retainedClaims: readonly AddressClaim[];
@@ -130,20 +141,10 @@ export class ClusterSource implements AddressSource {
     this.#deps.onUse?.();
     const block = blockOf(job, this.#deps.drivers);
     const claimOf = claimNamer(block);
-    const claimant = this.#claimantOf(job);
-    const requestedIps = requestsByPool(block, requestsOf(job));
-    const request = {
-      job,
-      block,
-      claimant,
-      requestedIps,
-      held: reservedAs(claimOf, held).map(({ ip }) => ip),
-      retained: [],
-      retainedClaims: [],
-    };
-    const granting = claimant.retainer
-      ? this.#grantRetained(request, claimant.retainer)
-      : this.#grant(request);
+    const granting = this.#requestOf(job, block, held).then((request) => {
+      const { retainer } = request.claimant;
+      return retainer ? this.#grantRetained(request, retainer) : this.#grant(request);
+    });
     const grants = await granting.catch((error: unknown) => {
       const unreachable = error instanceof Fault && error.reason === 'ApiUnavailable';
       throw unreachable ? faultAbout('no address can be claimed', error) : error;
@@ -168,8 +169,9 @@ export class ClusterSource implements AddressSource {
     const claimant = this.#claimantOf(job);
     const lost: LeasedAddress[] = [];
     for (const { ip, entry } of reservedAs(claimNamer(block), lease.ips)) {
-      const outcome = await this.#deps.allocator.hold(block.scope, ip, claimant, 'restore');
       const pool = block.pools.find(({ subnet }) => contains(subnet, ip));
+      const { prefix } = pool?.subnet ?? ip;
+      const outcome = await this.#deps.allocator.hold(block.scope, ip, { ...claimant, prefix }, 'restore');
       if (outcome.kind === 'taken') lost.push(entry);
       else if (pool) await this.#recordInWhereabouts(job, pool, ip);
     }
@@ -230,22 +232,47 @@ export class ClusterSource implements AddressSource {
     };
   }
 
+  async #requestOf(
+    job: AddressJob,
+    block: ClusterBlock,
+    held: readonly LeasedAddress[],
+  ): Promise<ClaimRequest> {
+    const claimant = this.#claimantOf(job);
+    const requestedIps = requestsByPool(block, requestsOf(job));
+    const earlier = (await this.#deps.earlier?.of(claimant.network, job.ipam, block)) ?? NO_EARLIER;
+    const { occupied, carried } = effectOf(earlier, block, claimant);
+    const onNode = (await this.#deps.occupied?.(job.attachment)) ?? [];
+    const isHeld = (ip: Ip): boolean => held.some(({ address }) => sameIp(ip, parseCidr(address)));
+    return {
+      job,
+      block,
+      claimant,
+      requestedIps,
+      held: [...reservedAs(claimNamer(block), held).map(({ ip }) => ip), ...carried.filter(isHeld)],
+      occupied: [...impliedGateways(job, block.pools, this.#deps.drivers), ...onNode, ...occupied],
+      retained: [],
+      retainedClaims: [],
+    };
+  }
+
   /** Pools are served in turn, so that no create is still under way when one of them fails. */
   async #grant(request: ClaimRequest): Promise<Grant[]> {
     const grants: Grant[] = [];
     for (const [at, pool] of request.block.pools.entries()) {
+      const inPool = { ...request, claimant: { ...request.claimant, prefix: pool.subnet.prefix } };
       const requestedIps = request.requestedIps[at] ?? [];
-      for (const ip of requestedIps) grants.push(await this.#claimExact(request, pool, ip));
+      for (const ip of requestedIps) grants.push(await this.#claimExact(inPool, pool, ip));
       if (requestedIps.length > 0) continue;
       const assigned = [...request.requestedIps.flat(), ...grants.map(({ address }) => address)];
       const isUnassigned = (ip: Ip): boolean => !assigned.some((other) => sameIp(ip, other));
-      grants.push(await this.#claimAny(request, pool, isUnassigned));
+      grants.push(await this.#claimAny(inPool, pool, isUnassigned));
     }
     return grants;
   }
 
   async #claimExact(request: ClaimRequest, pool: Pool, ip: RequestedIp): Promise<Grant> {
     const { claimant, held, retainedClaims } = request;
+    requireUnoccupied(request.occupied, ip);
     const mode = held.some((own) => sameIp(own, ip)) ? 'take-over' : 'request';
     const seen = retainedClaims.find(({ metadata }) => metadata.name === claimName(pool.scope, ip));
     const outcome = await this.#deps.allocator.hold(pool.scope, ip, claimant, mode, seen);
@@ -286,11 +313,15 @@ export class ClusterSource implements AddressSource {
       retained.find((ip) => gives(pool, 'dynamic', ip)) ?? retained.find((ip) => gives(pool, 'usable', ip));
     if (own) return this.#claimExact(request, pool, { family: own.family, value: own.value });
     const grant = ({ value }: Ip): Grant => ({ address: { ...pool.subnet, value }, pool, shared: false });
-    for (const ip of request.held.filter((one) => isUnassigned(one) && gives(pool, 'dynamic', one))) {
+    const open = without(pool, request.occupied);
+    for (const ip of request.held.filter((one) => isUnassigned(one) && gives(open, 'dynamic', one))) {
       if ((await allocator.hold(pool.scope, ip, request.claimant, 'take-over')).kind === 'held')
         return grant(ip);
     }
-    return grant(await this.#allocate(request, pool));
+    const ip = await this.#allocate(request, open).catch((error: unknown) => {
+      throw explainFull(error, pool, request.occupied);
+    });
+    return grant(ip);
   }
 
   /** Removes the retainer from all its claims but the named ones, unless another Pod uses them. */
@@ -315,8 +346,11 @@ export class ClusterSource implements AddressSource {
         (text) => parseCidr(text) ?? parseIp(text) ?? [],
       );
       if (ipamClaim) checkIpamClaimUse(request, retainer, published, retainedClaims);
-      const inScope = retainedClaims.filter(({ spec }) => (spec.scope ?? '') === request.block.scope);
-      const retained = [...published, ...inScope.flatMap(({ spec }) => parseIp(spec.address) ?? [])];
+      // Also those from before a change of `network_name`, which move to the new scope.
+      const kept = retainedClaims.filter(
+        ({ spec }) => (spec.scope ?? '') === request.block.scope || spec.network === request.claimant.network,
+      );
+      const retained = [...published, ...kept.flatMap(({ spec }) => parseIp(spec.address) ?? [])];
       const grants = await this.#grant({ ...request, retained, retainedClaims }).catch(
         async (error: unknown) => {
           // All or none: the retainer must not be left with the first range's address alone.

@@ -115,8 +115,15 @@ export function assignRequests(sets: readonly RangeSet[], requests: readonly Ip[
   return assigned;
 }
 
-/** Every address of the set but the gateways, once, starting after the one that was given last. */
-export function* roundRobin(set: RangeSet, previous: Ip | undefined): Generator<Ip> {
+/**
+ * Every address of the set but the gateways, once, starting after the one that was given last. `skip` gives the end of
+ * a run of addresses that are to be left out, if one is in it.
+ */
+export function* roundRobin(
+  set: RangeSet,
+  previous: Ip | undefined,
+  skip?: (ip: Ip) => bigint | undefined,
+): Generator<Ip> {
   const current = previous && rangeOf(set, previous);
   const spans = current
     ? [
@@ -129,7 +136,10 @@ export function* roundRobin(set: RangeSet, previous: Ip | undefined): Generator<
   for (const { subnet, first, last, gateway } of spans) {
     for (let value = first; value <= last; value++) {
       const ip = { family: subnet.family, value };
-      if (!sameIp(ip, gateway)) yield ip;
+      if (sameIp(ip, gateway)) continue;
+      const end = skip?.(ip);
+      if (end === undefined) yield ip;
+      else value = end;
     }
   }
 }

@@ -2,8 +2,9 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { AddressJob, AddressSource } from '../../model/address-source.ts';
 import { Fault, messagesOf, type Warning } from '../../model/fault.ts';
+import type { Attachment } from '../../model/attachment.ts';
 import type { Lease, LeasedAddress } from '../../model/lease.ts';
-import { formatIp, type Ip } from '../../model/ip.ts';
+import { formatIp, type Ip, parseCidr } from '../../model/ip.ts';
 import type { JsonObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
 import { badField, leased, sameIp } from '../fields.ts';
@@ -17,6 +18,15 @@ import {
   type RangeSet,
   roundRobin,
 } from './config.ts';
+import {
+  type Occupied,
+  occupantOf,
+  onlyOccupiedLeft,
+  outOfReach,
+  type OccupiedLookup,
+  requireUnoccupied,
+  usedBeforeEdit,
+} from '../occupied.ts';
 import { inheritedLease, pluginOf, requestsOf, reservedAs } from '../requests.ts';
 import { readResolvConf } from './resolv-conf.ts';
 import { exists } from '../../runtime/files.ts';
@@ -26,6 +36,13 @@ export interface HostFiles {
   /** Where this process finds a path of the host. */
   readonly locate: (path: string) => string;
   readonly withLock: <T>(file: string, work: () => T) => Promise<T>;
+}
+
+/** What the node knows beyond the plugin's files. */
+export interface NodeAddresses {
+  readonly occupied: OccupiedLookup;
+  /** What host-local gave the node's other Pods under another version of the attachment's network. */
+  readonly earlier: (attachment: Attachment) => readonly LeasedAddress[];
 }
 
 const NETWORK_NAME = /^[a-z0-9][\w.-]*$/i;
@@ -49,12 +66,19 @@ function canGive(set: RangeSet, ip: Ip): boolean {
   return range !== undefined && !sameIp(ip, range.gateway);
 }
 
-function firstFree(folder: LeaseFolder, set: RangeSet, index: number): Ip {
+function firstFree(folder: LeaseFolder, set: RangeSet, index: number, occupied: readonly Occupied[]): Ip {
   let count = 0;
-  for (const ip of roundRobin(set, folder.lastReserved(index))) {
+  let occupant: Occupied | undefined;
+  const skip = (ip: Ip): bigint | undefined => {
+    const found = occupantOf(occupied, ip);
+    occupant ??= found;
+    return found?.last;
+  };
+  for (const ip of roundRobin(set, folder.lastReserved(index), skip)) {
     if (!folder.has(ip)) return ip;
     count++;
   }
+  if (occupant) throw onlyOccupiedLeft(`the host-local range ${describeSet(set)}`, occupant);
   throw new Fault(
     'AddressUnavailable',
     `the host-local range ${describeSet(set)} is full on this node (${count} of ${count} addresses in use); widen it or free one`,
@@ -93,8 +117,10 @@ export class HostLocalSource implements AddressSource {
   readonly name = 'host-local';
   readonly #files: HostFiles;
   readonly #drivers: readonly DriverTraits[];
+  readonly #node: NodeAddresses | undefined;
 
-  constructor(files: HostFiles, drivers: readonly DriverTraits[]) {
+  constructor(files: HostFiles, drivers: readonly DriverTraits[], node?: NodeAddresses) {
+    this.#node = node;
     this.#files = files;
     this.#drivers = drivers;
   }
@@ -113,11 +139,14 @@ export class HostLocalSource implements AddressSource {
     const dns = resolvConf === undefined ? undefined : readResolvConf(this.#files.locate(resolvConf));
     const owner = ownerOf(job);
     const claimOf = claimNamer(job);
-    const offered = reservedAs(claimOf, held).map(({ ip }) => ip);
+    const occupied = await this.#occupied(job, sets, held);
+    for (const ip of requests) if (ip) requireUnoccupied(occupied, ip);
+    const offered = reservedAs(claimOf, held).flatMap(({ ip }) => (occupantOf(occupied, ip) ? [] : ip));
     const ips = await this.#locked(job, (folder) => {
       const own = offered.filter((ip) => folder.ownerOf(ip)?.sandbox === owner.sandbox);
       return sets.flatMap((set, index) => {
-        const ip = requests[index] ?? own.find((one) => canGive(set, one)) ?? firstFree(folder, set, index);
+        const ip =
+          requests[index] ?? own.find((one) => canGive(set, one)) ?? firstFree(folder, set, index, occupied);
         ensureAvailable(folder, ip, owner, own);
         folder.reserve(ip, owner);
         if (!own.some((kept) => sameIp(kept, ip))) folder.setLastReserved(index, ip);
@@ -160,6 +189,28 @@ export class HostLocalSource implements AddressSource {
         if (ours) folder.free(ip);
       }
     });
+  }
+
+  async #occupied(
+    job: AddressJob,
+    sets: readonly RangeSet[],
+    held: readonly LeasedAddress[],
+  ): Promise<Occupied[]> {
+    if (!this.#node) return [];
+    const earlier = this.#node.earlier(job.attachment).flatMap(({ address, claim }) => {
+      const ip = parseCidr(address);
+      return ip ? { ip, isInFolder: claim === claimNamer(job)(ip) } : [];
+    });
+    // A Pod that is itself moving on from an earlier range must not wait for the others to go first.
+    const narrower = held.length > 0 ? [] : earlier.map(({ ip }) => ip);
+    return [
+      ...(await this.#node.occupied(job.attachment)),
+      ...outOfReach(
+        sets.flat().map(({ subnet }) => subnet),
+        narrower,
+      ),
+      ...earlier.flatMap(({ ip, isInFolder }) => (isInFolder ? [] : usedBeforeEdit(ip))),
+    ];
   }
 
   async #locked<T>(job: AddressJob, work: (folder: LeaseFolder) => T): Promise<T> {

@@ -1,5 +1,6 @@
 import { Allocator } from '../../../ipam/cluster/allocator.ts';
 import { ClaimStore } from '../../../ipam/cluster/claim-store.ts';
+import { EarlierClaims } from '../../../ipam/cluster/earlier-claims.ts';
 import { NodeClaims } from '../../../ipam/cluster/node-claims.ts';
 import { offsetOfName, offsetOfSlot, slotOf } from '../../../ipam/cluster/slots.ts';
 import { ClusterSource } from '../../../ipam/cluster/source.ts';
@@ -9,8 +10,10 @@ import { addressSettings } from '../../../ipam/settings.ts';
 import { WhereaboutsRecords } from '../../../ipam/whereabouts/records.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../../../kubelet/cri.ts';
 import { withFileLock } from '../../../linux/file-lock.ts';
+import type { Sandboxes } from '../../../model/record.ts';
 import type { NodeContext } from '../../context.ts';
 import type { NodeHalf } from '../../feature.ts';
+import { earlierHostLocal, OccupiedAddresses } from './occupied.ts';
 
 export interface AddressesNode extends NodeHalf {
   readonly hostLocal: HostLocalSource;
@@ -18,7 +21,7 @@ export interface AddressesNode extends NodeHalf {
 }
 
 export function open(context: NodeContext): AddressesNode {
-  const { kube, nodes, settings, log, signal, drivers } = context;
+  const { kube, host, podNetns, nodes, settings, log, signal, drivers } = context;
   const { nodeName: node, runtimeSocket } = context.options;
   // host-local must share its files with the executed plugin of that name.
   const root = hostRoot();
@@ -32,6 +35,13 @@ export function open(context: NodeContext): AddressesNode {
   const inUse = (name: string): boolean => claims?.inUse(name) ?? false;
   const whereabouts = new WhereaboutsRecords(kube, () => addressSettings(settings).whereaboutsNamespace);
   const allocator = new Allocator(store, { name: node, offset, inUse });
+  let journal: Sandboxes | undefined;
+  const guard = new OccupiedAddresses({
+    host,
+    podNetns,
+    node: () => nodes.get({ name: node }),
+    recordsOf: (id) => journal?.recordsOf(id) ?? [],
+  });
 
   const cluster = new ClusterSource({
     node,
@@ -40,13 +50,20 @@ export function open(context: NodeContext): AddressesNode {
     whereabouts,
     allocator,
     drivers,
+    earlier: new EarlierClaims(store),
+    occupied: guard.find,
     servesWhereabouts: () => addressSettings(settings).whereabouts !== 'Plugin',
     onUse: () => claims?.watch(),
   });
   return {
-    hostLocal: new HostLocalSource({ locate, withLock: withFileLock }, drivers),
+    hostLocal: new HostLocalSource({ locate, withLock: withFileLock }, drivers, {
+      occupied: guard.find,
+      earlier: (attachment) => earlierHostLocal(attachment, journal?.records() ?? []),
+    }),
+    guard,
     cluster,
     start(sandboxes) {
+      journal = sandboxes;
       const runtime = new ContainerRuntime(runtimeSocket ? [runtimeSocket] : USUAL_RUNTIME_SOCKETS);
       claims = new NodeClaims({ node, kube, store, whereabouts, allocator, sandboxes, runtime, log, signal });
     },

@@ -1,8 +1,12 @@
 // Reads and checks a bridge config. Pure.
 import * as z from 'zod';
 import type { PluginConfig } from '../../../model/attachment.ts';
+import type { LinkRequest } from '../../../model/driver.ts';
 import { fieldFault, type Warning } from '../../../model/fault.ts';
+import { hasBareRequest, valueOfKey } from '../../../model/network.ts';
 import { COMMON_KEYS, configReader, LinkName, MacHolder, Mtu, VlanId } from '../config-reader.ts';
+
+const DEFAULT_BRIDGE = 'cni0';
 
 const TrunkId = VlanId.min(1).optional();
 const TrunkEntry = z
@@ -15,7 +19,7 @@ const PluginOnly = z.literal(false, 'only a network with "type": "bridge" can tu
 const Config = z
   .object({
     ...COMMON_KEYS,
-    bridge: LinkName.optional().transform((name) => name ?? 'cni0'),
+    bridge: LinkName.optional().transform((name) => name ?? DEFAULT_BRIDGE),
     isGateway: Flag,
     isDefaultGateway: Flag,
     forceAddress: Flag,
@@ -46,13 +50,17 @@ const Config = z
 export type BridgeConfig = z.output<typeof Config>;
 
 export const bridgeConfig = configReader('bridge', Config, {
-  vlanId: 'write "vlan"',
   master: 'add that link to the bridge on the node',
   mac: "request it in the Pod's annotation",
 });
 
 export function isGateway(config: BridgeConfig): boolean {
   return config.isGateway || config.isDefaultGateway;
+}
+
+/** Also for a config that only the real plugin can read. */
+export function bridgeNameIn(plugin: PluginConfig): string {
+  return LinkName.safeParse(valueOfKey(plugin, 'bridge')).data ?? DEFAULT_BRIDGE;
 }
 
 /** The real plugin gives such a gateway a veth pair of its own. */
@@ -70,7 +78,13 @@ export function acceptsBridge(plugin: PluginConfig): boolean {
   }
 }
 
-export function validateBridge(plugin: PluginConfig): Warning[] {
+export function validateBridge({ plugin, attachment }: LinkRequest): Warning[] {
+  if (valueOfKey(plugin, 'disableContainerInterface') === true && hasBareRequest(attachment))
+    throw fieldFault(
+      'InvalidAnnotation',
+      ['ips'],
+      "the network's disableContainerInterface leaves the link down; remove either",
+    );
   if (plugin.type !== 'bridge' && hasVlanGateway(bridgeConfig.read(plugin))) {
     throw fieldFault(
       'InvalidNetwork',

@@ -21,9 +21,10 @@ import { createVeth, hostVethName, whenRunning } from '../../../linux/veth.ts';
 import type { Driver, Health, LinkJob } from '../../../model/driver.ts';
 import { messagesOf } from '../../../model/fault.ts';
 import type { Link } from '../../../model/link.ts';
+import { valueOfKey } from '../../../model/network.ts';
 import { quote } from '../../../model/text.ts';
 import { applySettings, changedSettings, recordOf, unrequestedMac } from '../link-settings.ts';
-import { acceptsBridge, type BridgeConfig, bridgeConfig, validateBridge } from './config.ts';
+import { acceptsBridge, type BridgeConfig, bridgeConfig, bridgeNameIn, validateBridge } from './config.ts';
 import { ensureBridge, ensureGateways, isOwnBridge, mtuWithout } from './host.ts';
 import { bridgeLease, bridgeSettings, usesVlans, wantedVlans } from './settings.ts';
 
@@ -147,7 +148,12 @@ export function bridgeDriver(host: Host): Driver {
   return {
     name: 'bridge',
     accepts: acceptsBridge,
-    validate: ({ plugin }) => messagesOf(validateBridge(plugin)),
+    validate: (request) => messagesOf(validateBridge(request)),
+    // The real plugin's ports have 1500 by default, which would lower the bridge.
+    configForPlugin(plugin) {
+      const mtu = valueOfKey(plugin, 'mtu') ? undefined : findLink(host, bridgeNameIn(plugin))?.mtu;
+      return mtu ? { ...plugin, mtu } : plugin;
+    },
     addressing: (job) => bridgeLease(bridgeSettings(job), job.lease),
     create: (job, former) => create(host, job, former),
     canUpdate: (before, after) =>

@@ -1,9 +1,12 @@
+import { valueOfKey } from '../../../model/network.ts';
 import type { DriverDefinition } from '../../feature.ts';
 import { bridgeConfig, validateBridge } from './config.ts';
 
 export const bridge: DriverDefinition = {
   name: bridgeConfig.name,
   keys: bridgeConfig.keys,
-  check: ({ plugin }) => validateBridge(plugin),
+  cniArgs: ['mac'],
+  isGateway: (plugin) => ['isGateway', 'isDefaultGateway'].some((key) => valueOfKey(plugin, key) === true),
+  check: validateBridge,
   create: async ({ host }) => (await import('./driver.ts')).bridgeDriver(host),
 };

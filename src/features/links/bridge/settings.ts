@@ -5,13 +5,27 @@ import { defaultDestination } from '../../../linux/routes.ts';
 import type { LinkJob } from '../../../model/driver.ts';
 import { familyOf, formatIp, networkOf } from '../../../model/ip.ts';
 import type { Lease } from '../../../model/lease.ts';
+import { hasBareRequest } from '../../../model/network.ts';
 import { type BridgeConfig, bridgeConfig, isGateway } from './config.ts';
 
 /** The config, with what the lease and the selection dictate. */
-export function bridgeSettings({ plugin, lease, mac }: LinkJob): BridgeConfig & { readonly mac?: string } {
+export function bridgeSettings({
+  attachment,
+  plugin,
+  lease,
+  mac,
+}: LinkJob): BridgeConfig & { readonly mac?: string } {
   const config = bridgeConfig.read(plugin);
   const wanted = mac ?? config.runtimeConfig?.mac ?? config.args?.cni?.mac;
-  return { ...config, mac: wanted, mtu: lease.mtu ?? config.mtu, vlan: lease.vlan ?? config.vlan };
+  // Otherwise a Pod could give the node an address and a route of its own choosing.
+  const noGateway = hasBareRequest(attachment) && { isGateway: false, isDefaultGateway: false };
+  return {
+    ...config,
+    ...noGateway,
+    mac: wanted,
+    mtu: lease.mtu ?? config.mtu,
+    vlan: lease.vlan ?? config.vlan,
+  };
 }
 
 export function usesVlans({ vlan, vlanTrunk }: BridgeConfig): boolean {

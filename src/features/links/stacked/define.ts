@@ -1,5 +1,5 @@
 import type { DriverDefinition } from '../../feature.ts';
-import type { StackedConfig, StackedKind } from './kind.ts';
+import { type StackedConfig, type StackedKind, validateStacked } from './kind.ts';
 
 export function defineStackedDriver<Config extends StackedConfig>(
   kind: StackedKind<Config>,
@@ -9,7 +9,7 @@ export function defineStackedDriver<Config extends StackedConfig>(
     name: kind.config.name,
     spansNodes: true,
     keys: kind.config.keys,
-    check: ({ plugin }) => kind.config.check(plugin),
+    check: (request) => validateStacked(kind, request),
     create: async ({ host }) => (await import('./driver.ts')).stackedDriver(host, kind),
   };
 }

@@ -31,7 +31,7 @@ import {
   type Requested,
   unrequestedMac,
 } from '../link-settings.ts';
-import type { StackedConfig, StackedKind } from './kind.ts';
+import { type StackedConfig, type StackedKind, validateStacked } from './kind.ts';
 
 /** Identifies a link after its namespace's path is gone. */
 const Location = z.object({ nsid: z.int(), index: z.int(), alias: z.string() });
@@ -129,11 +129,7 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
     return !inherits && this.#kind.config.accepts(plugin);
   };
 
-  validate: Driver['validate'] = ({ plugin, attachment }) => {
-    const ignored = this.#kind.mac === 'fixed' && attachment.selection.mac !== undefined;
-    const warning = `the requested MAC has no effect: every ${this.name} link has its parent's`;
-    return [...messagesOf(this.#kind.config.check(plugin)), ...(ignored ? [warning] : [])];
-  };
+  validate: Driver['validate'] = (request) => messagesOf(validateStacked(this.#kind, request));
 
   addressing = ({ plugin, lease }: LinkJob): Lease =>
     withConfiguredDns(lease, this.#kind.config.read(plugin).dns);

@@ -1,5 +1,7 @@
 // A kind of link that sits on a parent link, such as macvlan. One driver serves all of them.
 import type { AttributeList } from '../../../linux/codec.ts';
+import type { LinkRequest } from '../../../model/driver.ts';
+import { fieldFault, type Warning } from '../../../model/fault.ts';
 import type { Lease } from '../../../model/lease.ts';
 import type { ConfigReader } from '../config-reader.ts';
 
@@ -22,4 +24,13 @@ export interface StackedKind<Config extends StackedConfig> {
   readonly readsPrevResult?: boolean;
   /** The kind's attributes, which are set once. */
   data(config: Config, lease?: Lease): AttributeList;
+}
+
+export function validateStacked<Config extends StackedConfig>(
+  { config, mac }: StackedKind<Config>,
+  { plugin, attachment }: LinkRequest,
+): Warning[] {
+  if (mac === 'fixed' && attachment.selection.mac !== undefined)
+    throw fieldFault('InvalidAnnotation', ['mac'], `every ${config.name} link has its parent's; remove it`);
+  return config.check(plugin);
 }

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Driver, LinkRequest } from '../../../model/driver.ts';
-import { Fault } from '../../../model/fault.ts';
+import { Fault, fieldFault } from '../../../model/fault.ts';
 import { parseOrFault } from '../../../model/schema.ts';
 
 const AntreaConfig = z.object({
@@ -20,10 +20,18 @@ export interface AntreaDeps {
   readonly bridge: () => string | undefined;
 }
 
-export function parseAntreaConfig({ plugin }: LinkRequest): AntreaConfig {
+function parseAntreaConfig({ plugin }: LinkRequest): AntreaConfig {
   // Go matches keys in any case, and a port whose tag was overlooked would carry every VLAN.
   const folded = Object.fromEntries(Object.entries(plugin).map(([key, value]) => [key.toLowerCase(), value]));
   return parseOrFault(AntreaConfig, { ...folded, networkType: plugin['networkType'] }, 'InvalidNetwork');
+}
+
+export function validateAntrea(request: LinkRequest): void {
+  const { networkType, vlan } = parseAntreaConfig(request);
+  if (networkType !== 'sriov' || !vlan) return;
+  const why =
+    'Antrea does not tag a VF, so it would isolate nothing; remove it, or use a network of type sriov';
+  throw fieldFault('InvalidNetwork', ['vlan'], why);
 }
 
 /** Only Antrea's own keys pass, so a network cannot name another bridge or socket than the administrator's. */
@@ -54,9 +62,8 @@ export function antreaDriver({ ovs, sriov, bridge }: AntreaDeps): Driver {
     // Without a networkType, this is the config of Antrea as the primary network.
     accepts: (plugin) => plugin.type === 'antrea' && plugin['networkType'] !== undefined,
     validate(request) {
-      const warnings = inner(request).validate(translate(request));
-      const ignored = inner(request) === sriov && parseAntreaConfig(request).vlan;
-      return ignored ? [...warnings, 'vlan is ignored where networkType is sriov, as in Antrea'] : warnings;
+      validateAntrea(request);
+      return inner(request).validate(translate(request));
     },
     prepare: async (request, preparation) =>
       (await inner(request).prepare?.(withBridge(request), preparation)) ?? {},

@@ -21,6 +21,8 @@ export interface Backend {
   /** True where the host's link outlives the attachment, and passes to the next one. */
   readonly reused: boolean;
   prepare(request: LinkRequest, preparation: Preparation): Promise<Prepared>;
+  /** For a port on this bridge whose config has no MTU. */
+  defaultMtu?(bridge: string): number | undefined;
   create(job: BackendJob, former?: Link): Promise<Link>;
   update(before: BackendJob, after: BackendJob, link: Link): Promise<Link>;
   check(job: BackendJob, link: Link): Promise<Health>;

@@ -31,6 +31,9 @@ export function vethBackend(host: Host): Backend {
     reused: false,
     prepare: async ({ attachment }) => ({ port: hostVethName(attachment), uplinks: [], state: {} }),
 
+    // Open vSwitch lowers a bridge's own link to the least MTU of its ports.
+    defaultMtu: (bridge) => findLink(host, bridge)?.mtu,
+
     async create(job) {
       using namespace = openSandbox(host, job.attachment.sandbox.netns);
       const inner = { namespace, name: job.attachment.interface, mac: macOf(job) };

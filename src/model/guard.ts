@@ -1,0 +1,13 @@
+import type { Attachment } from './attachment.ts';
+import type { LeasedAddress } from './lease.ts';
+
+/**
+ * Refuses an attachment that is being added or changed, whether a driver or a plugin makes it. It has no effect, and
+ * is not asked about an interface that runs or is repaired, so a stricter release takes none away.
+ */
+export interface Guard {
+  /** Throws a Fault before anything is made. `isNative` tells of a chain member, by its position. */
+  admit?(attachment: Attachment, isNative: (member: number) => boolean): void;
+  /** Throws a Fault once the addresses are known: before the link has them, unless a plugin chose them. */
+  admitAddresses?(attachment: Attachment, addresses: readonly LeasedAddress[]): Promise<void>;
+}

@@ -1,0 +1,133 @@
+// With no setting made, a request is honoured or refused by name, and no address is given that is another's.
+import { describe, test } from 'vitest';
+import { useCluster, useNamespace } from '../../lab/fixture.ts';
+import { macvlan, pool, readiness, STATIC } from './steps.ts';
+
+const cluster = useCluster();
+const ns = useNamespace(cluster);
+const w1 = cluster.worker('w1');
+
+/** Asks a running Pod for one entry, and expects that refusal and no link. */
+async function expectRefusal(expect, pod, entry, words) {
+  await pod.setNetworks([entry]);
+  await expect.poll(() => readiness(pod)).toMatch(words);
+  await expect.poll(() => pod.linkNames()).toEqual(['eth0']);
+}
+
+async function withBridge(onTestFinished, name, commands = '') {
+  await w1.sh(`ip link add ${name} up type bridge; ${commands}`);
+  onTestFinished(() => w1.sh(`ip link delete ${name}`));
+}
+
+describe.concurrent('with no setting made', () => {
+  test('a VLAN that would isolate nothing is refused on the node', async ({ expect, onTestFinished }) => {
+    await withBridge(onTestFinished, 'lookalike.100');
+    const configs = {
+      tagged: macvlan(undefined, { vlan: 100 }),
+      lookalike: macvlan(undefined, { master: 'lookalike.100', vlan: 100 }),
+      misspelt: { type: 'bridge', bridge: 'br-misspelt', vlanId: 100 },
+      unfiltered: { type: 'bridge', bridge: 'lookalike.100', vlan: 100 },
+      executed: { type: 'bridge', bridge: 'lookalike.100', vlan: 100, macspoofchk: true },
+    };
+    const pod = await ns.startPod('vlans');
+    for (const [name, config] of Object.entries(configs)) {
+      await ns.nad(name, config);
+      const words = new RegExp(`^False InvalidNetwork: .*/${name}.* vlan(Id)?: .* would isolate nothing`);
+      await expectRefusal(expect, pod, { name }, words);
+    }
+  });
+
+  test('ips needs no ipam, and a port has its bridge’s MTU, from a driver and from a plugin', async ({
+    expect,
+    onTestFinished,
+  }) => {
+    await withBridge(onTestFinished, 'br-jumbo', 'ip link add jumbo mtu 9000 master br-jumbo type veth');
+    onTestFinished(() => w1.sh('ip link delete jumbo'));
+    await ns.nad('native', { type: 'bridge', bridge: 'br-jumbo', isGateway: true });
+    await ns.nad('plugin', { type: 'bridge', bridge: 'br-jumbo', ipMasq: true });
+    const [a, b] = await Promise.all([
+      ns.startPod('native', { networks: [{ name: 'native', ips: ['198.18.160.2/24'] }] }),
+      ns.startPod('plugin', { networks: [{ name: 'plugin', ips: ['198.18.160.3/24'] }] }),
+    ]);
+    await expect.poll(() => a.ping('198.18.160.3', { size: 8972 })).toBe(true);
+    await expect
+      .poll(async () => (await b.networkStatus())[1])
+      .toMatchObject({ ips: ['198.18.160.3'], mtu: 9000 });
+    expect([(await w1.link('br-jumbo')).mtu, await w1.addresses('br-jumbo')]).toEqual([9000, []]);
+  });
+
+  test('a key that nothing honours fails the attachment, by name', async ({ expect }) => {
+    await ns.nad('plain', macvlan());
+    await ns.nad('ptp', { type: 'ptp', ipam: { type: 'host-local', subnet: '198.18.161.0/24' } });
+    const pod = await ns.startPod('keys');
+    const bandwidth = { egressRate: 1000, egressBurst: 2000 };
+    await expectRefusal(
+      expect,
+      pod,
+      { name: 'plain', bandwidth },
+      /^False InvalidAnnotation: .* bandwidth: /,
+    );
+    await expectRefusal(
+      expect,
+      pod,
+      { name: 'ptp', mac: '02:00:00:00:a1:01' },
+      /^False InvalidAnnotation: .* mac: /,
+    );
+  });
+
+  test("neither the bridge's, the node's nor the primary network's address is given", async ({ expect }) => {
+    const range = `${w1.address}-${w1.address}/24`;
+    await ns.nad('gateway', {
+      type: 'bridge',
+      bridge: 'br-gateway',
+      isGateway: true,
+      ipam: pool('198.18.162.0/30'),
+    });
+    await ns.nad('primary', macvlan(pool('10.244.1.0/24')));
+    await ns.nad('local', macvlan({ type: 'host-local', subnet: '10.244.1.0/24' }));
+    await ns.nad('nodes', macvlan(pool(range)));
+    await ns.nad('fixed', macvlan(STATIC));
+    const pod = await ns.startPod('occupied');
+    await expectRefusal(expect, pod, { name: 'primary' }, /the pool .* in the Pod's primary network/);
+    await expectRefusal(expect, pod, { name: 'local' }, /host-local .* in the Pod's primary network/);
+    await expectRefusal(expect, pod, { name: 'nodes' }, /the pool .* the node's own, on lan0/);
+    await expectRefusal(expect, pod, { name: 'fixed', ips: [`${w1.address}/24`] }, /\d is the node's own/);
+    await pod.setNetworks('gateway');
+    await expect.poll(() => pod.addresses('net1')).toEqual(['198.18.162.2/30']);
+    expect(await w1.addresses('br-gateway')).toEqual(['198.18.162.1/30']);
+  });
+
+  test.for([
+    ['pool', (subnet) => pool(subnet, { gateway: '198.18.163.1' }), '198.18.163'],
+    ['host-local', (subnet) => ({ type: 'host-local', subnet }), '198.18.164'],
+  ])('a widened %s gives more only once running Pods reach it', async ([kind, ipam, net], { expect }) => {
+    const name = `widened-${kind}`;
+    await ns.nad(name, macvlan(ipam(`${net}.0/30`)));
+    const [old, next] = await Promise.all([
+      ns.startPod(`${name}-a`, { networks: name }),
+      ns.startPod(`${name}-b`),
+    ]);
+    await ns.nad(name, macvlan(ipam(`${net}.0/24`)));
+    await expect.poll(() => readiness(old)).toMatch(/^True Outdated/);
+    await expectRefusal(expect, next, { name }, /out of the reach of running Pods/);
+    await ns.nad(name, macvlan(ipam(`${net}.0/24`)), { 'patchbay.dev/live-update': 'true' });
+    await expect.poll(() => readiness(next)).toMatch(/^True Attached/);
+    expect(await old.ping((await next.addresses('net1'))[0].split('/')[0])).toBe(true);
+  });
+
+  test("an overlay's Pods share the MTU of its smallest node", async ({ expect, onTestFinished }) => {
+    const small = cluster.worker('w3');
+    await small.sh('ip link set lan0 mtu 1450');
+    onTestFinished(() => small.sh('ip link set lan0 mtu 1500'));
+    await ns.nad('overlay', { type: 'patchbay', driver: 'overlay' });
+    const start = (node, host) =>
+      ns.startPod(`overlay-${node}`, {
+        node,
+        networks: [{ name: 'overlay', ips: [`198.18.165.${host}/24`] }],
+      });
+    const pods = [await start('w2', 1), await start('w3', 2)];
+    const mtus = () => Promise.all(pods.map(async (pod) => (await pod.link('net1')).mtu));
+    await expect.poll(mtus).toEqual([1320, 1320]);
+    await expect.poll(() => pods[0].ping('198.18.165.2', { size: 1320 - 28 })).toBe(true);
+  });
+});
