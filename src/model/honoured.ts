@@ -4,7 +4,7 @@ import { formatIp, parseIp, withoutPrefix } from './ip.ts';
 import type { AttachmentFields } from './record.ts';
 import { addressesOf } from './status.ts';
 
-type Made = Pick<AttachmentFields, 'spec' | 'link' | 'result'>;
+type Made = Pick<AttachmentFields, 'spec' | 'link' | 'lease' | 'result'>;
 
 function canonical(address: string): string | undefined {
   const ip = parseIp(withoutPrefix(address));
@@ -16,7 +16,7 @@ function refuse(path: readonly string[], problem: string): never {
 }
 
 /** Throws a Fault that names the key. */
-export function requireHonoured({ spec, link, result }: Made): void {
+export function requireHonoured({ spec, link, lease, result }: Made): void {
   const { ips, mac, cniArgs, defaultRoute, portMappings } = spec.selection;
   const given = [...addressesOf({ spec, link, result }), ...(link?.addresses ?? [])].map(canonical);
   for (const [path, asked] of [[['ips'], ips] as const, [['cni-args', 'ips'], cniArgs?.['ips']] as const]) {
@@ -26,7 +26,8 @@ export function requireHonoured({ spec, link, result }: Made): void {
       refuse(path, `the network's plugins did not give ${missing}; remove it, or use an ipam that does`);
   }
   const actual = link?.mac ?? result?.interfaces.find(({ name }) => name === spec.interface)?.mac;
-  if (mac && actual && actual.toLowerCase() !== mac)
+  // A source that dictates the MAC has itself granted or refused the one that was asked for.
+  if (mac && actual && !lease?.mac && actual.toLowerCase() !== mac)
     refuse(['mac'], `the network's plugins did not set it; remove it, or chain {"type": "tuning"} to them`);
   if (defaultRoute && link?.index === undefined)
     refuse(['default-route'], 'the network puts no link in the Pod for a route to use; remove it');
