@@ -12,10 +12,12 @@ import { Informer } from '../kube/informer.ts';
 import { ContainerRuntime, USUAL_RUNTIME_SOCKETS } from '../kubelet/cri.ts';
 import { type PodDevices, podDevicesAt } from '../kubelet/pod-resources.ts';
 import { messageOf } from '../model/fault.ts';
+import { JsonObject } from '../model/schema.ts';
 import { VERSION } from '../model/version.ts';
 import { Access } from '../pods/access.ts';
 import { discoverMissedPods } from '../pods/adoption/discovery.ts';
 import { MultusAdoption } from '../pods/adoption/multus.ts';
+import { uncarriedSettings } from '../pods/adoption/node-settings.ts';
 import { adoptForTeardown } from '../pods/adoption/teardown.ts';
 import { takeoverObstacle } from '../pods/crio-guard.ts';
 import { keepDefaultNetworksFile } from '../pods/default-networks-file.ts';
@@ -27,12 +29,13 @@ import { resolveStart } from '../pods/pod-start.ts';
 import { Reporter } from '../pods/reporter.ts';
 import { Resolver } from '../pods/resolver.ts';
 import { Rollout } from '../pods/rollout/rollout.ts';
-import type { AgentStatus } from '../pods/settings.ts';
+import { type AgentStatus, PodSettings } from '../pods/settings.ts';
 import { followAnnotations } from '../pods/triggers.ts';
 import { systemClock } from '../runtime/clock.ts';
 import type { AgentContext } from './context.ts';
 
-const OBSTACLE_RECHECK_MS = 10_000;
+const OBSTACLE_RECHECK_MS = 3000;
+const ClusterNetwork = PodSettings.pick({ clusterNetwork: true });
 
 export interface Watches {
   readonly nads: Informer<Nad>;
@@ -50,7 +53,7 @@ export interface Watches {
 
 export function startWatches({ options, kube, settings, log, signal }: AgentContext): Watches {
   const nads = new Informer(kube, NADS, { log, signal });
-  const networks = new Networks(kube, nads, options.nadConfDir);
+  const networks = new Networks(kube, nads, settings, options.nadConfDir);
   const access = new Access(networks, settings);
   const runtime = new ContainerRuntime(
     options.runtimeSocket ? [options.runtimeSocket] : USUAL_RUNTIME_SOCKETS,
@@ -63,17 +66,35 @@ export function startWatches({ options, kube, settings, log, signal }: AgentCont
   return { nads, networks, access, runtime, podDevices, annotated: { pods, lookup, resolver } };
 }
 
+type Obstacle = Pick<AgentStatus, 'problem' | 'settingsToCarry'>;
+
+/** Why the node must stay with Multus for now, if it must. */
+async function obstacleOn(
+  { options, settings }: AgentContext,
+  runtime: ContainerRuntime,
+): Promise<Obstacle | undefined> {
+  const settingsToCarry = uncarriedSettings(options.cniConfDir, settings.read(JsonObject));
+  if (settingsToCarry) {
+    const keys = Object.keys(settingsToCarry).join(', ');
+    const problem = `Multus or Whereabouts is set up here with ${keys}, which the PatchbayConfig lacks; "patchbay adopt ${options.nodeName}" carries that over`;
+    return { problem, settingsToCarry };
+  }
+  const problem = await takeoverObstacle(options.cniConfDir, runtime);
+  return problem === undefined ? undefined : { problem };
+}
+
 export function publishAgentStatus(
   { options, publisher }: AgentContext,
   folder?: ConfigFolder,
-  obstacle?: string,
+  obstacle?: Obstacle,
 ): void {
   const status: AgentStatus = {
     version: VERSION,
     mode: options.mode,
     pod: options.podName,
     primaryNetwork: folder?.primary?.name,
-    problem: obstacle ?? folder?.problem,
+    problem: folder?.problem,
+    ...obstacle,
   };
   publisher.publish('agent', status);
 }
@@ -95,6 +116,7 @@ export function startPods(
   const { options, namespace, kube, settings, events, podNetns, idleGate, log, signal } = context;
   const { nodeName } = options;
   const folder: ConfigFolder = new ConfigFolder(options.cniConfDir, {
+    chosen: () => settings.read(ClusterNetwork).clusterNetwork,
     onRefresh: () => publishAgentStatus(context, folder),
     onBypass: (message) =>
       events.record(nodeSubject(nodeName), { type: 'Warning', reason: 'ConfigBypassed', message }),
@@ -141,18 +163,22 @@ export function startPods(
     adoptForTeardown: (request) => adoptForTeardown({ engine, multus, folder, log }, request),
   });
   const takeOver = async (): Promise<void> => {
-    const obstacle = await takeoverObstacle(options.cniConfDir, runtime).catch(messageOf);
+    const obstacle = await obstacleOn(context, runtime).catch((error: unknown) => ({
+      problem: messageOf(error),
+    }));
     if (obstacle !== undefined) {
       publishAgentStatus(context, folder, obstacle);
       setTimeout(() => void takeOver(), OBSTACLE_RECHECK_MS).unref();
       return;
     }
     folder.serve();
+    settings.onChange(() => folder.refresh());
     discoverMissedPods({
       engine,
       isAwaitingRecord: isAwaiting,
       multus,
       pods,
+      nads,
       settings,
       runtime,
       podNetns,

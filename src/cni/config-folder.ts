@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { CNI_VERSIONS } from '../model/cni-version.ts';
 import { same } from '../model/equality.ts';
 import { messageOf } from '../model/fault.ts';
+import { quote } from '../model/text.ts';
 import type { Log } from '../runtime/log.ts';
 import { type ConfigFile, type ConfigList, readConfigFiles } from './config-files.ts';
 import { composeOwnConfig, findPrimary, holdsPatchbay, OWN_CONFIG, planHandBack } from './own-config.ts';
@@ -36,6 +37,8 @@ export interface ConfigFolderOptions {
   readonly signal: AbortSignal;
   /** Told when Pods may bypass Patchbay, and why. */
   readonly onBypass: (cause: string) => void;
+  /** PatchbayConfig's `clusterNetwork`. */
+  readonly chosen?: () => string | undefined;
   /** Called after each look at the folder. */
   readonly onRefresh?: () => void;
 }
@@ -80,6 +83,9 @@ export class ConfigFolder {
     if (this.#outranked || this.#state === 'waiting') return this.#bypassCause;
     if (this.#outOfReach)
       return `${this.#outOfReach} is a link to a file that the agent cannot see; put the file itself there, or remove the link`;
+    const chosen = this.#options.chosen?.();
+    if (!this.#primary && chosen !== undefined)
+      return `${this.#folder} has no network or file ${quote(chosen)}; put it there, or change clusterNetwork in the PatchbayConfig`;
     if (!this.#primary)
       return `${this.#folder} has no primary network; ${this.#skipped[0] ?? 'install one, or check the preset'}`;
     if (!this.#speaksPrimarys())
@@ -89,13 +95,13 @@ export class ConfigFolder {
 
   /** Writes Patchbay's config as soon as there is a primary network, and follows the folder from then on. */
   serve(): void {
-    const soon = setTimeout(() => this.#refresh(), DEBOUNCE_MS).unref();
+    const soon = setTimeout(() => this.refresh(), DEBOUNCE_MS).unref();
     watch(this.#folder, { signal: this.#options.signal }, () => soon.refresh());
-    setInterval(() => this.#refresh(), RESCAN_MS).unref();
-    this.#refresh();
+    setInterval(() => this.refresh(), RESCAN_MS).unref();
+    this.refresh();
   }
 
-  #refresh(): void {
+  refresh(): void {
     const { signal, log } = this.#options;
     if (signal.aborted) return;
     try {
@@ -109,7 +115,7 @@ export class ConfigFolder {
   #scan(): ConfigFile[] {
     const { log } = this.#options;
     const { files, broken } = readConfigFiles(this.#folder);
-    const readable = findPrimary(files);
+    const readable = findPrimary(files, this.#options.chosen?.());
     const isEarlier = ({ name }: { name: string }): boolean =>
       name !== OWN_CONFIG && (!readable || name < readable.name);
     // To copy a later file would move the node's Pods to another network.
@@ -176,7 +182,7 @@ export class ConfigFolder {
     this.#state = 'waiting';
     setTimeout(() => {
       this.#state = 'unwritten';
-      this.#refresh();
+      this.refresh();
     }, wait).unref();
   }
 

@@ -21,8 +21,16 @@ const Entry = z.object({
   result: JsonObject.nullish(),
 });
 
+const Named = z.object({ name: z.string().optional() }).optional();
+/** What Multus notes of a sandbox as it starts. It has no hot-plugged interface. */
+const Delegates = z.array(
+  z.object({ Name: z.string(), ifnameRequest: z.string().optional(), Conf: Named, ConfList: Named }),
+);
+
 export interface CachedAttachment {
   readonly interface: string;
+  /** The NAD that it was made from, where Multus has noted that. */
+  readonly nad?: { readonly namespace: string; readonly name: string };
   /** As the plugins got it, with the selection's `cni-args` and device. */
   readonly config: NetworkConfig;
   readonly args: ReadonlyMap<string, string>;
@@ -41,6 +49,16 @@ function readEntry(path: string): CachedAttachment {
   };
 }
 
+function nadOf(entry: CachedAttachment, delegates: z.infer<typeof Delegates>): CachedAttachment['nad'] {
+  const delegate = delegates.find(
+    ({ ifnameRequest, Conf, ConfList }, at) =>
+      (ifnameRequest || `net${at}`) === entry.interface &&
+      [Conf?.name, ConfList?.name].includes(entry.config.name),
+  );
+  const [namespace, name] = delegate?.Name.split('/') ?? [];
+  return namespace && name ? { namespace, name } : undefined;
+}
+
 export class MultusCache {
   readonly #folder: string;
 
@@ -48,11 +66,18 @@ export class MultusCache {
     this.#folder = folder;
   }
 
+  /** Whether Multus has a sandbox on this node. */
+  get inUse(): boolean {
+    return this.#resultsOf().length > 0;
+  }
+
   /** The attachments that succeeded, hot-plugged ones too. Throws if one cannot be read. */
   read(sandboxId: string): CachedAttachment[] {
+    const delegates = this.#delegatesOf(sandboxId);
     return this.#resultsOf(sandboxId).flatMap((path) => {
       try {
-        return readEntry(path);
+        const entry = readEntry(path);
+        return { ...entry, nad: nadOf(entry, delegates) };
       } catch (error) {
         if (hasCode(error, 'ENOENT')) return [];
         throw faultAbout(`Multus's ${path}`, error);
@@ -66,9 +91,22 @@ export class MultusCache {
       rmSync(path, { force: true });
   }
 
-  #resultsOf(sandboxId: string): string[] {
+  #delegatesOf(sandboxId: string): z.infer<typeof Delegates> {
+    const file = join(this.#folder, sandboxId);
+    try {
+      return existsSync(file) ? Delegates.parse(JSON.parse(readFileSync(file, 'utf8'))) : [];
+    } catch (error) {
+      // The NADs' configs then tell which is which.
+      if (error instanceof SyntaxError || error instanceof z.ZodError) return [];
+      throw error;
+    }
+  }
+
+  #resultsOf(sandboxId?: string): string[] {
     const results = join(this.#folder, 'results');
     const names = existsSync(results) ? readdirSync(results) : [];
-    return names.filter((name) => name.includes(`-${sandboxId}-`)).map((name) => join(results, name));
+    return names
+      .filter((name) => sandboxId === undefined || name.includes(`-${sandboxId}-`))
+      .map((name) => join(results, name));
   }
 }

@@ -47,12 +47,15 @@ export function splitAtPatchbay({ plugins }: ConfigList) {
 
 /**
  * A file that holds Patchbay or Multus is never the primary: it is a copy that would go stale, or calls Patchbay.
- * One that runtimes reject is only the last resort, since CRI-O runs the next one.
+ * One that runtimes reject is only the last resort, since CRI-O runs the next one. `chosen` is the name of a
+ * file or a network, and rules the others out.
  */
-export function findPrimary(files: readonly ConfigFile[]): ConfigFile | undefined {
+export function findPrimary(files: readonly ConfigFile[], chosen?: string): ConfigFile | undefined {
   const candidates = files.filter(
     ({ name, list }) =>
-      name !== OWN_CONFIG && !list.plugins.some((one) => one.type === PLUGIN_TYPE || isMultus(one)),
+      name !== OWN_CONFIG &&
+      (chosen === undefined || chosen === name || chosen === list.name) &&
+      !list.plugins.some((one) => one.type === PLUGIN_TYPE || isMultus(one)),
   );
   return candidates.find(({ flaw }) => flaw === undefined) ?? candidates[0];
 }

@@ -13,7 +13,7 @@ export async function loadValidators(context: AdmissionContext): Promise<Validat
   return modules.flatMap((module) => module.validators(context));
 }
 
-/** Each term as leader opens its own watches, so a standby costs the API server only its Lease and the NAD watch. */
+/** Each term as leader opens its own watches, so a standby costs the API server only its Lease and admission's watches. */
 export async function startClusterHalves(
   term: Omit<ClusterContext, 'settings' | 'nodes' | 'events' | 'drivers' | 'retainers'>,
 ): Promise<void> {

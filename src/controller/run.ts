@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { Admission } from '../admission/service.ts';
+import { Settings } from '../kinds/patchbay-config.ts';
 import { KubeClient } from '../kube/client.ts';
 import { NADS } from '../kube/core.ts';
 import { loadCredentials } from '../kube/credentials.ts';
@@ -26,9 +27,10 @@ export async function runController(options: ControllerOptions, signal: AbortSig
   const kube = new KubeClient(credentials);
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`;
   const nads = new Informer(kube, NADS, { log, signal });
+  const settings = new Settings(kube, { log, signal });
   const integrations = { kubevirt: options.kubevirt, neutron: options.neutron };
   const events = new EventRecorder(kube, { log, signal });
-  const validators = await validatorsIn(options.mode, { kube, events, integrations }, nads);
+  const validators = await validatorsIn(options.mode, { kube, events, integrations }, { nads, settings });
   const admission = new Admission({ kube, credentials, validators, log, signal, inPod: !options.kubeconfig });
   const metrics = new Metrics(log);
   let term: AbortSignal | undefined;

@@ -1,5 +1,6 @@
 import type { Validator } from '../admission/review.ts';
 import type { AdmissionContext } from '../features/context.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 import type { Nad } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
 import { Networks } from '../pods/networks.ts';
@@ -11,13 +12,13 @@ import type { ControllerOptions } from './options.ts';
 export async function validatorsIn(
   mode: ControllerOptions['mode'],
   context: AdmissionContext,
-  nads: Informer<Nad>,
+  { nads, settings }: { nads: Informer<Nad>; settings: Settings },
 ): Promise<Validator[]> {
   const isDelegate = mode === 'delegate';
   return [
     ...(await loadValidators(context)),
     nadValidator(context.kube, { ownOnly: isDelegate }),
     // A hot-plug waits for its Pod's review, so that one reads NADs from the cache. The others read the API.
-    ...(isDelegate ? [] : workloadValidators(new Networks(context.kube, nads))),
+    ...(isDelegate ? [] : workloadValidators(new Networks(context.kube, nads, settings), settings)),
   ];
 }

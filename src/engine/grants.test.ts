@@ -23,8 +23,7 @@ async function cluster(initial) {
     spec: { config: state.config },
   });
   const nads = { get: (ref) => (state.config && keyOf(ref) === 'infra/shared' ? nad() : undefined) };
-  const networks = new Networks(undefined, nads);
-  const access = new Access(networks, {
+  const settings = {
     get loaded() {
       return state.loaded;
     },
@@ -32,7 +31,9 @@ async function cluster(initial) {
       return state.spec !== undefined;
     },
     read: (schema) => parseOrFault(schema, state.spec ?? {}, 'InvalidConfig'),
-  });
+  };
+  const networks = new Networks(undefined, nads, settings);
+  const access = new Access(networks, settings);
   const grant = () => (state.usesPool ? poolGrant(state.spec?.pools ?? [], 'fast', 'ns') : undefined);
   const unreadable = async () => {
     if (state.unreadable) throw new Fault('InvalidAnnotation', 'not valid JSON');

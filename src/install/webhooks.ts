@@ -2,6 +2,7 @@
 import type { Validator } from '../admission/review.ts';
 import { ADMISSION_NAME, webhookOf } from '../admission/webhooks.ts';
 import { validatorsIn } from '../controller/validators.ts';
+import { Settings } from '../kinds/patchbay-config.ts';
 import { KubeClient } from '../kube/client.ts';
 import { NADS } from '../kube/core.ts';
 import { EventRecorder } from '../kube/events.ts';
@@ -15,7 +16,10 @@ function idleValidators(mode: 'primary' | 'delegate'): Promise<Validator[]> {
   const stopped = { log: silentLog, signal: AbortSignal.abort() };
   const integrations = { kubevirt: true, neutron: true };
   const context = { kube, events: new EventRecorder(kube, stopped), integrations };
-  return validatorsIn(mode, context, new Informer(kube, NADS, stopped));
+  return validatorsIn(mode, context, {
+    nads: new Informer(kube, NADS, stopped),
+    settings: new Settings(kube, stopped),
+  });
 }
 
 function webhookLines(validator: Validator): string[] {

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import type { Settings } from '../kinds/patchbay-config.ts';
+import { JsonObject } from '../model/schema.ts';
 
 const Addresses = z.object({
   whereabouts: z
@@ -10,6 +11,9 @@ const Addresses = z.object({
     .string()
     .optional()
     .describe('Where Whereabouts keeps its IPPools. By default where it has some, or else kube-system.'),
+  whereaboutsDefaults: JsonObject.optional().describe(
+    'Keys for each ipam block of type whereabouts that lacks them, as in whereabouts.conf.',
+  ),
   reclaimUnreachableAfterSeconds: z
     .int()
     .min(1)

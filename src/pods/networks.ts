@@ -1,4 +1,6 @@
 import { readConfigFiles } from '../cni/config-files.ts';
+import { WhereaboutsDefaults, withWhereaboutsDefaults } from '../model/whereabouts-defaults.ts';
+import type { Settings } from '../kinds/patchbay-config.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { type Nad, NADS } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
@@ -46,13 +48,15 @@ export function readNad(
 export class Networks {
   readonly #kube: KubeClient;
   readonly #nads: Informer<Nad>;
+  readonly #settings: Settings;
   readonly #configFolder: string | undefined;
   readonly #parsed = new WeakMap<Nad, Network | Fault>();
 
   /** `configFolder` is the node's, for NADs that have no config. */
-  constructor(kube: KubeClient, nads: Informer<Nad>, configFolder?: string) {
+  constructor(kube: KubeClient, nads: Informer<Nad>, settings: Settings, configFolder?: string) {
     this.#kube = kube;
     this.#nads = nads;
+    this.#settings = settings;
     this.#configFolder = configFolder;
   }
 
@@ -63,6 +67,19 @@ export class Networks {
   /** From the watch's copy alone. */
   cached(ref: Ref): Network | Fault {
     return this.#read(ref, this.#nads.get(ref));
+  }
+
+  /** Those in the watch's copy that can be read. */
+  cachedAll(): Network[] {
+    return this.#nads.list().flatMap((nad) => {
+      const network = this.#read(nad.metadata, nad);
+      return network instanceof Fault ? [] : network;
+    });
+  }
+
+  /** The config with what the cluster's settings add to it. */
+  withDefaults(config: NetworkConfig): NetworkConfig {
+    return withWhereaboutsDefaults(config, this.#settings.read(WhereaboutsDefaults));
   }
 
   /** Also of a NAD whose config cannot be read. */
@@ -90,7 +107,9 @@ export class Networks {
     const network = this.#parsed.get(nad) ?? readNad(nad, (name) => this.#fromDisk(name));
     // A config from the node's disk may change while its NAD does not.
     if (nad.spec?.config?.trim()) this.#parsed.set(nad, network);
-    return network;
+    if (network instanceof Fault) return network;
+    const config = this.withDefaults(network.config);
+    return config === network.config ? network : { ...network, config };
   }
 
   #fromDisk(name: string): NetworkConfig {

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { JsonObject } from '../model/schema.ts';
 
 const names = z.array(z.string());
 
@@ -27,6 +28,13 @@ export const PodSettings = z.object({
     .describe(
       'Namespaces whose NADs serve every namespace, unless they have patchbay.dev/allowed-namespaces.',
     ),
+  clusterNetwork: z
+    .string()
+    .min(1)
+    .optional()
+    .describe(
+      "The primary network's name or file in the runtime's config folder. By default the first there.",
+    ),
   primaryOnlyNamespaces: names
     .default(['kube-system'])
     .describe(
@@ -48,6 +56,9 @@ export const AgentStatus = z.object({
   pod: z.string().optional().describe("The agent's Pod. Absent for a plain process."),
   primaryNetwork: z.string().optional(),
   problem: z.string().optional().describe('Why new Pods on this node do not come to Patchbay.'),
+  settingsToCarry: JsonObject.optional().describe(
+    'Settings of Multus or Whereabouts on this node that `patchbay adopt` is to carry over.',
+  ),
 });
 export type AgentStatus = Readonly<z.infer<typeof AgentStatus>>;
 

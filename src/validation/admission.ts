@@ -1,13 +1,14 @@
 import type { Validator } from '../admission/review.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { NADS } from '../kube/core.ts';
-import { PATCHBAY_CONFIGS } from '../kinds/patchbay-config.ts';
+import { PATCHBAY_CONFIGS, type Settings } from '../kinds/patchbay-config.ts';
 import { Fault } from '../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION, NETWORKS_ANNOTATION, PLUGIN_TYPE } from '../model/names.ts';
+import { Access } from '../pods/access.ts';
 import type { Networks } from '../pods/networks.ts';
 import type { Finding } from './finding.ts';
 import { CONFIG_PATH } from './network.ts';
-import { checkNad, checkWorkload, networkIn, textAt, WORKLOADS } from './objects.ts';
+import { checkNad, checkWorkload, networkIn, type NetworkLookup, textAt, WORKLOADS } from './objects.ts';
 
 /** On a namespace, with the value `skip`. */
 const ADMISSION_LABEL = 'patchbay.dev/admission';
@@ -55,7 +56,15 @@ function changesAnnotation(pod: readonly string[]): string {
   return [NETWORKS_ANNOTATION, DEFAULT_NETWORK_ANNOTATION].map(changes).join(' || ');
 }
 
-export function workloadValidators(networks: Networks): Validator[] {
+export function workloadValidators(networks: Networks, settings: Settings): Validator[] {
+  const access = new Access(networks, settings);
+  // Of another namespace's network, a warning says only that it is closed, and says that of a missing one too.
+  const lookup: NetworkLookup = async (selection, namespace) => {
+    const network = await networks.fetch(selection).catch(() => undefined);
+    const isKnown = network && access.settingsState() !== 'unread';
+    const refusal = isKnown ? access.refusal(namespace, selection, network) : undefined;
+    return refusal ?? (selection.namespace === namespace ? network : undefined);
+  };
   return WORKLOADS.map((workload) => ({
     name: workload.plural,
     resource: workload,
@@ -66,11 +75,7 @@ export function workloadValidators(networks: Networks): Validator[] {
       matchConditions: [{ name: 'networks-change', expression: changesAnnotation(workload.pod) }],
     },
     async review({ object, namespace = '' }) {
-      // A warning must not tell a tenant about another namespace's networks.
-      const findings = await checkWorkload(object ?? {}, { ...workload, namespace }, async (selection) =>
-        selection.namespace === namespace ? networks.fetch(selection).catch(() => undefined) : undefined,
-      );
-      return verdictOn(findings);
+      return verdictOn(await checkWorkload(object ?? {}, { ...workload, namespace }, lookup));
     },
   }));
 }

@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { DriverDefinition, SourceDefinition } from '../features/feature.ts';
 import { DRIVERS, SOURCES } from '../features/index.ts';
 import { staticSource } from '../ipam/static.ts';
+import { WhereaboutsDefaults, withWhereaboutsDefaults } from '../model/whereabouts-defaults.ts';
 import type { Attachment, Network, PluginConfig, Selection } from '../model/attachment.ts';
 import {
   fieldFault,
@@ -134,7 +135,9 @@ function attachmentOf(network: Network, asked?: Selection): Attachment {
 }
 
 /** `settings` is the PatchbayConfig's `spec`, where it is known. */
-export function checkNetwork(network: Network, settings?: unknown, asked?: Selection): Finding[] {
+export function checkNetwork(written: Network, settings?: unknown, asked?: Selection): Finding[] {
+  const defaults = WhereaboutsDefaults.parse(settings);
+  const network = { ...written, config: withWhereaboutsDefaults(written.config, defaults) };
   const attachment = attachmentOf(network, asked);
   return membersOf(attachment).flatMap((plugin, at) =>
     checkMember(attachment, plugin, settings).map((finding) =>

@@ -51,6 +51,10 @@ spec:
                   type: array
                   items:
                     type: string
+                clusterNetwork:
+                  description: The primary network's name or file in the runtime's config folder. By default the first there.
+                  type: string
+                  minLength: 1
                 primaryOnlyNamespaces:
                   description: 'Namespaces whose Pods start on the primary network alone while the API server is unreachable. Default: ["kube-system"].'
                   type: array
@@ -68,6 +72,10 @@ spec:
                     whereaboutsNamespace:
                       description: Where Whereabouts keeps its IPPools. By default where it has some, or else kube-system.
                       type: string
+                    whereaboutsDefaults:
+                      description: Keys for each ipam block of type whereabouts that lacks them, as in whereabouts.conf.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     reclaimUnreachableAfterSeconds:
                       description: Frees deleted Pods' addresses on a node that has been unreachable for this long. Off when absent.
                       type: integer
@@ -295,6 +303,10 @@ spec:
                     problem:
                       description: Why new Pods on this node do not come to Patchbay.
                       type: string
+                    settingsToCarry:
+                      description: Settings of Multus or Whereabouts on this node that `patchbay adopt` is to carry over.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                 owedTeardowns:
                   description: Teardowns that failed and are being retried.
                   type: array

@@ -2,16 +2,27 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ADDRESS_CLAIMS } from '../../ipam/cluster/address-claim.ts';
 import { WHEREABOUTS_POOLS } from '../../ipam/whereabouts/objects.ts';
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { NADS, type Node, NODES, PODS } from '../../kube/core.ts';
+import { same } from '../../model/equality.ts';
 import { Fault } from '../../model/fault.ts';
+import type { JsonObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
-import { DAEMON_SETS, exclusionOf, selects } from '../../kube/daemon-set.ts';
+import { DAEMON_SETS, type DaemonSet, exclusionOf, selects } from '../../kube/daemon-set.ts';
+import {
+  CarriedSettings,
+  compareSettings,
+  settingsOfMultus,
+  specOf,
+} from '../../pods/adoption/carried-settings.ts';
+import { readMultusConfig, writeSettings } from './multus-settings.ts';
 import { type AdoptionStep, type ClusterState, planAdoption } from './plan.ts';
 import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
+import { describeGrant, neededGrants } from '../cluster/grants.ts';
 import { listAll } from '../cluster/lookup.ts';
-import { type Column, counted, note, type OutputOptions, printData, table } from '../output.ts';
+import { type Column, counted, note, type OutputOptions, printData, printLine, table } from '../output.ts';
 
 interface Options extends ClusterOptions, OutputOptions {
   readonly dryRun?: boolean;
@@ -49,7 +60,7 @@ async function readClusterState(kube: KubeClient): Promise<ClusterState> {
   return { pods, nads, claims, ipPools };
 }
 
-async function labelForAgents(kube: KubeClient, nodes: readonly Node[]): Promise<void> {
+async function agentsFor(kube: KubeClient, nodes: readonly Node[]): Promise<DaemonSet> {
   const [agents] = await listAll(kube, DAEMON_SETS, { labelSelector: AGENT_SELECTOR });
   if (!agents)
     throw new Fault('NotInstalled', 'Patchbay is not installed; install it first, or pass --dry-run');
@@ -61,6 +72,10 @@ async function labelForAgents(kube: KubeClient, nodes: readonly Node[]): Promise
         `the agent cannot run on ${node.metadata.name}: ${exclusion}; change agent.affinity or agent.tolerations`,
       );
   }
+  return agents;
+}
+
+async function labelForAgents(kube: KubeClient, agents: DaemonSet, nodes: readonly Node[]): Promise<void> {
   const selector = Object.entries(agents.spec.template.spec.nodeSelector);
   for (const { metadata } of nodes.filter((node) => !selects(agents, node))) {
     const lacking = selector.filter(([key, value]) => metadata.labels?.[key] !== value);
@@ -73,6 +88,36 @@ async function labelForAgents(kube: KubeClient, nodes: readonly Node[]): Promise
     await kube.patch(NODES, metadata, { metadata: { labels: Object.fromEntries(lacking) } });
     note(`node/${metadata.name} labelled ${lacking.map((pair) => pair.join('=')).join(',')}`);
   }
+}
+
+async function readSpec(kube: KubeClient): Promise<JsonObject> {
+  return (await kube.get(PATCHBAY_CONFIGS, { name: 'default' }))?.spec ?? {};
+}
+
+/** Writes what the PatchbayConfig lacks, and returns that. */
+async function carryOver(kube: KubeClient, found: CarriedSettings): Promise<CarriedSettings> {
+  const { lacking } = compareSettings(found, await readSpec(kube));
+  if (Object.keys(lacking).length > 0) await writeSettings(kube, lacking);
+  return lacking;
+}
+
+/** An agent that finds settings on its node leaves the node to Multus until they are in the PatchbayConfig. */
+async function foundOnNodes(kube: KubeClient, names: readonly string[]): Promise<CarriedSettings> {
+  const published = named(await listAll(kube, PUBLISHED));
+  const found = new Map<string, { readonly node: string; readonly value: unknown }>();
+  for (const node of names) {
+    const settings = CarriedSettings.parse(published.get(node)?.status.agent?.settingsToCarry ?? {});
+    for (const [key, value] of Object.entries(settings)) {
+      const first = found.get(key) ?? { node, value };
+      if (!same(first.value, value))
+        throw new Fault(
+          'InvalidConfig',
+          `${first.node} and ${node} differ in ${key}; see their PatchbayNodes, and set it in the PatchbayConfig`,
+        );
+      found.set(key, first);
+    }
+  }
+  return Object.fromEntries([...found].map(([key, { value }]) => [key, value]));
 }
 
 /** What the command is still waiting for, or undefined once the adoption is complete. */
@@ -88,6 +133,8 @@ async function outstanding(
       published.get(name)?.status.agent?.mode !== 'primary',
   );
   if (lacking.length > 0) return `an agent in primary mode on ${lacking.slice(0, 5).join(', ')}`;
+  const held = names.find((name) => published.get(name)?.status.agent?.problem);
+  if (held) return `${held}, where ${published.get(held)?.status.agent?.problem}`;
   const waiting = new Set(steps.filter(({ pending }) => pending).map(({ pod }) => pod));
   return waiting.size > 0 ? `the adoption of ${counted(waiting.size, 'Pod')}` : undefined;
 }
@@ -99,19 +146,25 @@ export async function adopt(asked: readonly string[], options: Options): Promise
   const unknown = asked.find((name) => !all.has(name));
   if (unknown !== undefined) throw new Fault('InvalidArgument', `there is no Linux node ${quote(unknown)}`);
   const names = asked.length > 0 ? asked : [...all.keys()];
-  let plan = planAdoption(await readClusterState(kube), names);
+  const state = await readClusterState(kube);
+  const multus = settingsOfMultus(await readMultusConfig(kube, state.pods));
+  const { lacking, overruled } = compareSettings(multus.settings, await readSpec(kube));
+  let carried = lacking;
+  let plan = planAdoption(state, names);
   let awaited: string | undefined;
   const blockers = options.force
     ? []
     : plan.steps.filter(({ action, pending }) => pending && action === 'problem');
-  if (!options.dryRun && blockers.length === 0) {
-    await labelForAgents(
-      kube,
-      names.flatMap((name) => all.get(name) ?? []),
-    );
+  const switches = !options.dryRun && blockers.length === 0;
+  if (switches) {
+    const nodes = names.flatMap((name) => all.get(name) ?? []);
+    const agents = await agentsFor(kube, nodes);
+    await carryOver(kube, lacking);
+    await labelForAgents(kube, agents, nodes);
     const deadline = performance.now() + options.timeout;
     for (;;) {
       const began = performance.now();
+      carried = { ...carried, ...(await carryOver(kube, await foundOnNodes(kube, names))) };
       plan = planAdoption(await readClusterState(kube), names);
       const remaining = await outstanding(kube, names, plan.steps);
       if (remaining && remaining !== awaited) note(`Waiting for ${remaining}`);
@@ -121,9 +174,18 @@ export async function adopt(asked: readonly string[], options: Options): Promise
       await sleep(Math.max(POLL_MS, 4 * (performance.now() - began)));
     }
   }
-  if (!printData(plan, options)) {
+  const warnings = [
+    ...plan.warnings,
+    ...multus.lost,
+    ...overruled.map((key) => `the PatchbayConfig's ${key} differs from Multus's, and stays as it is`),
+  ];
+  const grants = neededGrants(state.pods, state.nads, { ...(await readSpec(kube)), ...carried });
+  if (!printData({ ...plan, warnings, settings: specOf(carried), grants }, options)) {
     if (plan.steps.length > 0) console.log(table(plan.steps, COLUMNS));
-    for (const text of plan.warnings) note(`Warning: ${text}`);
+    for (const [key, value] of Object.entries(specOf(carried)))
+      printLine(`PatchbayConfig ${switches ? 'now has' : 'will get'} ${key}: ${JSON.stringify(value)}`);
+    for (const grant of grants) printLine(describeGrant(grant));
+    for (const text of warnings) note(`Warning: ${text}`);
     note(
       `${counted(plan.steps.length, 'interface')} on ${counted(names.length, 'node')}${options.dryRun ? ' (dry run)' : ''}. No Pod is restarted.`,
     );

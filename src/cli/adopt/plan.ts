@@ -4,12 +4,14 @@ import { DRIVERS } from '../../features/index.ts';
 import type { AddressClaim } from '../../ipam/cluster/address-claim.ts';
 import { describeClaim, migrates } from '../../ipam/cluster/ownership.ts';
 import { poolsOf } from '../../ipam/cluster/usage.ts';
+import { namesOwnFile } from '../../model/whereabouts-defaults.ts';
 import type { IpPool } from '../../ipam/whereabouts/objects.ts';
 import { kubeletUid, type Nad, type Pod } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
-import type { Network } from '../../model/attachment.ts';
+import { type Network, qualifiedName } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { contains, parseIp } from '../../model/ip.ts';
+import { ipamOf } from '../../model/network.ts';
 import { readNad } from '../../pods/networks.ts';
 import { podRefOf } from '../../pods/pod.ts';
 import { checkNetwork } from '../../validation/network.ts';
@@ -108,6 +110,16 @@ function conflictOf({ spec }: AddressClaim, pod: Pod, { wanted }: AttachmentRow)
   return `${describeClaim(spec)}, so this Pod would lose it; see "patchbay release ${spec.address}"`;
 }
 
+function flatFileWarnings(network: Network | Fault): string[] {
+  if (network instanceof Fault) return [];
+  const blocks = network.config.plugins.flatMap((plugin) => ipamOf(plugin) ?? []);
+  return blocks.some((ipam) => ipam.type === 'whereabouts' && namesOwnFile(ipam))
+    ? [
+        `${qualifiedName(network)} has a configuration_path of its own, which is not read; move that file's ranges and routes into the NAD`,
+      ]
+    : [];
+}
+
 export function planAdoption(
   { pods, nads, claims, ipPools }: ClusterState,
   nodes: readonly string[],
@@ -164,6 +176,6 @@ export function planAdoption(
   );
   return {
     steps: steps.toSorted((a, b) => a.node.localeCompare(b.node)),
-    warnings: [...multusConflicts(pods), ...leaks],
+    warnings: [...multusConflicts(pods), ...leaks, ...[...networks.values()].flatMap(flatFileWarnings)],
   };
 }

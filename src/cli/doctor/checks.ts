@@ -7,6 +7,7 @@ import { checkNad } from '../../validation/objects.ts';
 import { multusConflicts } from '../adopt/plan.ts';
 import { agentStateOf, isReady, named, type Published } from '../cluster/agents.ts';
 import { attachmentsOf, conditionOf } from '../cluster/attachments.ts';
+import { describeGrant, neededGrants } from '../cluster/grants.ts';
 import { counted } from '../output.ts';
 import type { Snapshot } from './snapshot.ts';
 
@@ -146,6 +147,14 @@ function podsSection({ activePods }: Snapshot): Section {
   };
 }
 
+function grantsSection({ activePods, nads, config }: Snapshot): Section {
+  return {
+    subject: 'Grants',
+    problems: neededGrants(activePods, nads, config?.spec).map(describeGrant).map(warning),
+    summary: 'each Pod may have the networks that it has',
+  };
+}
+
 function multusSection({ pods, daemonSet, diagnoses }: Snapshot): Section {
   const conflicts = daemonSet ? multusConflicts(pods).map(warning) : [];
   return {
@@ -161,6 +170,7 @@ export function runChecks(snapshot: Snapshot): Check[] {
     ...nodeSections(snapshot),
     networksSection(snapshot),
     podsSection(snapshot),
+    grantsSection(snapshot),
     ...snapshot.diagnoses.flatMap(({ sections = [] }) => sections),
     multusSection(snapshot),
   ].flatMap(checksOf);

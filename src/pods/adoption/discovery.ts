@@ -1,5 +1,5 @@
 import type { ConfigFolder } from '../../cni/config-folder.ts';
-import type { Pod } from '../../kube/core.ts';
+import type { Nad, Pod } from '../../kube/core.ts';
 import type { ContainerRuntime } from '../../kubelet/cri.ts';
 import { type EventRecorder, podSubject } from '../../kube/events.ts';
 import type { Informer } from '../../kube/informer.ts';
@@ -10,12 +10,11 @@ import type { Sandbox } from '../../model/attachment.ts';
 import { Fault, messageOf } from '../../model/fault.ts';
 import type { PodNetns } from '../../model/pod-netns.ts';
 import type { Log } from '../../runtime/log.ts';
-import { reportedIn } from '../../model/network-status.ts';
 import { EMPTY_RESULT } from '../../model/result.ts';
 import { printable } from '../../model/text.ts';
 import { WorkQueue } from '../../runtime/work-queue.ts';
 import type { Engine } from '../../engine/engine.ts';
-import type { MultusAdoption } from './multus.ts';
+import { type MultusAdoption, readableSelections } from './multus.ts';
 import { runtimePrimary } from '../request.ts';
 import { clusterDefaults } from '../resolver.ts';
 import { PodSettings } from '../settings.ts';
@@ -28,6 +27,7 @@ export interface DiscoveryDeps {
   readonly isAwaitingRecord: (id: string) => boolean;
   readonly multus: MultusAdoption;
   readonly pods: Informer<Pod>;
+  readonly nads: Informer<Nad>;
   readonly settings: Settings;
   readonly runtime: ContainerRuntime;
   readonly podNetns: PodNetns;
@@ -39,13 +39,18 @@ export interface DiscoveryDeps {
 }
 
 const PRIMARY_INTERFACE = 'eth0';
+/** What Multus and Antrea call an interface whose entry gives no name. */
+const USUAL_NAME = /^(net|eth)\d+$/;
 const RESTART_MS = 10_000;
 
-function wasMissed({ engine }: DiscoveryDeps, pod: Pod): boolean {
+const isAsking = (pod: Pod): boolean => waitsForCondition(pod) || asksForNetworks(pod);
+
+function wasMissed({ engine, multus }: DiscoveryDeps, pod: Pod): boolean {
   const { phase, podIP } = pod.status ?? {};
   const running = podIP && (phase === 'Running' || phase === 'Pending') && !pod.metadata.deletionTimestamp;
   if (!running || pod.spec.hostNetwork || sandboxesOf(engine, pod).length > 0) return false;
-  return waitsForCondition(pod) || asksForNetworks(pod) || reportedIn(pod.metadata.annotations).length > 1;
+  // Under Multus a Pod keeps its interfaces, and their addresses, whatever its annotations say by now.
+  return isAsking(pod) || multus.hasSandboxes;
 }
 
 async function findSandbox(runtime: ContainerRuntime, pod: Pod): Promise<Sandbox | undefined> {
@@ -72,6 +77,7 @@ async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
     reporter.explain(sandbox.pod, { status: 'Unknown', reason: 'NotManaged', message: printable(message) });
   };
   try {
+    if (!isAsking(pod) && !deps.multus.gaveNetworks(sandbox.id)) return;
     if (await deps.multus.adopt(sandbox, PRIMARY_INTERFACE, pod)) {
       const message = 'Patchbay has taken over the interfaces that Multus made';
       return events.record(subject, { type: 'Normal', reason: 'Adopted', message });
@@ -80,11 +86,10 @@ async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
     if (!(error instanceof Fault) || error instanceof ApiError) throw error;
     return leave(error.message);
   }
-  // A tenant can forge the status, but only to have its own Pod left alone.
-  const reported = reportedIn(pod.metadata.annotations).map((entry) => entry.interface);
+  const asked = readableSelections(pod).map((selection) => selection.interface);
   const foreign = (await podNetns.links(sandbox.netns))
     .map(({ name }) => name)
-    .filter((name) => name !== PRIMARY_INTERFACE && reported.includes(name));
+    .filter((name) => name !== PRIMARY_INTERFACE && (asked.includes(name) || USUAL_NAME.test(name)));
   if (foreign.length > 0) return leave(`neither Patchbay nor Multus has a record of ${foreign.join(', ')}`);
   const defaultNetworks = clusterDefaults(sandbox.pod.namespace, deps.settings.read(PodSettings));
   const primary = {
@@ -100,12 +105,12 @@ async function adopt(deps: DiscoveryDeps, pod: Pod): Promise<void> {
 
 /** Finds, through the CRI, running Pods that ask for networks and whose ADD never came to Patchbay. */
 export function discoverMissedPods(deps: DiscoveryDeps): void {
-  const { pods, settings, log, signal } = deps;
+  const { pods, nads, settings, log, signal } = deps;
   const queue = new WorkQueue({
     signal,
     concurrency: 2,
     work: async (key) => {
-      await settings.whenLoaded();
+      await Promise.all([settings.whenLoaded(), nads.whenLoaded()]);
       const [namespace, name = ''] = key.split('/');
       const pod = pods.get({ namespace, name });
       if (pod && wasMissed(deps, pod)) await adopt(deps, pod);

@@ -19,12 +19,12 @@ const entry = (name, asked, network) => ({
 
 /** What the first pass after the adoption would do. */
 function firstPlan(found, entries) {
-  const nameOf = ({ config }) => ({ namespace: 'ns', name: config.name });
   const { attachments, unasked } = matchEntries({
     cached: [cached('eth0', 'podnet'), ...found],
     primaryInterface: 'eth0',
     entries,
-    nameOf,
+    namespace: 'ns',
+    networks: [],
   });
   const present = attachments
     .filter(({ spec }) => !spec.primary)
@@ -91,4 +91,23 @@ test('an edit that Multus ignored is applied', () => {
     [['net1'], 'a'],
     [['b0'], 'c'],
   ]);
+});
+
+function adoptedAs(found, entries, networks = []) {
+  const state = { cached: [found], primaryInterface: 'eth0', entries, namespace: 'ns', networks };
+  return matchEntries(state).attachments.map(
+    ({ spec: { network } }) => `${network.namespace}/${network.name}`,
+  );
+}
+
+test("an interface is of the NAD that Multus noted, though the annotation names another with that config's name", () => {
+  const found = { ...cached('net1', 'a'), nad: { namespace: 'infra', name: 'shared' } };
+  expect(adoptedAs(found, [entry('a')])).toEqual(['infra/shared']);
+});
+
+test('an interface that nothing else explains is of the one NAD that has its config', () => {
+  const nad = (namespace, fields) => ({ namespace, name: 'shared', config: configOf('a', fields) });
+  const others = [nad('bank', { mtu: 9000 }), nad('infra')];
+  expect(adoptedAs(cached('hot', 'a'), [], others)).toEqual(['infra/shared']);
+  expect(adoptedAs(cached('hot', 'a'), [], [...others, nad('twin')])).toEqual(['ns/a']);
 });

@@ -15,8 +15,10 @@ export interface MultusState {
   readonly primaryInterface: string;
   /** The annotation's entries, with their NADs as they are now. */
   readonly entries: readonly Entry[];
-  /** What an interface that no entry explains is called. */
-  readonly nameOf: (cached: CachedAttachment) => Pick<Selection, 'namespace' | 'name'>;
+  /** The Pod's. */
+  readonly namespace: string;
+  /** All of the cluster's. */
+  readonly networks: readonly Network[];
 }
 
 export interface Matched {
@@ -62,30 +64,34 @@ function specOf(cached: CachedAttachment, selection: Selection, current?: Networ
   return { interface: cached.interface, selection, network, device };
 }
 
-function isOfNetwork(
-  { selection, network }: Entry,
-  one: CachedAttachment,
-  nameOf: MultusState['nameOf'],
-): boolean {
-  const sameConfig = !(network instanceof Fault) && network.config.name === one.config.name;
-  return sameConfig || sameNetwork(selection, nameOf(one));
+function isOfNetwork({ selection, network }: Entry, one: CachedAttachment): boolean {
+  if (one.nad) return sameNetwork(selection, one.nad);
+  return network instanceof Fault
+    ? selection.name === one.config.name
+    : network.config.name === one.config.name;
+}
+
+/** For an interface that no entry explains. Where several NADs could have made it, it is the Pod's own namespace's. */
+function nameOf(one: CachedAttachment, state: MultusState): Pick<Selection, 'namespace' | 'name'> {
+  const fitting = state.networks.filter(({ config }) => sameAsWritten(config, one.config));
+  const own = fitting.find((network) => network.namespace === state.namespace);
+  const found = one.nad ?? own ?? (fitting.length === 1 ? fitting[0] : undefined);
+  return { namespace: found?.namespace ?? state.namespace, name: found?.name ?? one.config.name };
 }
 
 /** An interface goes to its network's entry of that name or position, else to any unnamed one, else to its name's. */
-function pairUp(
-  cached: readonly CachedAttachment[],
-  { entries, nameOf }: MultusState,
-): Map<CachedAttachment, Entry> {
+function pairUp(cached: readonly CachedAttachment[], { entries }: MultusState): Map<CachedAttachment, Entry> {
   const pairs = new Map<CachedAttachment, Entry>();
   const names = nameInterfaces(
     entries.map(({ selection }) => selection),
     [],
   );
   const fits: ((entry: Entry, one: CachedAttachment, at: number) => boolean)[] = [
-    (entry, one, at) => names[at] === one.interface && isOfNetwork(entry, one, nameOf),
-    (entry, one) => !entry.selection.interface && isOfNetwork(entry, one, nameOf),
+    (entry, one, at) => names[at] === one.interface && isOfNetwork(entry, one),
+    (entry, one) => !entry.selection.interface && isOfNetwork(entry, one),
     (entry, one, at) =>
-      names[at] === one.interface && (entry.network instanceof Fault || !!entry.selection.interface),
+      names[at] === one.interface &&
+      ((entry.network instanceof Fault && !one.nad) || !!entry.selection.interface),
   ];
   for (const fit of fits) {
     for (const one of cached.filter((candidate) => !pairs.has(candidate))) {
@@ -99,7 +105,7 @@ function pairUp(
 }
 
 export function matchEntries(state: MultusState): Matched {
-  const { cached, primaryInterface, entries, nameOf } = state;
+  const { cached, primaryInterface, entries } = state;
   const secondary = cached
     .filter((one) => one.interface !== primaryInterface)
     .toSorted((a, b) => a.interface.localeCompare(b.interface, 'en', { numeric: true }));
@@ -111,14 +117,14 @@ export function matchEntries(state: MultusState): Matched {
       result,
     }));
   const asFound = (one: CachedAttachment): AttachmentSpec =>
-    specOf(one, { ...nameOf(one), interface: one.interface });
+    specOf(one, { ...nameOf(one, state), interface: one.interface });
   const unasked = secondary
     .filter((one) => !pairs.has(one))
     .map((one) => ({ spec: asFound(one), result: one.result }));
   const asked = [...pairs]
     .toSorted(([, a], [, b]) => entries.indexOf(a) - entries.indexOf(b))
     .map(([one, entry]) => {
-      const repointed = !(entry.network instanceof Fault) && !isOfNetwork(entry, one, nameOf);
+      const repointed = (!!one.nad || !(entry.network instanceof Fault)) && !isOfNetwork(entry, one);
       return {
         spec: repointed ? asFound(one) : specOf(one, asAsked(entry.selection, one), entry.network),
         result: one.result,

@@ -1,16 +1,15 @@
 // Takes over the sandboxes that Multus set up, touching none of their links.
-import type { CachedAttachment, MultusCache } from '../../cni/multus-cache.ts';
+import type { MultusCache } from '../../cni/multus-cache.ts';
 import type { Engine } from '../../engine/engine.ts';
 import type { Pod } from '../../kube/core.ts';
 import type { Sandbox, Selection } from '../../model/attachment.ts';
-import { reportedIn } from '../../model/network-status.ts';
 import type { Entry } from '../../model/plan.ts';
 import type { Networks } from '../networks.ts';
 import { selectionsOf } from '../pod.ts';
 import { matchEntries } from './match-entries.ts';
 
 /** An annotation that does not parse explains no interface, and so changes none. */
-function readableSelections(pod: Pod | undefined): readonly Selection[] {
+export function readableSelections(pod: Pod | undefined): readonly Selection[] {
   try {
     return pod ? selectionsOf(pod).selections : [];
   } catch {
@@ -32,22 +31,32 @@ export class MultusAdoption {
     });
   }
 
+  get hasSandboxes(): boolean {
+    return this.#cache.inUse;
+  }
+
+  /** Whether Multus gave the sandbox more than its primary network. */
+  gaveNetworks(sandboxId: string): boolean {
+    return this.#cache.read(sandboxId).length > 1;
+  }
+
   /** False where Multus did not make this sandbox. */
   async adopt(sandbox: Sandbox, primaryInterface: string, pod?: Pod): Promise<boolean> {
-    const cached = this.#cache.read(sandbox.id);
+    const cached = this.#cache
+      .read(sandbox.id)
+      .map((one) => ({ ...one, config: this.#networks.withDefaults(one.config) }));
     if (cached.length === 0) return false;
     const entries: Entry[] = [];
     for (const selection of readableSelections(pod))
       entries.push({ selection, network: await this.#networks.fetch(selection) });
-    const reported = reportedIn(pod?.metadata.annotations);
-    // A tenant can edit the status, so it gives a name and nothing more: the config is the cache's.
-    const nameOf = (one: CachedAttachment): Pick<Selection, 'namespace' | 'name'> => {
-      const text = reported.find((entry) => entry.interface === one.interface)?.name ?? '';
-      const [, namespace = sandbox.pod.namespace || 'default', name = one.config.name] =
-        /^([a-z0-9-]{1,63})\/([a-z0-9.-]{1,253})$/.exec(text) ?? [];
-      return { namespace, name };
-    };
-    const { attachments, unasked } = matchEntries({ cached, primaryInterface, entries, nameOf });
+    // The Pod's network-status is not read, since its tenant can edit it.
+    const { attachments, unasked } = matchEntries({
+      cached,
+      primaryInterface,
+      entries,
+      namespace: sandbox.pod.namespace || 'default',
+      networks: this.#networks.cachedAll(),
+    });
     const origin = attachments[0]?.spec.primary ? 'added' : 'found';
     await this.#engine.adopt(
       { key: sandbox.id, origin, sandbox: { ...sandbox, defaultNetworks: [...unasked] } },

@@ -37,7 +37,7 @@ async function candidatesFor(kube: KubeClient, ref: PodRef, ifName: string): Pro
 
 /** The NAD that the Pod selects or, for a caller with no such Pod, the only one that has this config. */
 async function networkOf({ kube, networks }: SpecDeps, request: CniRequest): Promise<Network> {
-  const config = configOf(request);
+  const config = networks.withDefaults(configOf(request));
   const { pod } = sandboxOf(request);
   const fits = (network: Network | Fault): network is Network =>
     !(network instanceof Fault) &&
@@ -91,7 +91,7 @@ function ovnPortAsked(given: NetworkConfig, nad: NetworkConfig): string | undefi
 
 export async function delegatedSpec(deps: SpecDeps, request: CniRequest): Promise<AttachmentSpec> {
   const nad = await networkOf(deps, request);
-  const network = { ...nad, config: configOf(request) };
+  const network = { ...nad, config: deps.networks.withDefaults(configOf(request)) };
   const ovnPort = ovnPortAsked(network.config, nad.config);
   const args = new Map(request.args);
   const runtimeConfig = runtimeConfigOf(request);
