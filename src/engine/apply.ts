@@ -9,11 +9,12 @@ import type { Change, Plan, Problem } from '../model/plan.ts';
 import { type AttachmentRecord, stageOf } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
 import type { Clock } from '../runtime/clock.ts';
+import { addressingOf } from './addressing.ts';
 import { type Claims, transferable } from './claims.ts';
 import type { Cleanup } from './cleanup.ts';
 import type { Grants } from './grants.ts';
 import { onlyStepsDiffer, replugCause } from './in-place.ts';
-import { addressingOf, type Links } from './link.ts';
+import type { Links } from './link.ts';
 import type { Observer, Work } from './outcome.ts';
 import { AttachmentFault, problemOf, subjectOf } from './problem.ts';
 import { allTo } from './record-writer.ts';
@@ -334,8 +335,11 @@ export class Applier {
   ): Promise<void> {
     const { links } = this.#deps;
     const keepsLease = strategy.kind === 'update' && links.chainOf(sandbox, id).addresses?.source.needsLink;
-    if (strategy.kind === 'steps-only' || keepsLease)
-      return sandbox.writer.update(id, { lease: strategy.before.lease });
+    if (strategy.kind === 'steps-only') {
+      const { lease, tentative, conflicts } = strategy.before;
+      return sandbox.writer.update(id, { lease, tentative, conflicts });
+    }
+    if (keepsLease) return sandbox.writer.update(id, { lease: strategy.before.lease });
     const others = additions.filter((other) => other.id !== id).map((other) => sandbox.writer.get(other.id));
     return this.#claim(sandbox, id, transferable(spec, leaving, others));
   }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { withoutAddresses } from './claims.ts';
+import { withoutAddresses } from './addressing.ts';
 
 const ips = [
   { address: '192.0.2.5/24', gateway: '192.0.2.1' },

@@ -1,12 +1,14 @@
 // An attachment's addresses, apart from its link: claiming them, and making sure that they are still its own.
 import type { AttachmentSpec } from '../model/attachment.ts';
 import { faultAbout } from '../model/fault.ts';
-import { contains, familyOf, parseCidr, parseIp, withoutPrefix } from '../model/ip.ts';
-import type { Lease, LeasedAddress, Route } from '../model/lease.ts';
+import { withoutPrefix } from '../model/ip.ts';
+import type { LeasedAddress } from '../model/lease.ts';
 import type { Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
-import { addressingOf, leaseFor, type Links } from './link.ts';
+import { addressingOf, fieldsWithout, withoutAddresses } from './addressing.ts';
+import { leaseFor, type Links } from './link.ts';
 import { COMMITTED } from './phases.ts';
+import type { Probes } from './probes.ts';
 import { problemOf, subjectOf } from './problem.ts';
 import type { SandboxState } from './sandbox-state.ts';
 
@@ -34,45 +36,20 @@ export function transferable(
     .filter(({ address }) => own.has(withoutPrefix(address)) || !requested.has(withoutPrefix(address)));
 }
 
-function isOnLink(gateway: string, { address }: LeasedAddress): boolean {
-  const subnet = parseCidr(address);
-  const ip = parseIp(gateway);
-  return subnet !== undefined && ip !== undefined && contains(subnet, ip);
-}
-
-/** A route goes only where it needed one of the lost addresses. */
-export function withoutAddresses<T extends Pick<Lease, 'ips' | 'routes'>>(
-  from: T,
-  lost: readonly string[],
-): T {
-  const kept = from.ips.filter(({ address }) => !lost.includes(address));
-  const survives = ({ dst, gw }: Route): boolean => {
-    const inFamily = ({ address }: LeasedAddress): boolean => familyOf(address) === familyOf(dst);
-    const before = from.ips.filter(inFamily);
-    const after = kept.filter(inFamily);
-    if (after.length === before.length) return true;
-    if (gw === undefined)
-      return (
-        after.some(({ gateway }) => gateway) || (after.length > 0 && !before.some(({ gateway }) => gateway))
-      );
-    return (
-      after.some((ip) => isOnLink(gw, ip)) || (after.length > 0 && !before.some((ip) => isOnLink(gw, ip)))
-    );
-  };
-  return { ...from, ips: kept, routes: from.routes.filter(survives) };
-}
-
 export class Claims {
   readonly #links: Links;
+  readonly #probes: Probes;
 
-  constructor(links: Links) {
+  constructor(links: Links, probes: Probes) {
     this.#links = links;
+    this.#probes = probes;
   }
 
   async claim(sandbox: SandboxState, id: number, held: readonly LeasedAddress[]): Promise<void> {
     const { attachment, addresses } = this.#links.chainOf(sandbox, id);
     if (!addresses || addresses.source.needsLink) return;
-    const lease = await sandbox.call('claim', attachment, () => addresses.source.claim(addresses.job, held));
+    const job = { ...addresses.job, avoid: this.#probes.avoided(sandbox, attachment.network) };
+    const lease = await sandbox.call('claim', attachment, () => addresses.source.claim(job, held));
     sandbox.writer.update(id, { lease: leaseFor(attachment, lease) });
   }
 
@@ -101,21 +78,19 @@ export class Claims {
 
   /** An address that another owner has by now leaves the link at once. */
   async #restore(sandbox: SandboxState, id: number): Promise<void> {
-    const { spec, lease, result, link, former } = sandbox.writer.get(id);
+    const record = sandbox.writer.get(id);
+    const { spec, lease } = record;
     const chain = this.#links.chainOf(sandbox, id);
     const { addresses } = chain;
     if (!addresses || !lease) return;
     const taken = await sandbox.call('restore', spec, () => addresses.source.restore(addresses.job, lease));
     if (taken.length === 0) return;
     const lost = taken.map(({ address }) => address);
-    const isKept = (address: string): boolean => !lost.includes(address);
     const before = addressingOf(chain);
     await this.#links.configure(sandbox, id, { before, after: withoutAddresses(before, lost), live: true });
     sandbox.writer.update(id, {
       lease: withoutAddresses(lease, lost),
-      result: result && withoutAddresses(result, lost),
-      link: link && { ...link, addresses: link.addresses?.filter(isKept) },
-      former: former && { ...former, addresses: former.addresses.filter(isKept) },
+      ...fieldsWithout(record, lost),
       shortOfAddresses: true,
     });
     await sandbox.writer.trySave();

@@ -105,6 +105,7 @@ describe('GC', () => {
 
 test('neighbours are told the MAC that the link has after the whole chain', async () => {
   const node = await nodeWith([entry('chained@a')]);
+  await node.idle();
   expect(node.world.trace.filter((name) => name.startsWith('announce'))).toEqual([`announce ${TUNED_MAC}`]);
 });
 
@@ -161,6 +162,7 @@ test('under Kata nothing is changed or repaired, and each refused entry says so'
   const node = await MemoryNode.start();
   node.sandboxedRuntime = 'Kata';
   await node.add('web', [entry('blue@a'), entry('card@b')]);
+  await node.idle();
   node.world.trace.length = 0;
   await node.loseLink('web', 'b');
   await node.edit('web', [entry('card@b'), entry('red@c')]);

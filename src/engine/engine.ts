@@ -12,6 +12,7 @@ import type { EngineDeps, NewSandbox, Start } from './inputs.ts';
 import { Links } from './link.ts';
 import { emptyOutcome, type Outcome, warningsIn } from './outcome.ts';
 import { COMMITTED } from './phases.ts';
+import { Probes } from './probes.ts';
 import { describeProblem } from './problem.ts';
 import { Reconciler, type Trigger } from './reconcile.ts';
 import { LinkEventLog } from './retries.ts';
@@ -47,7 +48,8 @@ export class Engine implements Sandboxes {
     this.#deps = deps;
     this.#index = index;
     this.#links = links;
-    this.#reconciler = new Reconciler(deps, links, afterGc);
+    const probes = new Probes(deps, links, (sandbox, work) => this.#amend(sandbox, work));
+    this.#reconciler = new Reconciler(deps, links, probes, afterGc);
     this.#listeners = new Listeners(log, 'a reconcile');
     this.#queue = new WorkQueue({
       signal,
@@ -88,6 +90,12 @@ export class Engine implements Sandboxes {
       this.#index.delete(outcome.record.key);
     }
     this.#listeners.emit(outcome);
+  }
+
+  /** Changes a record from outside a reconcile, and has one follow if the work returns true. */
+  async #amend(sandbox: SandboxState, work: () => Promise<boolean>): Promise<void> {
+    const { key } = sandbox.record;
+    if (await this.#with(key, async (current) => current === sandbox && work())) this.wake(key);
   }
 
   /** Ends a record with no teardown. */

@@ -10,6 +10,9 @@ import type { PodNetns } from '../model/pod-netns.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import { linkResult, type Result } from '../model/result.ts';
 import { addressesOf } from '../model/status.ts';
+import { addressingOf } from './addressing.ts';
+import { isQuiet, keptConflicts, settledOf, standingOnNewLink } from './conflicts.ts';
+import { COMMITTED } from './phases.ts';
 import { subjectOf } from './problem.ts';
 import type { SandboxIndex } from './sandbox-index.ts';
 import type { SandboxState } from './sandbox-state.ts';
@@ -18,10 +21,6 @@ import type { AssignedStep, Chain, Providers } from './providers.ts';
 
 /** About a minute of retries. */
 export const MAX_UNDO_FAILURES = 12;
-
-export function addressingOf({ driver, linkJob }: Chain, lease = linkJob.lease): Lease {
-  return driver.addressing?.({ ...linkJob, lease }) ?? lease;
-}
 
 /** A guest that runs elsewhere uses its addresses there, whichever source gave them. */
 export function leaseFor({ selection }: AttachmentSpec, lease: Lease): Lease {
@@ -79,6 +78,8 @@ export class Links {
 
   /** Makes the link with its addresses, and applies all steps but the `last`. After a failure, call `unplug`. */
   async plug(sandbox: SandboxState, id: number, { live }: { readonly live: boolean }): Promise<void> {
+    // A new link gets all of its addresses, and those that were withdrawn from the last one are probed again.
+    sandbox.writer.update(id, { conflicts: keptConflicts(sandbox.writer.get(id)) });
     const chain = this.chainOf(sandbox, id);
     const startedStages: string[] = [];
     const applySteps = async (at: AssignedStep['at'], link?: Link): Promise<void> => {
@@ -109,8 +110,9 @@ export class Links {
       await applySteps('after-addresses');
       startedStages.push('device-info');
       await this.#describeDevice(sandbox, id);
+      this.#markTentative(sandbox, id);
       // Only now is the MAC final, since a step may have changed it.
-      if (setsAddresses) this.#announce(sandbox, id);
+      if (setsAddresses) this.announce(sandbox, id);
     } catch (error) {
       sandbox.writer.update(id, { startedStages });
       throw error;
@@ -145,7 +147,8 @@ export class Links {
     // The rest of a chain may have added to the result, and is not applied again.
     if (!after.steps.some(({ step }) => step.replugCause))
       sandbox.writer.update(toId, { result: resultOf(after, link) });
-    this.#announce(sandbox, toId);
+    if (sandbox.writer.get(toId).phase === 'changing') this.#markTentative(sandbox, toId);
+    this.announce(sandbox, toId);
   }
 
   /** Applies the steps of `to` on the link that it shares with `from`, each from the state that it has there. */
@@ -278,11 +281,18 @@ export class Links {
     if (link.deviceInfo) await this.#deviceFiles.write(attachment, deviceInfo);
   }
 
-  /** Tells the neighbours, without holding up the caller. */
-  #announce(sandbox: SandboxState, id: number): void {
-    const { link, lease } = sandbox.writer.get(id);
-    if (link?.index === undefined || !lease || lease.quiet || lease.ips.length === 0) return;
-    const addresses = lease.ips.map(({ address }) => address);
+  #markTentative({ writer }: SandboxState, id: number): void {
+    writer.update(id, standingOnNewLink(writer.get(id), writer.inPhase(...COMMITTED)));
+  }
+
+  /** Tells the neighbours, without holding up the caller. A tentative address waits for its probe to do that. */
+  announce(sandbox: SandboxState, id: number): void {
+    const record = sandbox.writer.get(id);
+    const { link, conflicts = [] } = record;
+    const addresses = settledOf({ ...record, former: undefined }).filter(
+      (address) => !conflicts.some((one) => one.address === address),
+    );
+    if (link?.index === undefined || isQuiet(record) || addresses.length === 0) return;
     this.#podNetns.announce(sandbox.netns, link.index, addresses).catch((error: unknown) => {
       sandbox.log.debug({ cause: messageOf(error) }, 'could not announce an address');
     });

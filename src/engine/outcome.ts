@@ -13,7 +13,7 @@ export interface Outcome {
   readonly record: SandboxRecord;
   /** True where this is the last outcome of the record, which has left the journal. */
   readonly ended: boolean;
-  /** False where the desired state was not known. The absence of problems then does not mean ready. */
+  /** False where the desired state was not known, or an address is being probed. The absence of problems then does not mean ready. */
   readonly complete: boolean;
   /** The attachments that the Pod has now: the primary, then the others in the order of its entries. */
   readonly present: readonly AttachmentRecord[];
@@ -100,7 +100,7 @@ export function outcomeOf(
   return {
     record,
     ended: false,
-    complete: read !== undefined,
+    complete: read !== undefined && !present.some(({ tentative }) => tentative),
     present: inStatusOrder(present, plan?.order ?? []),
     problems: [
       ...unread,

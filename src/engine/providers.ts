@@ -11,6 +11,7 @@ import { type AttachmentFields, stageOf } from '../model/record.ts';
 import type { JsonObject } from '../model/schema.ts';
 import type { Placement, Step } from '../model/step.ts';
 import { quote } from '../model/text.ts';
+import { withdrawnOf } from './conflicts.ts';
 
 export interface NativeProviders {
   readonly drivers: readonly Driver[];
@@ -46,6 +47,8 @@ export interface Chain {
   readonly linkJob: LinkJob;
   readonly addresses?: { readonly source: AddressSource; readonly job: AddressJob };
   readonly steps: readonly AssignedStep[];
+  /** The addresses of the lease that a conflict keeps off the link. */
+  readonly withdrawn: readonly string[];
 }
 
 function named<T extends { readonly name: string }>(all: readonly T[], name: string): T {
@@ -155,6 +158,7 @@ export class Providers {
         ipamServed: isServed(own),
       },
       addresses: source && ipam && { source, job: { attachment, ipam, former, result } },
+      withdrawn: withdrawnOf(record),
       steps: record.steps.map((ref) => {
         const step = named(this.#all.steps, ref.name);
         return {
@@ -166,6 +170,14 @@ export class Providers {
         };
       }),
     };
+  }
+
+  /** Whether making the attachment again can give it another address. A native source knows that of its plugin too. */
+  canReplace(attachment: Attachment, { lease }: AttachmentFields, address: string): boolean {
+    const leased = lease?.ips.find((one) => one.address === address) ?? { address };
+    return attachment.network.config.plugins
+      .map(ipamOf)
+      .some((ipam) => ipam && this.nativeSourceFor(ipam)?.canReplace?.({ attachment, ipam }, leased));
   }
 
   /** Whether the link must be checked at each event of a host link that it depends on. */

@@ -5,11 +5,13 @@ import { adoptGuests } from './adopt.ts';
 import { Applier } from './apply.ts';
 import { Claims } from './claims.ts';
 import { Cleanup } from './cleanup.ts';
+import { problemsOf } from './conflicts.ts';
 import { planFor, readDesiredState, refusingChanges, startingSpecs } from './desired-state.ts';
 import { Grants } from './grants.ts';
 import type { EngineDeps, Start } from './inputs.ts';
 import type { Links } from './link.ts';
 import { emptyOutcome, type Outcome, outcomeOf } from './outcome.ts';
+import type { Probes } from './probes.ts';
 import { Repair } from './repair.ts';
 import type { SandboxState } from './sandbox-state.ts';
 
@@ -22,21 +24,23 @@ export interface Trigger {
 export class Reconciler {
   readonly repair: Repair;
   readonly #deps: EngineDeps;
+  readonly #probes: Probes;
   readonly #claims: Claims;
   readonly #cleanup: Cleanup;
   readonly #grants: Grants;
   readonly #applier: Applier;
 
   /** `afterGc` resolves once no plugin's GC of that network is running. */
-  constructor(deps: EngineDeps, links: Links, afterGc: (network: string) => Promise<void>) {
+  constructor(deps: EngineDeps, links: Links, probes: Probes, afterGc: (network: string) => Promise<void>) {
     const { providers, podNetns, observer, clock } = deps;
-    const claims = new Claims(links);
+    const claims = new Claims(links, probes);
     const cleanup = new Cleanup(links, podNetns);
     const repair = new Repair({ links, cleanup, pausedBy: deps.repairPausedBy, observer, clock });
     const grants = new Grants(deps.access, providers);
     this.repair = repair;
     this.#grants = grants;
     this.#deps = deps;
+    this.#probes = probes;
     this.#claims = claims;
     this.#cleanup = cleanup;
     this.#applier = new Applier({
@@ -67,6 +71,7 @@ export class Reconciler {
     { start, liveUpdate }: Trigger,
     earlier: Problem[],
   ): Promise<Outcome> {
+    await this.#probes.resume(sandbox);
     await this.#claims.restoreAll(sandbox);
     if (!start) await this.#deps.cachesSynced;
     const withdrawal = start ? undefined : await this.#grants.withdraw(sandbox);
@@ -85,6 +90,7 @@ export class Reconciler {
     if (start && read instanceof Fault) throw read;
     const desired = read instanceof Fault ? undefined : read;
     if (desired) await adoptGuests(sandbox, desired.entries, this.#deps.providers);
+    if (desired) await this.#probes.followSwitch(sandbox, desired.entries);
     const primary = start?.spec ?? sandbox.record.attachments.find(({ spec }) => spec.primary)?.spec;
     const planned = desired && planFor(desired, sandbox.secondary(), { primary, liveUpdate });
     const plan =
@@ -95,11 +101,20 @@ export class Reconciler {
     if (start) await this.#applier.start(sandbox, startingSpecs(start.spec, plan));
     const applied = plan && !start ? await this.#applier.apply(sandbox, plan, liveUpdate) : undefined;
     const unclaimed = await this.#claims.restoreAll(sandbox);
+    const checking = sandbox.dirty.has('links');
     const broken = start || sandboxedRuntime ? [] : await this.repair.run(sandbox);
     // A start leaves nothing to clean up, and must not wait for the API server twice in an outage.
     const pendingCleanup = start ? earlier : await this.#cleanup.runIfDue(sandbox);
+    this.#probes.schedule(sandbox, checking);
 
-    const problems = [...(withdrawal?.staying ?? []), ...(applied?.problems ?? []), ...broken, ...unclaimed];
+    const conflicts = sandbox.secondary().flatMap(problemsOf);
+    const problems = [
+      ...conflicts,
+      ...(withdrawal?.staying ?? []),
+      ...(applied?.problems ?? []),
+      ...broken,
+      ...unclaimed,
+    ];
     return outcomeOf(sandbox.record, sandbox.missingLinks, {
       read,
       plan,

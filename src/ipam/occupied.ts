@@ -2,7 +2,16 @@
 import type { AddressJob } from '../model/address-source.ts';
 import type { Attachment } from '../model/attachment.ts';
 import { asFault, Fault } from '../model/fault.ts';
-import { type Cidr, contains, formatCidr, formatIp, type Ip, lastOf, networkOf } from '../model/ip.ts';
+import {
+  type Cidr,
+  contains,
+  formatCidr,
+  formatIp,
+  type Ip,
+  lastOf,
+  networkOf,
+  parseIp,
+} from '../model/ip.ts';
 import { typeOf } from '../model/network.ts';
 import { type Pool, type Span, spanOf, without } from './cluster/pool.ts';
 import type { DriverTraits } from './driver-traits.ts';
@@ -70,6 +79,14 @@ export function impliedGateways(
   return pools.flatMap(({ subnet, gateway }) =>
     gateway ? [] : asGateway({ ...subnet, value: subnet.value + 1n }),
   );
+}
+
+/** The addresses that a probe has just found on the wire. One that is asked for gets a probe of its own. */
+export function answeredFor({ avoid = [] }: AddressJob): Occupied[] {
+  const why = 'in use by other machines; widen the range, or move it away from them';
+  return avoid
+    .flatMap((text) => parseIp(text) ?? [])
+    .map((ip) => ({ ...spanOf(ip), why, givenOnRequest: true }));
 }
 
 export function usedBeforeEdit(ip: Ip): Occupied {

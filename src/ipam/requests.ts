@@ -36,6 +36,10 @@ export function requestsOf(job: AddressJob): readonly RequestedIp[] {
   return all.filter((ip, at) => all.findIndex((other) => sameIp(ip, other)) === at);
 }
 
+export function isRequested(job: AddressJob, { address }: LeasedAddress): boolean {
+  return requestsOf(job).some((ip) => sameIp(ip, parseCidr(address)));
+}
+
 /** The addresses that the caller reserved: those whose claim has the name that `claimOf` gives. */
 export function reservedAs(
   claimOf: (ip: Ip) => string,

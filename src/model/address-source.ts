@@ -8,6 +8,8 @@ export interface AddressJob extends CallContext {
   readonly attachment: Attachment;
   /** The plugin's `ipam` block. */
   readonly ipam: JsonObject;
+  /** Addresses, with no prefix length, that `claim` gives only on request: other machines answer for them. */
+  readonly avoid?: readonly string[];
 }
 
 /**
@@ -42,6 +44,10 @@ export interface AddressSource {
    * After a failure the engine calls `release`, so nothing needs undoing here.
    */
   claim(job: AddressJob, held: readonly LeasedAddress[]): Promise<Lease>;
+  /** Whether the source chose this address, so that any other would do. If not, a conflict is the user's to solve. */
+  canReplace?(job: AddressJob, address: LeasedAddress): boolean;
+  /** Whether another Pod rightly has the address too by now, as a migration's target does. Never throws. */
+  isShared?(job: AddressJob, address: LeasedAddress): Promise<boolean>;
   /** CNI's CHECK. Throws where the lease is not as it was given. */
   verify?(job: AddressJob): Promise<void>;
   /** The lease behind a result that the real plugin gave. It claims nothing: `restore` follows. */

@@ -9,6 +9,7 @@ export type Reason =
   | 'LinkNotFound'
   | 'DeviceUnavailable'
   | 'AddressUnavailable'
+  | 'AddressConflict'
   | 'PluginFailed'
   | 'KernelRefused'
   | 'ApiUnavailable'

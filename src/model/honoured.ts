@@ -4,7 +4,7 @@ import { formatIp, parseIp, withoutPrefix } from './ip.ts';
 import type { AttachmentFields } from './record.ts';
 import { addressesOf } from './status.ts';
 
-type Made = Pick<AttachmentFields, 'spec' | 'link' | 'lease' | 'result'>;
+type Made = Pick<AttachmentFields, 'spec' | 'link' | 'lease' | 'result' | 'conflicts'>;
 
 function canonical(address: string): string | undefined {
   const ip = parseIp(withoutPrefix(address));
@@ -16,9 +16,12 @@ function refuse(path: readonly string[], problem: string): never {
 }
 
 /** Throws a Fault that names the key. */
-export function requireHonoured({ spec, link, lease, result }: Made): void {
+export function requireHonoured({ spec, link, lease, result, conflicts = [] }: Made): void {
   const { ips, mac, cniArgs, defaultRoute, portMappings } = spec.selection;
-  const given = [...addressesOf({ spec, link, result }), ...(link?.addresses ?? [])].map(canonical);
+  const contested = conflicts.map(({ address }) => address);
+  const given = [...addressesOf({ spec, link, result }), ...(link?.addresses ?? []), ...contested].map(
+    canonical,
+  );
   for (const [path, asked] of [[['ips'], ips] as const, [['cni-args', 'ips'], cniArgs?.['ips']] as const]) {
     const requests = [asked].flat().flatMap((ip) => (typeof ip === 'string' ? (canonical(ip) ?? []) : []));
     const missing = requests.find((ip) => !given.includes(ip));

@@ -26,6 +26,8 @@ export const LeasedAddress = z.object({
   gateway: z.string().optional(),
   /** What reserves the address, by a name that no other source or scope uses. Absent where nothing does. */
   claim: z.string().optional(),
+  /** It was kept for the workload from an earlier Pod, and others know the workload by it. */
+  retained: z.boolean().optional(),
 });
 export type LeasedAddress = Readonly<z.infer<typeof LeasedAddress>>;
 

@@ -5,6 +5,7 @@ import { AttachmentSpec, Sandbox } from './attachment.ts';
 import { Lease } from './lease.ts';
 import { Former, Link } from './link.ts';
 import { NetnsIdentity } from './pod-netns.ts';
+import { Conflict } from './probe.ts';
 import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
 
@@ -21,8 +22,11 @@ const IN_EVERY_PHASE = {
   source: Provider.optional(),
   steps: z.array(StepRef),
   lease: Lease.optional(),
-  /** Set when another owner took one of the lease's addresses, so that a new one is wanted. */
+  /** Set when the link lacks an address that it should have, so that the attachment is to be changed. */
   shortOfAddresses: z.boolean().optional(),
+  /** Addresses that are on the link, and whose probe has not ended. */
+  tentative: z.array(z.string()).optional(),
+  conflicts: z.array(Conflict).optional(),
   /** The grants that it has been seen to hold, by name. Only these can be withdrawn. */
   grants: z.record(z.string(), Authority).optional(),
   /** The node's devices that are reserved for it. */

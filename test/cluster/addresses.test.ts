@@ -105,15 +105,17 @@ test('after its claim was lost, an address that another Pod has by now is given 
     ns.startPod('winner'),
   ]);
   const [address] = await loser.addresses('net1');
+  await expect.poll(async () => (await loser.condition())?.status).toBe('True');
   await loser.worker.agent.stop();
   await cluster.api.delete('AddressClaim', bare(address));
   await winner.setNetworks([{ name: 'blue', ips: [address] }]);
-  await expect.poll(() => winner.addresses('net1')).toEqual([address]);
+  await expect.poll(async () => (await winner.condition())?.reason).toBe('AddressConflict');
   await loser.worker.agent.start();
   await expect
     .poll(async () => (await loser.warnings()).join())
     .toContain(`AddressLost: net1 gave up ${bare(address)}`);
   await expect.poll(() => loser.addresses('net1')).toEqual([expect.not.stringContaining(address)]);
+  await expect.poll(() => winner.addresses('net1')).toEqual([address]);
   expect([await loser.ping(address), (await claimsOf(ns)()).length]).toEqual([true, 2]);
 });
 
@@ -171,7 +173,11 @@ test("a StatefulSet's Pod comes back with its address, which goes with the State
   await old.forceDelete();
   await expect.poll(async () => (await ns.pod('db-0')).uid).not.toBe(old.uid);
   const successor = await (await ns.pod('db-0')).running();
-  expect(await successor.addresses('net1')).toEqual(addresses);
+  await expect.poll(async () => (await successor.condition())?.reason).toBe('Attached');
+  expect([await successor.addresses('net1'), await successor.warnings()]).toEqual([
+    addresses,
+    expect.not.arrayContaining([expect.stringContaining('AddressConflict')]),
+  ]);
   expect(await claimsOf(ns)()).toEqual([`${bare(addresses[0])} db-0 ${successor.worker.name}`]);
   await cluster.api.delete('StatefulSet', `${ns.name}/db`);
   await expect.poll(claimsOf(ns)).toEqual([]);

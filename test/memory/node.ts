@@ -74,6 +74,10 @@ export class MemoryNode {
   events = [];
   errors = [];
   pausedBy = undefined;
+  /** Those of every NAD. */
+  networkAnnotations = {};
+  /** How long a probe waits on a silent wire. */
+  probeMs = 0;
   /** The sandboxes that the runtime says are running, if it is asked. */
   runtimeHas = new Set();
   /** The agent dies before or after this many more halves of an effect. */
@@ -96,7 +100,12 @@ export class MemoryNode {
   network(name) {
     const config = this.configs.get(name);
     if (!config) return new Fault('NetworkNotFound', `there is no ${name}`);
-    return { namespace: 'ns', name, config: readNetworkConfig(config, name), annotations: {} };
+    return {
+      namespace: 'ns',
+      name,
+      config: readNetworkConfig(config, name),
+      annotations: this.networkAnnotations,
+    };
   }
 
   /** Ends the last agent wherever it is, and starts one on the journal. */
@@ -105,7 +114,11 @@ export class MemoryNode {
     this.running = new AbortController();
     const { world, running } = this;
     const effect = this.#effects(running);
-    const podNetns = fakePodNetns(world, effect);
+    const podNetns = fakePodNetns(
+      world,
+      effect,
+      () => new Promise((resolve) => this.clock.after(this.probeMs, resolve)),
+    );
     const leaseOf = ({ sandbox, interface: name }) =>
       engine
         .record(sandbox.id)

@@ -1,7 +1,7 @@
 // A node in memory: the kernel's namespaces, the cluster's claims, the disk, and the providers that act on them.
 import { Fault } from '../../src/model/fault.ts';
 import { PluginFault } from '../../src/cni/plugin-call.ts';
-import { contains, familyOf, parseCidr, parseIp } from '../../src/model/ip.ts';
+import { contains, familyOf, parseCidr, parseIp, withoutPrefix } from '../../src/model/ip.ts';
 import { includesRoute } from '../../src/model/pod-netns.ts';
 import { SandboxRecord } from '../../src/model/record.ts';
 
@@ -18,6 +18,8 @@ export class World {
   devices = new Map();
   /** By key: the last line that was written, and the last that was synced. */
   journal = new Map();
+  /** The MAC of each machine outside the node, by its address. */
+  strangers = new Map();
   /** The names of the effects so far. */
   trace = [];
   /** By an effect's name: runs before it, and may throw or wait. */
@@ -84,7 +86,8 @@ export function fakeJournal(world, effect) {
   };
 }
 
-export function fakePodNetns(world, effect) {
+/** `sleep()` is how a probe waits for answers. */
+export function fakePodNetns(world, effect, sleep) {
   const at = (netns) => world.namespaces.get(netns);
   return {
     identify: (netns) => at(netns) && { inode: at(netns).inode },
@@ -94,6 +97,23 @@ export function fakePodNetns(world, effect) {
     removeLink: (netns, index) => effect('remove link', () => world.deleteLink(netns, index)),
     renameLink: (netns, index, name) => effect('rename', () => (world.link(netns, index).name = name)),
     announce: async (netns, index) => void world.trace.push(`announce ${world.link(netns, index)?.mac}`),
+    async probe({ netns, index, addresses, purpose }) {
+      const link = world.link(netns, index);
+      const asked = addresses.filter(
+        (address) => purpose === 'contested' || link?.addresses.includes(address),
+      );
+      const rivals = await effect(`probe ${purpose}`, () =>
+        asked.flatMap((address) => {
+          const mac = world.strangers.get(address);
+          return mac ? { address, mac } : [];
+        }),
+      );
+      if (purpose === 'tentative' && rivals.length > 0) return rivals.slice(0, 1);
+      await sleep();
+      if (purpose === 'tentative' && asked.length > 0)
+        await effect(`announce ${world.link(netns, index)?.mac}`, () => {});
+      return rivals;
+    },
     async configure(netns, index, { before, after }) {
       const link = world.link(netns, index);
       if (!link) throw new Fault('LinkNotFound', 'no such link');
@@ -176,11 +196,15 @@ export function fakePool(world, effect) {
   const addressIn = (subnet, host) => `${subnet}${host}/${familyOf(subnet) === 4 ? 24 : 64}`;
   const choose = (job, subnet, held) => {
     const asked = job.attachment.selection.ips?.find((ip) => ip.startsWith(subnet));
-    const kept = held.find(({ address }) => address.startsWith(subnet) && (!asked || address === asked));
-    const free = Array.from({ length: 200 }, (_, at) => addressIn(subnet, at + 20)).find(
-      (one) => !world.claims.has(one),
+    const isAvoided = (address) => job.avoid?.includes(withoutPrefix(address));
+    const kept = held.find(
+      ({ address }) => address.startsWith(subnet) && (asked ? address === asked : !isAvoided(address)),
+    );
+    const free = Array.from({ length: job.ipam.size ?? 200 }, (_, at) => addressIn(subnet, at + 20)).find(
+      (one) => !world.claims.has(one) && !isAvoided(one),
     );
     const address = kept?.address ?? asked ?? free;
+    if (!address) throw new Fault('AddressUnavailable', 'the pool is full');
     if (
       world.claims.has(address) &&
       !(isOurs(address, job) && (kept || world.claims.get(address) === ownerOf(job.attachment)))
@@ -194,6 +218,7 @@ export function fakePool(world, effect) {
     servesPlugins: true,
     accepts: ({ type }) => type === 'pool',
     validate: () => [],
+    canReplace: ({ attachment }, { address }) => !attachment.selection.ips?.includes(address),
     inherit: (_, { ips, routes }) => ({ ips: ips.map((ip) => ({ ...ip, claim: ip.address })), routes }),
     async claim(job, held) {
       const ips = [];

@@ -9,6 +9,7 @@ import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { contains, parseIp, withoutPrefix } from '../../model/ip.ts';
 import { NETWORKS_ANNOTATION, PAUSE_REPAIR_ANNOTATION } from '../../model/names.ts';
+import { PROBE_ANNOTATION } from '../../model/probe.ts';
 import { nearMiss } from '../../model/near-miss.ts';
 import { readNad } from '../../pods/networks.ts';
 import { agentPods, agentStateOf, isReady, PUBLISHED } from '../cluster/agents.ts';
@@ -48,6 +49,7 @@ function remedyFor(reason: string, pod: Pod, network = 'NETWORK'): string {
     LinkNotFound: `make that link on ${node}, or name one that it has: ${editNad}`,
     AddressUnavailable:
       '"patchbay get networks" shows the use of each pool, and "patchbay release" frees a stuck address',
+    AddressConflict: `find the machine with that MAC; if it is a proxy for this one address, annotate the network with ${PROBE_ANNOTATION}=false`,
     DeviceUnavailable: `"kubectl get patchbaynode ${node} -o yaml" lists its VFs and their owners; a new resource request needs a new Pod`,
     InterfaceInUse: 'give the entry another "interface"',
     NotAllowed: `grant it where the cause says: ${editNad}, or kubectl edit patchbayconfig default`,

@@ -3,6 +3,7 @@ import * as z from 'zod';
 import { ADDRESS_CLAIMS, ClaimSpec } from '../../ipam/cluster/address-claim.ts';
 import { CLUSTER_BLOCK_KEYS } from '../../ipam/cluster/config.ts';
 import { OWN_RETAINERS, STICKY_ANNOTATION } from '../../ipam/cluster/retainers.ts';
+import { PROBE_ANNOTATION } from '../../model/probe.ts';
 import { validateClusterBlock } from '../../ipam/cluster/source.ts';
 import { hasOddSpelling, HOST_LOCAL_KEYS } from '../../ipam/host-local/config.ts';
 import { validateHostLocal } from '../../ipam/host-local/source.ts';
@@ -32,7 +33,7 @@ export const addressesFeature: Feature<AddressesNode> = {
     },
   ],
   settings: AddressSettings,
-  nadAnnotations: [STICKY_ANNOTATION],
+  nadAnnotations: [STICKY_ANNOTATION, PROBE_ANNOTATION],
   retainers: OWN_RETAINERS,
   sources: [
     {

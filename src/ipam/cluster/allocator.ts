@@ -127,6 +127,11 @@ export class Allocator {
     }
   }
 
+  /** Goes on from a random place. Machines that no claim knows tend to have neighbouring addresses. */
+  moveElsewhere({ scope, subnet, name, dynamic }: Pool): void {
+    this.#hintsFor(scope, subnet).cursors.set(name, memberAt(dynamic, Math.random()) ?? 0n);
+  }
+
   /** Claims this very address, or joins its claim. `seen` is the claim, where the caller has just read it. */
   async hold(
     scope: string,

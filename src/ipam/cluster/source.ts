@@ -20,17 +20,26 @@ import type { Allocator } from './allocator.ts';
 import type { ClaimStore, Decision } from './claim-store.ts';
 import { leased, sameIp } from '../fields.ts';
 import { retainerOf, publishAddresses, readIpamClaim, checkIpamClaimUse } from './retainers.ts';
-import { type Claimant, holds, withoutHolders, withoutRetainer } from './ownership.ts';
+import { type Claimant, holds, migrates, withoutHolders, withoutRetainer } from './ownership.ts';
 import { type EarlierClaims, effectOf, NO_EARLIER } from './earlier-claims.ts';
 import {
+  answeredFor,
   explainFull,
   impliedGateways,
   type Occupied,
   type OccupiedLookup,
+  occupantOf,
   requireUnoccupied,
 } from '../occupied.ts';
 import { gives, type Pool, without } from './pool.ts';
-import { inheritedLease, pluginOf, type RequestedIp, requestsOf, reservedAs } from '../requests.ts';
+import {
+  inheritedLease,
+  isRequested,
+  pluginOf,
+  type RequestedIp,
+  requestsOf,
+  reservedAs,
+} from '../requests.ts';
 import { scopeRulesOf } from './scopes.ts';
 import type { WhereaboutsRange, WhereaboutsRecords } from '../whereabouts/records.ts';
 import { type ClusterBlock, parseClusterBlock, requestsByPool } from './config.ts';
@@ -62,6 +71,8 @@ interface ClaimRequest {
   /** Addresses that the sandbox has already. */
   readonly held: readonly Ip[];
   readonly occupied: readonly Occupied[];
+  /** Those that the sandbox was given and gives up, since another machine answers for them. */
+  readonly contested: readonly Ip[];
   /** The retainer's addresses, in order of preference. */
   readonly retained: readonly Ip[];
   readonly retainedClaims: readonly AddressClaim[];
@@ -71,6 +82,8 @@ interface Grant {
   readonly address: Cidr;
   readonly pool: Pool;
   readonly shared: boolean;
+  /** The retainer had it before this call, and no other Pod has it now. */
+  readonly retained?: boolean;
 }
 
 const PREFIX = 'addressclaim/';
@@ -149,13 +162,31 @@ export class ClusterSource implements AddressSource {
       const unreachable = error instanceof Fault && error.reason === 'ApiUnavailable';
       throw unreachable ? faultAbout('no address can be claimed', error) : error;
     });
-    const ips = grants.map(({ address, pool }) => leased(address, pool.gateway, claimOf(address)));
+    const ips = grants.map(({ address, pool, retained }) => {
+      const entry = leased(address, pool.gateway, claimOf(address));
+      // What this sandbox has just been given is retained too, but nobody knows it by that address yet.
+      const origin = held.find(({ claim }) => claim === entry.claim) ?? { retained };
+      return origin.retained ? { ...entry, retained: true } : entry;
+    });
     return {
       ips: [...ips, ...block.fixed],
       routes: block.routes,
       ...(block.dns && { dns: block.dns }),
       ...(grants.some(({ shared }) => shared) && { quiet: true }),
     };
+  }
+
+  canReplace(job: AddressJob, entry: LeasedAddress): boolean {
+    return entry.claim !== undefined && !entry.retained && !isRequested(job, entry);
+  }
+
+  async isShared({ attachment }: AddressJob, { claim }: LeasedAddress): Promise<boolean> {
+    if (!claim || !migrates(retainerOf(attachment))) return false;
+    // The other Pod may be using a migrating workload's address, so it gets the benefit of the doubt in an outage.
+    return this.#deps.store.get(claim.slice(PREFIX.length)).then(
+      (found) => (found?.spec.holders.length ?? 0) > 1,
+      () => true,
+    );
   }
 
   inherit(job: AddressJob, given: Lease): Lease {
@@ -243,13 +274,21 @@ export class ClusterSource implements AddressSource {
     const { occupied, carried } = effectOf(earlier, block, claimant);
     const onNode = (await this.#deps.occupied?.(job.attachment)) ?? [];
     const isHeld = (ip: Ip): boolean => held.some(({ address }) => sameIp(ip, parseCidr(address)));
+    const own = reservedAs(claimNamer(block), held);
+    const answered = answeredFor(job);
     return {
       job,
       block,
       claimant,
       requestedIps,
-      held: [...reservedAs(claimNamer(block), held).map(({ ip }) => ip), ...carried.filter(isHeld)],
-      occupied: [...impliedGateways(job, block.pools, this.#deps.drivers), ...onNode, ...occupied],
+      held: [...own.map(({ ip }) => ip), ...carried.filter(isHeld)],
+      occupied: [
+        ...impliedGateways(job, block.pools, this.#deps.drivers),
+        ...onNode,
+        ...occupied,
+        ...answered,
+      ],
+      contested: own.flatMap(({ ip, entry }) => (!entry.retained && occupantOf(answered, ip) ? ip : [])),
       retained: [],
       retainedClaims: [],
     };
@@ -308,16 +347,23 @@ export class ClusterSource implements AddressSource {
   /** The retainer's address, else one that the sandbox holds, else a free one. */
   async #claimAny(request: ClaimRequest, pool: Pool, isUnassigned: (ip: Ip) => boolean): Promise<Grant> {
     const { allocator } = this.#deps;
-    const retained = request.retained.filter(isUnassigned);
+    const contested = request.contested.filter((ip) => contains(pool.subnet, ip));
+    const retained = request.retained.filter(
+      (ip) => isUnassigned(ip) && !contested.some((one) => sameIp(one, ip)),
+    );
     const own =
       retained.find((ip) => gives(pool, 'dynamic', ip)) ?? retained.find((ip) => gives(pool, 'usable', ip));
-    if (own) return this.#claimExact(request, pool, { family: own.family, value: own.value });
+    if (own) {
+      const kept = await this.#claimExact(request, pool, { family: own.family, value: own.value });
+      return { ...kept, retained: !kept.shared };
+    }
     const grant = ({ value }: Ip): Grant => ({ address: { ...pool.subnet, value }, pool, shared: false });
     const open = without(pool, request.occupied);
     for (const ip of request.held.filter((one) => isUnassigned(one) && gives(open, 'dynamic', one))) {
       if ((await allocator.hold(pool.scope, ip, request.claimant, 'take-over')).kind === 'held')
         return grant(ip);
     }
+    if (contested.length > 0) allocator.moveElsewhere(pool);
     const ip = await this.#allocate(request, open).catch((error: unknown) => {
       throw explainFull(error, pool, request.occupied);
     });

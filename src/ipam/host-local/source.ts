@@ -19,6 +19,7 @@ import {
   roundRobin,
 } from './config.ts';
 import {
+  answeredFor,
   type Occupied,
   occupantOf,
   onlyOccupiedLeft,
@@ -27,7 +28,8 @@ import {
   requireUnoccupied,
   usedBeforeEdit,
 } from '../occupied.ts';
-import { inheritedLease, pluginOf, requestsOf, reservedAs } from '../requests.ts';
+import { inheritedLease, isRequested, pluginOf, requestsOf, reservedAs } from '../requests.ts';
+import { memberAt, union } from '../intervals.ts';
 import { readResolvConf } from './resolv-conf.ts';
 import { exists } from '../../runtime/files.ts';
 import type { DriverTraits } from '../driver-traits.ts';
@@ -66,7 +68,17 @@ function canGive(set: RangeSet, ip: Ip): boolean {
   return range !== undefined && !sameIp(ip, range.gateway);
 }
 
-function firstFree(folder: LeaseFolder, set: RangeSet, index: number, occupied: readonly Occupied[]): Ip {
+/** Where another node counts through the same range, the addresses next to a contested one are likely its too. */
+function anywhereIn(set: RangeSet, { family }: Ip): Ip {
+  return { family, value: memberAt(union(set), Math.random()) ?? 0n };
+}
+
+function firstFree(
+  folder: LeaseFolder,
+  set: RangeSet,
+  previous: Ip | undefined,
+  occupied: readonly Occupied[],
+): Ip {
   let count = 0;
   let occupant: Occupied | undefined;
   const skip = (ip: Ip): bigint | undefined => {
@@ -74,7 +86,7 @@ function firstFree(folder: LeaseFolder, set: RangeSet, index: number, occupied: 
     occupant ??= found;
     return found?.last;
   };
-  for (const ip of roundRobin(set, folder.lastReserved(index), skip)) {
+  for (const ip of roundRobin(set, previous, skip)) {
     if (!folder.has(ip)) return ip;
     count++;
   }
@@ -139,14 +151,20 @@ export class HostLocalSource implements AddressSource {
     const dns = resolvConf === undefined ? undefined : readResolvConf(this.#files.locate(resolvConf));
     const owner = ownerOf(job);
     const claimOf = claimNamer(job);
-    const occupied = await this.#occupied(job, sets, held);
+    const answered = answeredFor(job);
+    const occupied = [...(await this.#occupied(job, sets, held)), ...answered];
     for (const ip of requests) if (ip) requireUnoccupied(occupied, ip);
     const offered = reservedAs(claimOf, held).flatMap(({ ip }) => (occupantOf(occupied, ip) ? [] : ip));
+    const contested = reservedAs(claimOf, held).filter(({ ip }) => occupantOf(answered, ip));
     const ips = await this.#locked(job, (folder) => {
       const own = offered.filter((ip) => folder.ownerOf(ip)?.sandbox === owner.sandbox);
       return sets.flatMap((set, index) => {
+        const lost = contested.find(({ ip }) => canGive(set, ip));
+        const previous = lost ? anywhereIn(set, lost.ip) : folder.lastReserved(index);
         const ip =
-          requests[index] ?? own.find((one) => canGive(set, one)) ?? firstFree(folder, set, index, occupied);
+          requests[index] ??
+          own.find((one) => canGive(set, one)) ??
+          firstFree(folder, set, previous, occupied);
         ensureAvailable(folder, ip, owner, own);
         folder.reserve(ip, owner);
         if (!own.some((kept) => sameIp(kept, ip))) folder.setLastReserved(index, ip);
@@ -155,6 +173,11 @@ export class HostLocalSource implements AddressSource {
       });
     });
     return { ips, routes, ...(dns && { dns }) };
+  }
+
+  canReplace(job: AddressJob, entry: LeasedAddress): boolean {
+    const ip = parseCidr(entry.address);
+    return ip !== undefined && !isRequested(job, entry) && canGive(parseHostLocal(job.ipam).sets.flat(), ip);
   }
 
   inherit(job: AddressJob, given: Lease): Lease {
