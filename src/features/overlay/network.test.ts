@@ -18,6 +18,10 @@ test('keys with no effect and default routes are warned of, and the default rout
   expect(overlayLease({ ips: [], routes, dns: { domain: 'x' } })).toEqual({ ips: [], routes: [routes[2]] });
 });
 
+test('the key that gives a VM an IPAMClaim is not said to have no effect', () => {
+  expect(validate({ allowPersistentIPs: true })).toEqual([]);
+});
+
 test('ids and tunnel addresses are those of every other version', () => {
   expect([segmentOf('red/net'), tunnelAddressOf('n1')]).toMatchInlineSnapshot(`
     [

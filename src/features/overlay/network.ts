@@ -13,8 +13,9 @@ export const IPV6_MINIMUM_MTU = 1280;
 
 const Config = z.object({ mtu: z.int().min(576).max(65535).optional() });
 const Routed = z.object({ routes: z.array(z.object({ dst: z.string() })) });
+/** `allowPersistentIPs` is read by KubeVirt's ipam-extensions, which then makes an IPAMClaim for each VM. */
 const KNOWN_KEYS = new Set(
-  'cniVersion cniVersions name type driver mtu ipam dns args capabilities runtimeConfig prevResult disableCheck disableGC'.split(
+  'cniVersion cniVersions name type driver mtu ipam dns args capabilities runtimeConfig prevResult disableCheck disableGC allowPersistentIPs'.split(
     ' ',
   ),
 );
