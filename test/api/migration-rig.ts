@@ -7,24 +7,28 @@ import { until } from '../../lab/process.ts';
 
 export const KUBEVIRT_KINDS = ['KubeVirt', 'VirtualMachineInstance', 'VirtualMachineInstanceMigration'];
 
-export const crdNameOf = (kind) => `${kind.toLowerCase()}s.kubevirt.io`;
+export const DECKHOUSE_KINDS = KUBEVIRT_KINDS.map((kind) => `InternalVirtualization${kind}`);
+
+const groupOf = (kind) =>
+  DECKHOUSE_KINDS.includes(kind) ? 'internal.virtualization.deckhouse.io' : 'kubevirt.io';
+export const crdNameOf = (kind) => `${kind.toLowerCase()}s.${groupOf(kind)}`;
 
 /** KubeVirt's kinds, with no schema and none of its code behind them. */
-export async function installKubeVirtCrds(api) {
-  for (const kind of KUBEVIRT_KINDS) {
+export async function installKubeVirtCrds(api, kinds = KUBEVIRT_KINDS) {
+  for (const kind of kinds) {
     const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
     await api.apply({
       kind: 'CustomResourceDefinition',
       metadata: { name: crdNameOf(kind) },
       spec: {
-        group: 'kubevirt.io',
+        group: groupOf(kind),
         scope: 'Namespaced',
         names: { kind, plural: `${kind.toLowerCase()}s` },
         versions: [{ name: 'v1', served: true, storage: true, schema }],
       },
     });
   }
-  for (const kind of KUBEVIRT_KINDS) await until(`${kind} to be served`, () => api.list(kind));
+  for (const kind of kinds) await until(`${kind} to be served`, () => api.list(kind));
 }
 
 /** Returns once the API server calls its webhooks. */

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
 import { until } from '../../lab/process.ts';
 import { crdNameOf, installKubeVirtCrds, KUBEVIRT_KINDS, report, startController } from './migration-rig.ts';
@@ -78,6 +78,16 @@ describe('with KubeVirt', () => {
     spec: { vmiName: 'vm', ...spec },
   });
   const migrate = (spec?) => api.create(migration(spec));
+  const name = (network) =>
+    api.patch('KubeVirt', `${home.name}/kubevirt`, { spec: { configuration: { migrations: { network } } } });
+  /** KubeVirt's own setting is `network` until the test ends. */
+  async function nameForTest(network) {
+    onTestFinished(() => name('theirs'));
+    await name(network);
+  }
+  const notices = async () =>
+    (await api.list('Event', { namespace: home.name })).map(({ message }) => message).join('\n');
+  const doctor = async () => (await cluster.patchbay(['doctor'])).stdout;
 
   test('its absence costs one warning line, and CRDs that arrive later are picked up', async () => {
     await configure(BOUND);
@@ -122,7 +132,64 @@ describe('with KubeVirt', () => {
     expect(await status()).not.toHaveProperty('kubeVirtNamespace');
   });
 
-  test("on opt-in KubeVirt's network is set once every node is ready, and put back afterwards", async () => {
+  test("the network's name alone sets KubeVirt's unset network, and that goes with the name", async () => {
+    await nameForTest(null);
+    await configure(BOUND);
+    await expect.poll(setting).toBe('patchbay-migration');
+    await configure({ ...BOUND, configureKubeVirt: false });
+    await expect.poll(setting).toBeUndefined();
+    await configure(BOUND);
+    await expect.poll(setting).toBe('patchbay-migration');
+    await configure({ enabled: true });
+    await expect.poll(setting).toBeUndefined();
+    expect((await install()).metadata.annotations).toBeUndefined();
+  });
+
+  test("someone else's network is never overwritten, also one set after Patchbay's, and that is said", async () => {
+    await nameForTest(null);
+    await configure(BOUND);
+    await expect.poll(setting).toBe('patchbay-migration');
+    await name('patchbay-by-hand');
+    await expect.poll(notices).toContain('someone else set its migrations.network to "patchbay-by-hand"');
+    expect(await doctor()).toMatch(/does not migrate over SystemNetwork migration: someone else set/);
+    await configure({ enabled: true });
+    await expect.poll(nad).toBeUndefined();
+    expect(await setting()).toBe('patchbay-by-hand');
+  });
+
+  test('a KubeVirt object that an operator owns is left to that operator', async () => {
+    const own = (ownerReferences) =>
+      api.patch('KubeVirt', `${home.name}/kubevirt`, { metadata: { ownerReferences } });
+    onTestFinished(() => own(null));
+    await own([
+      {
+        apiVersion: 'hco.kubevirt.io/v1beta1',
+        kind: 'HyperConverged',
+        name: 'hco',
+        uid: 'u',
+        controller: true,
+      },
+    ]);
+    await nameForTest(null);
+    await configure(BOUND);
+    await expect
+      .poll(notices)
+      .toContain('the HyperConverged "hco" owns it; to use the network, have it set to patchbay-migration');
+    expect(await setting()).toBeUndefined();
+  });
+
+  test("a writer that keeps clearing KubeVirt's network wins in the end", async () => {
+    await nameForTest(null);
+    await configure(BOUND);
+    for (let round = 0; round < 4; round++) {
+      await expect.poll(setting).toBe('patchbay-migration');
+      await name(null);
+    }
+    await expect.poll(notices).toContain('another writer keeps undoing its migrations.network');
+    expect(await setting()).toBeUndefined();
+  });
+
+  test("configureKubeVirt replaces KubeVirt's network once every node is ready, and puts it back afterwards", async () => {
     await report(api, 'm3', UNPLUGGED);
     await expect.poll(condition).toMatchObject({ status: 'False' });
     await configure({ ...BOUND, configureKubeVirt: true });
@@ -139,10 +206,6 @@ describe('with KubeVirt', () => {
   });
 
   test('a network that KubeVirt names by hand keeps its NAD, and cannot be deleted', async () => {
-    const name = (network) =>
-      api.patch('KubeVirt', `${home.name}/kubevirt`, {
-        spec: { configuration: { migrations: { network } } },
-      });
     await name('patchbay-migration');
     await expect.poll(nad).toBeDefined();
     await expect(api.delete('SystemNetwork', 'migration')).rejects.toThrow(/SystemNetworkInUse.*of KubeVirt/);
@@ -150,34 +213,48 @@ describe('with KubeVirt', () => {
     await expect.poll(nad).toBeUndefined();
   });
 
-  test('a migration from a node that lacks the network is refused, with a Warning Event', async () => {
+  test('a migration from a node that lacks the network is refused, with one Event that counts', async () => {
+    await nameForTest('patchbay-migration');
     await configure(BOUND);
     await expect(migrate()).resolves.toBeDefined();
     await report(api, 'm1', UNPLUGGED);
-    await expect(migrate()).rejects.toThrow(
-      /MigrationNetworkUnavailable: the source node m1 lacks .*no carrier/,
-    );
+    const refused = () =>
+      expect(migrate()).rejects.toThrow(/MigrationNetworkUnavailable: the source node m1 lacks .*no carrier/);
+    await refused();
+    await Promise.all(Array.from({ length: 11 }, refused));
     await expect
       .poll(() => api.list('Event', { namespace: tenant.name }))
       .toMatchObject([
-        { type: 'Warning', reason: 'MigrationNetworkUnavailable', involvedObject: { name: 'vm' } },
+        { type: 'Warning', reason: 'MigrationNetworkUnavailable', involvedObject: { name: 'vm' }, count: 12 },
       ]);
   });
 
   test('a migration is refused when every possible target lacks the network, and warned when some do', async () => {
+    await nameForTest('patchbay-migration');
     await configure(BOUND);
     await report(api, 'm2', UNPLUGGED);
     expect(await kubectlApply(migration(), 'kubevirt.io/v1')).toMatchObject({
       code: 0,
-      stderr: expect.stringMatching(
-        /Warning: .*possible targets lack .*node m2.*\nWarning: .*is not patchbay-migration/,
-      ),
+      stderr: expect.stringMatching(/Warning: .*possible targets lack .*node m2.*\n$/),
     });
     await expect(migrate({ addedNodeSelector: { host: 'm2' } })).rejects.toThrow(
       /MigrationNetworkUnavailable: no possible target .*node m2 .*no carrier/,
     );
     await report(api, 'm3', UNPLUGGED);
     await expect(migrate()).rejects.toThrow(/no possible target .*node m2.*node m3/);
+  });
+
+  test('a node can be drained while KubeVirt does not use the network, unless a dedicated one is required', async () => {
+    await configure(BOUND);
+    await report(api, 'm1', UNPLUGGED);
+    expect(await kubectlApply(migration(), 'kubevirt.io/v1')).toMatchObject({
+      code: 0,
+      stderr: expect.stringMatching(
+        /Warning: the source node m1 lacks .*\nWarning: .*is not patchbay-migration/,
+      ),
+    });
+    await configure({ ...BOUND, requireDedicatedNetwork: true });
+    await expect(migrate()).rejects.toThrow(/the source node m1 lacks/);
   });
 
   test('with no name set migrations use the node network, unless a dedicated one is required', async () => {

@@ -123,6 +123,41 @@ test("a node whose cable is pulled loses its annotation, and the install's webho
   await expect(api.delete('SystemNetwork', 'migration')).rejects.toThrow('SystemNetworkInUse');
 });
 
+/** With the real kube-proxy, on an Access and an Overlay network. The node's own requests show that each target answers. */
+async function expectClosedTo(pod, namespace) {
+  const own = pod.worker;
+  const far = own === w1 ? w2 : w1;
+  const port = 7700;
+  const listen = `require('http').createServer((_, reply) => reply.end()).listen(${port}, () => console.log('up'))`;
+  const servers = [own, far].map((worker) => worker.spawn([process.execPath, '-e', listen]));
+  onTestFinished(() => Promise.all(servers.map((server) => server.stop())));
+  await Promise.all(servers.map((server) => server.printed('up')));
+  const targets = [];
+  for (const worker of [own, far]) {
+    for (const link of ['sys-migration', 'sys-encrypted']) {
+      const [address] = (await worker.addresses(link))[0].split('/');
+      const name = `${link}-${worker.name}`;
+      await namespace.apply({ kind: 'Service', metadata: { name }, spec: { ports: [{ port }] } });
+      await namespace.apply({
+        kind: 'EndpointSlice',
+        metadata: { name, labels: { 'kubernetes.io/service-name': name } },
+        addressType: 'IPv4',
+        ports: [{ name: '', port }],
+        endpoints: [{ addresses: [address] }],
+      });
+      targets.push(address, (await api.get('Service', `${namespace.name}/${name}`)).spec.clusterIP);
+    }
+  }
+  const reached = async (from, addresses) => {
+    const connect = (address) =>
+      from.attempt(['timeout', '1', 'bash', '-c', `: < /dev/tcp/${address}/${port}`]);
+    const results = await Promise.all(addresses.map(connect));
+    return addresses.filter((_, at) => results[at].code === 0);
+  };
+  await expect.poll(() => reached(own, targets)).toEqual(targets);
+  await expect.poll(() => reached(pod, [own.address, ...targets])).toEqual([own.address]);
+}
+
 test("virt-handler's Pod starts with migration0 on the segment; other namespaces need a grant", async () => {
   const [home, tenant] = [await testNamespace(cluster), await testNamespace(cluster)];
   await home.apply({ kind: 'KubeVirt', metadata: { name: 'kubevirt' }, spec: {} });
@@ -131,6 +166,9 @@ test("virt-handler's Pod starts with migration0 on the segment; other namespaces
       timeout: 45_000,
     })
     .toBeDefined();
+  await expect
+    .poll(async () => (await api.get('KubeVirt', `${home.name}/kubevirt`)).spec)
+    .toEqual({ configuration: { migrations: { network: 'patchbay-migration' } } });
   const command = ['sh', '-c', 'ip -4 -o address show migration0; exec sleep 1000'];
   const [handler, pod] = await Promise.all([
     home.startPod('virt-handler', { networks: 'patchbay-migration@migration0', container: { command } }),
@@ -139,6 +177,7 @@ test("virt-handler's Pod starts with migration0 on the segment; other namespaces
   const [address] = await handler.addresses('migration0');
   await expect.poll(() => cluster.kubectl('logs', '-n', home.name, 'virt-handler')).toContain(address);
   for (const worker of [w1, w2]) expect(await worker.ping(address)).toBe(true);
+  await expectClosedTo(pod, tenant);
 
   const scopes = (await api.list('AddressClaim'))
     .filter(({ spec }) => spec.address.startsWith('198.18.0.'))
@@ -217,5 +256,6 @@ test('the interfaces and their claims go with the selector and with the object',
   for (const name of ['migration', 'encrypted']) await api.delete('SystemNetwork', name);
   await expect.poll(() => Promise.all(cluster.workers.map(systemLinks))).toEqual([[], [], []]);
   await expect.poll(claims).toEqual([]);
+  await expect.poll(() => w1.exec(['nft', 'list', 'tables'])).not.toContain('patchbay-sys');
   expect(await w1.routes()).toEqual(expect.arrayContaining(routesBefore));
 });

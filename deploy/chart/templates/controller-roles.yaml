@@ -39,11 +39,11 @@ rules:
   # system-network: Reports how many nodes are ready.
   - {apiGroups: [patchbay.dev], resources: [systemnetworks/status], verbs: [patch]}
   {{- if .Values.rbac.kubevirt }}
-  # kubevirt: A VM retains its addresses between Pods.
+  # kubevirt: A VM retains its addresses between Pods, and admission finds the node of one that is about to migrate.
   - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
   {{- end }}
   {{- if .Values.rbac.kubevirt }}
-  # kubevirt: A VM retains its addresses between Pods.
+  # kubevirt: A VM retains its addresses between Pods, and admission finds the node of one that is about to migrate.
   - {apiGroups: [internal.virtualization.deckhouse.io], resources: [internalvirtualizationvirtualmachines, internalvirtualizationvirtualmachineinstances], verbs: [get, list, watch]}
   {{- end }}
   # kubevirt: Annotates each Node with its migration interface.
@@ -57,8 +57,8 @@ rules:
   - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [get, list, watch, patch]}
   {{- end }}
   {{- if .Values.rbac.kubevirt }}
-  # kubevirt: Finds the node of a VM that is about to migrate.
-  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
+  # kubevirt: Counts the repeats of a refused migration in one Event.
+  - {apiGroups: [''], resources: [events], verbs: [get, patch]}
   {{- end }}
   {{- if .Values.rbac.neutron }}
   # neutron: Makes and deletes a port for each request.

@@ -185,7 +185,7 @@ spec:
                       type: string
                       pattern: ^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$
                     configureKubeVirt:
-                      description: "Sets migrations.network on the KubeVirt object once every node is ready. Default: false."
+                      description: Whether KubeVirt's migrations.network is set. By default only where it is unset; true also replaces another value.
                       type: boolean
                 neutron:
                   description: OpenStack Neutron as an address source.

@@ -28,6 +28,13 @@ webhooks:
     failurePolicy: "Ignore"
     timeoutSeconds: 5
   - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
+    name: "deckhouse-migrations.patchbay.dev"
+    rules: [{"apiGroups":["internal.virtualization.deckhouse.io"],"apiVersions":["v1"],"resources":["internalvirtualizationvirtualmachineinstancemigrations"],"operations":["CREATE"]}]
+    admissionReviewVersions: ["v1"]
+    sideEffects: "NoneOnDryRun"
+    failurePolicy: "Ignore"
+    timeoutSeconds: 5
+  - clientConfig: {service: {name: patchbay-admission, namespace: {{ toJson .Release.Namespace }}}}
     name: "networks.patchbay.dev"
     rules: [{"apiGroups":["k8s.cni.cncf.io"],"apiVersions":["v1"],"resources":["network-attachment-definitions"],"operations":["CREATE","UPDATE"]}]
     admissionReviewVersions: ["v1"]

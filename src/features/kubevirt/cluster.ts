@@ -5,6 +5,6 @@ import { followMigrationSwitch } from './migration/controllers.ts';
 export function start(context: ClusterContext): void {
   const hasKubeVirtRights = context.integrations.kubevirt;
   void leaderContextOf(context).then((leader) =>
-    followMigrationSwitch({ ...leader, hasKubeVirtRights }, context.settings),
+    followMigrationSwitch({ ...leader, events: context.events, hasKubeVirtRights }, context.settings),
   );
 }

@@ -13,7 +13,8 @@ const vmRules = VM_KINDS.map(({ instances, retainer }) => {
   };
   const controller: RbacRule = {
     ...common,
-    reason: 'A VM retains its addresses between Pods.',
+    reason:
+      'A VM retains its addresses between Pods, and admission finds the node of one that is about to migrate.',
     resources: retainer.resources.map(({ plural }) => plural),
     verbs: ['get', 'list', 'watch'],
   };
@@ -49,10 +50,9 @@ export const kubeVirtFeature: Feature = {
         onlyFor: 'kubevirt',
       },
       {
-        reason: 'Finds the node of a VM that is about to migrate.',
-        group: 'kubevirt.io',
-        resources: ['virtualmachineinstances'],
-        verbs: ['get'],
+        reason: 'Counts the repeats of a refused migration in one Event.',
+        resources: ['events'],
+        verbs: ['get', 'patch'],
         onlyFor: 'kubevirt',
       },
     ],
@@ -60,4 +60,5 @@ export const kubeVirtFeature: Feature = {
   node: () => import('./node.ts'),
   cluster: () => import('./cluster.ts'),
   admission: () => import('./migration/admission.ts'),
+  doctor: () => import('./migration/doctor.ts'),
 };

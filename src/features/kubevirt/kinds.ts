@@ -3,11 +3,6 @@ import * as z from 'zod';
 import { Metadata, type Resource } from '../../kube/resource.ts';
 import { Affinity, Labels } from '../../kube/selectors.ts';
 
-const apiVersion = 'kubevirt.io/v1';
-
-/** virt-handler puts it on each node that it runs on: `true` while the node takes VMs. */
-export const SCHEDULABLE_LABEL = 'kubevirt.io/schedulable';
-
 const Migrations = z.object({ network: z.string().optional() });
 const KubeVirt = z.object({
   metadata: Metadata,
@@ -15,7 +10,7 @@ const KubeVirt = z.object({
 });
 export type KubeVirt = Readonly<z.infer<typeof KubeVirt>>;
 export const KUBEVIRTS: Resource<KubeVirt> = {
-  apiVersion,
+  apiVersion: 'kubevirt.io/v1',
   kind: 'KubeVirt',
   plural: 'kubevirts',
   schema: KubeVirt,
@@ -33,14 +28,7 @@ const Instance = z.object({
   status: z.object({ nodeName: z.string().optional() }).optional(),
 });
 export type Instance = Readonly<z.infer<typeof Instance>>;
-export const INSTANCES: Resource<Instance> = {
-  apiVersion,
-  kind: 'VirtualMachineInstance',
-  plural: 'virtualmachineinstances',
-  schema: Instance,
-};
 
-export const MIGRATIONS = { apiVersion, plural: 'virtualmachineinstancemigrations' };
 export const Migration = z.object({
   spec: z.object({
     vmiName: z.string(),
@@ -51,3 +39,30 @@ export const Migration = z.object({
   }),
 });
 export type Migration = Readonly<z.infer<typeof Migration>>;
+
+/** KubeVirt as one distribution serves it. Deckhouse has the same objects, under other names. */
+export interface Distribution {
+  readonly instances: Resource<Instance>;
+  readonly migrations: Pick<Resource<Instance>, 'apiVersion' | 'plural'>;
+  /** virt-handler puts it on each node that it runs on: `true` while the node takes VMs. */
+  readonly schedulableLabel: string;
+}
+
+function distribution(group: string, kindPrefix: string, labelPrefix: string): Distribution {
+  const apiVersion = `${group}/v1`;
+  const kind = `${kindPrefix}VirtualMachineInstance`;
+  return {
+    instances: { apiVersion, kind, plural: `${kind.toLowerCase()}s`, schema: Instance },
+    migrations: { apiVersion, plural: `${kind.toLowerCase()}migrations` },
+    schedulableLabel: `${labelPrefix}/schedulable`,
+  };
+}
+
+const DECKHOUSE_GROUP = 'internal.virtualization.deckhouse.io';
+
+export const UPSTREAM = distribution('kubevirt.io', '', 'kubevirt.io');
+export const DECKHOUSE = distribution(
+  DECKHOUSE_GROUP,
+  'InternalVirtualization',
+  `kubevirt.${DECKHOUSE_GROUP}`,
+);

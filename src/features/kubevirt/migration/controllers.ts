@@ -1,16 +1,32 @@
 import { setMaxListeners } from 'node:events';
 import { NADS } from '../../../kube/core.ts';
+import { subjectOf } from '../../../kube/events.ts';
 import { Informer } from '../../../kube/informer.ts';
 import { messageOf } from '../../../model/fault.ts';
 import type { Settings } from '../../../kinds/patchbay-config.ts';
+import { systemClock } from '../../../runtime/clock.ts';
 import { type LiveMigration, liveMigrationOf, MigrationSettings } from './settings.ts';
 import { annotateNodes } from './annotations.ts';
 import { KUBEVIRTS } from '../kinds.ts';
-import { reconcileKubeVirt, listKubeVirts, NAD_LABEL, NO_RIGHTS } from './install.ts';
-import { debouncedLoop, type LeaderContext } from '../../system-network/cluster/context.ts';
+import { reconcileKubeVirt, listKubeVirts, NAD_LABEL, NO_RIGHTS, type Unconfigured } from './install.ts';
+import { debouncedLoop } from '../../system-network/cluster/context.ts';
+import type { MigrationContext } from './context.ts';
+import { Writes } from './writes.ts';
 
-interface MigrationContext extends LeaderContext {
-  readonly hasKubeVirtRights: boolean;
+function announce({ log, events }: MigrationContext, { install, cause, needsAdmin }: Unconfigured): void {
+  log.info(
+    { cause },
+    needsAdmin
+      ? "KubeVirt's migration network is left as it is"
+      : "KubeVirt's migration network is not set yet",
+  );
+  if (!needsAdmin) return;
+  const message = `KubeVirt does not migrate over Patchbay's migration network: ${cause}`;
+  events.record(subjectOf(KUBEVIRTS, install), {
+    type: 'Warning',
+    reason: 'MigrationNetworkUnused',
+    message,
+  });
 }
 
 /** Returns a function that queues it. */
@@ -22,15 +38,14 @@ function startKubeVirtController(
   const { kube, log } = leader;
   const installs = new Informer(kube, KUBEVIRTS, { log, signal, optional: true });
   const nads = new Informer(kube, NADS, { log, signal, labelSelector: NAD_LABEL });
+  const writes = new Writes(systemClock);
   let logged: string | undefined;
   const reconcile = debouncedLoop(leader, signal, "keep KubeVirt's migration network", async () => {
     if (!installs.loaded || !nads.loaded) return;
-    const cause = await reconcileKubeVirt(leader, settings(), {
-      installs: installs.list(),
-      nads: nads.list(),
-    });
-    if (cause && cause !== logged) log.info({ cause }, "KubeVirt's migration network is not set yet");
-    logged = cause;
+    const state = { installs: installs.list(), nads: nads.list() };
+    const unconfigured = await reconcileKubeVirt(leader, settings(), state, writes);
+    if (unconfigured && unconfigured.cause !== logged) announce(leader, unconfigured);
+    logged = unconfigured?.cause;
   });
   for (const informer of [installs, nads]) {
     informer.onChange(reconcile);
@@ -61,7 +76,10 @@ function startControllers(
   signal: AbortSignal,
   settings: () => LiveMigration,
 ): () => void {
-  const annotate = debouncedLoop(leader, signal, 'annotate a Node', () => annotateNodes(leader, settings()));
+  const writes = new Writes(systemClock);
+  const annotate = debouncedLoop(leader, signal, 'annotate a Node', () =>
+    annotateNodes(leader, settings(), writes),
+  );
   const reconcile = leader.hasKubeVirtRights
     ? startKubeVirtController(leader, signal, settings)
     : warnOfNoRights(leader, signal, settings);
@@ -76,12 +94,13 @@ function startControllers(
 function cleanUp(leader: MigrationContext, signal: AbortSignal, settings: LiveMigration): void {
   const { kube, log } = leader;
   log.info({}, 'live migration is switched off');
+  const writes = new Writes(systemClock);
   const enqueue = debouncedLoop(leader, signal, 'clean up after live migration', async () => {
-    await annotateNodes(leader, settings);
+    await annotateNodes(leader, settings, writes);
     if (!leader.hasKubeVirtRights) return;
     const { items: nads } = await kube.list(NADS, { labelSelector: NAD_LABEL });
     const reconcile = async (): Promise<unknown> =>
-      reconcileKubeVirt(leader, settings, { nads, installs: await listKubeVirts(kube) });
+      reconcileKubeVirt(leader, settings, { nads, installs: await listKubeVirts(kube) }, writes);
     await reconcile();
     // The NAD can go only once KubeVirt no longer names it.
     if (nads.length > 0) await reconcile();

@@ -4,7 +4,6 @@ import { type Nad, NADS } from '../../../kube/core.ts';
 import { keyOf } from '../../../kube/resource.ts';
 import { hasStatus } from '../../../kube/transport.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
-import type { LiveMigration } from './settings.ts';
 import { nodeReadiness } from '../../system-network/readiness.ts';
 import {
   DRIVER_NAME,
@@ -13,15 +12,25 @@ import {
   type SystemNetwork,
   unreadiness,
 } from '../../system-network/system-network.ts';
-import { type KubeVirt, KUBEVIRTS, SCHEDULABLE_LABEL } from '../kinds.ts';
+import { type KubeVirt, KUBEVIRTS, UPSTREAM } from '../kinds.ts';
 import { specProblem } from '../../system-network/cluster/status.ts';
 import { tryEach, type LeaderContext } from '../../system-network/cluster/context.ts';
+import type { LiveMigration } from './settings.ts';
+import {
+  activeInstall,
+  FORMER_ANNOTATION,
+  nadNameOf,
+  networkIn,
+  othersNetwork,
+  SET_ANNOTATION,
+  whyHandsOff,
+} from './use.ts';
+import { GAVE_UP, type Writes } from './writes.ts';
 
 /** Marks the NADs that the controller manages. */
 export const NAD_LABEL = 'patchbay.dev/migration-network';
-/** On the KubeVirt object while Patchbay has set its network: the value to put back, or nothing. */
-const FORMER_ANNOTATION = 'patchbay.dev/former-migration-network';
-const NAD_PREFIX = 'patchbay-';
+/** Besides virt-handler, the two replicas of KubeVirt's synchronization controller take an address. */
+const OTHER_PODS = 2;
 
 export const NO_RIGHTS =
   "Patchbay is installed without KubeVirt's rights; set the chart's value rbac.kubevirt to true";
@@ -32,10 +41,13 @@ export interface KubeVirtState {
   readonly nads: readonly Nad[];
 }
 
-/** virt-handler reads its address only at startup. Each network has its own NAD name, so that a switch restarts it. */
-export const nadNameOf = ({ metadata }: Pick<SystemNetwork, 'metadata'>): string =>
-  NAD_PREFIX + metadata.name;
-export const networkIn = ({ spec }: KubeVirt): string | undefined => spec?.configuration?.migrations?.network;
+/** Why KubeVirt does not migrate over the network that the settings name. */
+export interface Unconfigured {
+  readonly install: KubeVirt;
+  readonly cause: string;
+  /** False while the controller only waits for the network. */
+  readonly needsAdmin: boolean;
+}
 
 /** None on a cluster without the CRD. */
 export async function listKubeVirts(kube: KubeClient): Promise<KubeVirt[]> {
@@ -53,7 +65,7 @@ async function ensureNad(
   network: SystemNetwork,
   present: Nad | undefined,
 ): Promise<void> {
-  const name = nadNameOf(network);
+  const name = nadNameOf(network.metadata.name);
   const config = JSON.stringify({
     cniVersion: '1.0.0',
     name,
@@ -85,22 +97,30 @@ function whyNotReady(
   if (unready) return unready;
   const lacking = nodes
     .list()
-    .filter(({ metadata }) => metadata.labels?.[SCHEDULABLE_LABEL] !== undefined)
+    .filter(({ metadata }) => metadata.labels?.[UPSTREAM.schedulableLabel] !== undefined)
     .find((node) => !nodeReadiness(network, node, reporters.get(node.metadata)).up);
   if (lacking) return `node ${lacking.metadata.name} runs virt-handler and lacks the network`;
-  const tooSmall = specProblem(network, capacityOf, 2 * (network.status?.wanted ?? 0));
-  return tooSmall && 'its range needs two addresses for each node: its own and that of virt-handler';
+  const tooSmall = specProblem(network, capacityOf, 2 * (network.status?.wanted ?? 0) + OTHER_PODS);
+  return (
+    tooSmall &&
+    `its range needs two addresses for each node, its own and virt-handler's, and ${OTHER_PODS} more`
+  );
 }
 
+/** With no `former`, the value is no longer Patchbay's. */
 async function setNetwork(
   { kube, log }: LeaderContext,
   install: KubeVirt,
-  network?: string,
+  network: string,
   former?: string,
 ): Promise<void> {
   const { resourceVersion } = install.metadata;
+  const annotations = {
+    [FORMER_ANNOTATION]: former ?? null,
+    [SET_ANNOTATION]: former === undefined ? null : network,
+  };
   await kube.patch(KUBEVIRTS, install.metadata, {
-    metadata: { resourceVersion, annotations: { [FORMER_ANNOTATION]: former ?? null } },
+    metadata: { resourceVersion, annotations },
     spec: { configuration: { migrations: { network: network || null } } },
   });
   log.info({ kubeVirt: keyOf(install.metadata), network }, "set KubeVirt's migration network");
@@ -109,42 +129,50 @@ async function setNetwork(
 /** A node that fails later does not undo the setting: each change restarts every virt-handler. */
 async function configure(
   leader: LeaderContext,
+  settings: LiveMigration,
   install: KubeVirt,
-  network: SystemNetwork | undefined,
-): Promise<string | undefined> {
-  const current = networkIn(install);
-  const former = install.metadata.annotations?.[FORMER_ANNOTATION];
-  if (!network) {
-    if (former !== undefined)
-      await setNetwork(leader, install, current?.startsWith(NAD_PREFIX) ? former : current);
-    return undefined;
+  writes: Writes,
+): Promise<Unconfigured | undefined> {
+  const network = leader.networks.get({ name: settings.systemNetworkName ?? '' });
+  const name = network && nadNameOf(network.metadata.name);
+  const others = othersNetwork(install);
+  const handsOff = whyHandsOff(install, settings);
+  const needsAdmin = (why: string): Unconfigured => ({ install, needsAdmin: true, cause: why });
+  if (!network || !name || handsOff) {
+    if (FORMER_ANNOTATION in (install.metadata.annotations ?? {})) await setNetwork(leader, install, others);
+    return name && name !== others
+      ? needsAdmin(`${handsOff}; to use the network, have it set to ${name}`)
+      : undefined;
   }
-  if (current === nadNameOf(network)) return undefined;
-  const why = whyNotReady(leader, network);
-  if (!why) await setNetwork(leader, install, nadNameOf(network), former ?? current ?? '');
-  return why;
+  if (networkIn(install) === name) return undefined;
+  const cause = whyNotReady(leader, network);
+  if (cause) return { install, needsAdmin: false, cause };
+  const outcome = await writes.write(install.metadata, name, () => setNetwork(leader, install, name, others));
+  return outcome === 'written'
+    ? undefined
+    : needsAdmin(`another writer keeps undoing its migrations.network; ${GAVE_UP}`);
 }
 
 /**
- * Grants KubeVirt's namespace the network, writes the NAD, and then sets `migrations.network` if the settings ask for
- * that. Returns why that last step has to wait, if it does.
+ * Grants KubeVirt's namespace the network, writes the NAD, and then sets `migrations.network` where the settings
+ * allow that.
  */
 export async function reconcileKubeVirt(
   leader: LeaderContext,
   settings: LiveMigration,
   state: KubeVirtState,
-): Promise<string | undefined> {
+  writes: Writes,
+): Promise<Unconfigured | undefined> {
   const { kube, networks, capacityOf } = leader;
-  // KubeVirt honours only its first object.
-  const age = ({ metadata }: KubeVirt): string => metadata.creationTimestamp ?? '';
-  const [install] = state.installs.toSorted((a, b) => age(a).localeCompare(age(b)));
+  const install = activeInstall(state.installs);
   const namespace = install?.metadata.namespace ?? '';
   const chosen = networks.get({ name: settings.systemNetworkName ?? '' });
   // Without the NAD that KubeVirt still names, no virt-handler could start.
   const served = networks
     .list()
-    .filter((one) => install && (one === chosen || nadNameOf(one) === networkIn(install)));
-  const nadKey = (network: SystemNetwork): string => keyOf({ namespace, name: nadNameOf(network) });
+    .filter((one) => install && (one === chosen || nadNameOf(one.metadata.name) === networkIn(install)));
+  const nadKey = (network: SystemNetwork): string =>
+    keyOf({ namespace, name: nadNameOf(network.metadata.name) });
 
   await tryEach(networks.list(), async (network) => {
     const kubeVirtNamespace = served.includes(network) ? namespace : null;
@@ -159,9 +187,9 @@ export async function reconcileKubeVirt(
     const isValid = specProblem(network, capacityOf, 0) === undefined;
     if (kubeVirtNamespace && isValid) await ensureNad(leader, namespace, network, present);
   });
-  const waiting =
-    install && (await configure(leader, install, settings.configureKubeVirt ? chosen : undefined));
+  writes.begin(settings);
+  const unconfigured = install && (await configure(leader, settings, install, writes));
   const stale = state.nads.filter(({ metadata }) => !served.map(nadKey).includes(keyOf(metadata)));
   await tryEach(stale, ({ metadata }) => kube.delete(NADS, metadata, { uid: metadata.uid }));
-  return waiting;
+  return unconfigured;
 }

@@ -1,6 +1,9 @@
 import * as z from 'zod';
 
 export const DEFAULT_ANNOTATION_KEY = 'patchbay.dev/migration-iface';
+export const DECKHOUSE_ANNOTATION_KEY = 'virtualization.deckhouse.io/migration-iface';
+/** Records which custom key was written to the Node, so that it can be removed after the setting changes. */
+export const KEY_ANNOTATION = 'patchbay.dev/migration-iface-key';
 
 const ANNOTATION_KEY = /^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?\/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
 
@@ -21,8 +24,10 @@ const LiveMigration = z.object({
     .describe("The Node annotation that names the node's migration interface."),
   configureKubeVirt: z
     .boolean()
-    .default(false)
-    .describe('Sets migrations.network on the KubeVirt object once every node is ready.'),
+    .optional()
+    .describe(
+      "Whether KubeVirt's migrations.network is set. By default only where it is unset; true also replaces another value.",
+    ),
 });
 export type LiveMigration = Readonly<z.infer<typeof LiveMigration>>;
 

@@ -25,6 +25,11 @@ test.for([
   [affinity({ matchExpressions: [{ key: 'zone', operator: 'NotIn', values: ['east'] }] }), {}, ['west']],
   [affinity({ matchFields: [{ key: 'metadata.name', operator: 'In', values: ['east'] }] }), {}, ['east']],
 ])('a VM with %j and a migration with %j can go to %j', ([spec, migration, names]) => {
-  const targets = possibleTargets(NODES, { spec, status: { nodeName: 'source' } }, { spec: migration });
+  const targets = possibleTargets(
+    NODES,
+    { spec, status: { nodeName: 'source' } },
+    { spec: migration },
+    'kubevirt.io/schedulable',
+  );
   expect(targets.map(({ metadata }) => metadata.name)).toEqual(names);
 });

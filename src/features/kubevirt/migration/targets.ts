@@ -1,17 +1,22 @@
 // Which nodes a VM could migrate to. Pure.
 import type { Node } from '../../../kube/core.ts';
 import { matchesAffinity, meets, requiring } from '../../../kube/selectors.ts';
-import { type Instance, type Migration, SCHEDULABLE_LABEL } from '../kinds.ts';
+import type { Instance, Migration } from '../kinds.ts';
 
 /**
  * Approximates the scheduler by cordons, taint keys, selectors and required node affinity. It may include a node that
  * the scheduler would reject but never the reverse, so a migration that could work is never refused.
  */
-export function possibleTargets(nodes: readonly Node[], instance: Instance, migration: Migration): Node[] {
+export function possibleTargets(
+  nodes: readonly Node[],
+  instance: Instance,
+  migration: Migration,
+  schedulableLabel: string,
+): Node[] {
   const { nodeSelector, affinity, tolerations = [] } = instance.spec ?? {};
-  const hasHandlers = nodes.some(({ metadata }) => metadata.labels?.[SCHEDULABLE_LABEL] !== undefined);
+  const hasHandlers = nodes.some(({ metadata }) => metadata.labels?.[schedulableLabel] !== undefined);
   const required = requiring({
-    ...(hasHandlers && { [SCHEDULABLE_LABEL]: 'true' }),
+    ...(hasHandlers && { [schedulableLabel]: 'true' }),
     ...migration.spec.addedNodeSelector,
     ...nodeSelector,
   });
