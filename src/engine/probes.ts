@@ -127,7 +127,12 @@ export class Probes {
       progress.pending?.cancel();
       // Even with no wait, the reply to an ADD goes out first.
       const wait = purpose === 'contested' ? backoff(progress.conflictsInARow, 250, 10_000) : 0;
-      const cancel = clock.after(wait, () => void this.#run(sandbox, progress, pending));
+      const cancel = clock.after(wait, () => {
+        this.#run(sandbox, progress, pending).catch((error: unknown) => {
+          if (progress.pending === pending) progress.pending = undefined;
+          sandbox.log.error({ ...subjectOf(spec), cause: messageOf(error) }, 'a probe failed');
+        });
+      });
       const pending: Pending = { link, purpose, cancel };
       progress.pending = pending;
     }

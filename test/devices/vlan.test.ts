@@ -59,6 +59,20 @@ test.for(['l2', 'l3'])("ipvlan links in mode %s reach each other with their pare
   await expect.poll(() => second.linkNames()).toEqual(['eth0']);
 });
 
+test('an ipvlan hears the answer to its probe, which goes to its parent', async () => {
+  const ns = await testNamespace(guest);
+  await ns.nad('near', { type: 'ipvlan', master: 'trunk', ...STATIC });
+  await ns.nad('far', { type: 'macvlan', master: 'far', ...STATIC });
+  const [owner, pod] = await Promise.all([
+    ns.startPod('owner', { networks: [on('far', 1)] }),
+    ns.startPod('late'),
+  ]);
+  await expect.poll(() => owner.condition()).toMatchObject({ status: 'True' });
+  await pod.setNetworks([on('near', 1)]);
+  await expect.poll(() => pod.warnings()).toContainEqual(expect.stringMatching(/answers for 192.0.2.1;/));
+  expect([await owner.addresses('net1'), await pod.addresses('net1')]).toEqual([['192.0.2.1/24'], []]);
+});
+
 test("a bridge's VLANs isolate, change on the same link, and reach a trunk tagged", async () => {
   const ns = await testNamespace(guest);
   const bridge = { type: 'bridge', bridge: 'br-vlans', preserveDefaultVlan: false };

@@ -120,7 +120,7 @@ export function validateHostLocal(job: AddressJob, drivers: readonly DriverTrait
   const type = plugin?.['driver'] ?? plugin?.type;
   if (!drivers.some((driver) => driver.name === type && driver.spansNodes)) return [];
   const message =
-    'host-local counts on each node alone, so Pods on two nodes can get the same address; use "type": "whereabouts" if this network spans nodes';
+    'host-local counts on each node alone, so only a probe of the wire keeps Pods on two nodes from having the same address; use "type": "whereabouts" if this network spans nodes';
   return [{ message, path: ['ipam', 'type'] }];
 }
 
