@@ -104,10 +104,12 @@ export class NodeClaims {
 
   #restoreIfLost(before: AddressClaim, after: AddressClaim | undefined): void {
     const { node, sandboxes } = this.#deps;
-    const dropped = before.spec.holders.filter(
-      (holder) => holder.node === node && !holds(after?.spec, holder),
+    // Whereabouts' records name only the first of the Pods that share an address, and lose it when that one leaves.
+    const isLeftAlone = before.spec.holders.length > 1 && after?.spec.holders.length === 1;
+    const affected = before.spec.holders.filter(
+      (holder) => holder.node === node && (isLeftAlone || !holds(after?.spec, holder)),
     );
-    for (const record of dropped.flatMap(({ id }) => sandboxes.recordsOf(id))) {
+    for (const record of affected.flatMap(({ id }) => sandboxes.recordsOf(id))) {
       if (activeAttachments(record).some((one) => mayHold(one, before.metadata.name)))
         sandboxes.checkAddresses(record.key);
     }

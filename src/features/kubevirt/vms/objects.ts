@@ -2,6 +2,7 @@
 import * as z from 'zod';
 import { guestMember, type RetainerKind, type RetainingObject } from '../../../ipam/cluster/retainers.ts';
 import { Metadata, type Resource } from '../../../kube/resource.ts';
+import { DECKHOUSE, type Distribution, UPSTREAM } from '../kinds.ts';
 
 const Network = z.object({
   name: z.string(),
@@ -53,25 +54,17 @@ export interface VmKinds {
  * A VM's instance has its name, so that name keeps an address while either exists. An instance keeps even those of an
  * unplugged interface: its launcher's DHCP server would offer the same address if the interface came back.
  */
-function kindsIn(group: string, prefix: string): VmKinds {
-  const resource = (kind: string) => ({
-    apiVersion: `${group}/v1`,
-    kind: prefix + kind,
-    plural: `${(prefix + kind).toLowerCase()}s`,
-  });
-  const machines = { ...resource('VirtualMachine'), schema: Machine };
-  const instances = resource('VirtualMachineInstance');
+function kindsOf({ instances }: Distribution): VmKinds {
+  const kind = instances.kind.replace(/Instance$/, '');
+  const machines = { ...instances, kind, plural: `${kind.toLowerCase()}s`, schema: Machine };
   return {
     instances: { ...instances, schema: Instance },
     retainer: {
-      kind: machines.kind,
+      kind,
       resources: [machines, { ...instances, schema: z.object({ metadata: Metadata }) }],
       keptWhileHeld: true,
     },
   };
 }
 
-export const VM_KINDS: readonly VmKinds[] = [
-  kindsIn('kubevirt.io', ''),
-  kindsIn('internal.virtualization.deckhouse.io', 'InternalVirtualization'),
-];
+export const VM_KINDS: readonly VmKinds[] = [UPSTREAM, DECKHOUSE].map(kindsOf);
