@@ -3,7 +3,7 @@ import { useCluster } from '../../lab/fixture.ts';
 import { NodeClaims } from '../../src/ipam/cluster/node-claims.ts';
 import { SLOT_ANNOTATION } from '../../src/ipam/cluster/slots.ts';
 import { silentLog } from '../../src/runtime/log.ts';
-import { addressesIn, addressJob, NOTHING } from '../kernel/ipam-job.ts';
+import { addressesIn, addressJob, claimsIn, NOTHING } from '../kernel/ipam-job.ts';
 import {
   connect,
   deleteAllClaims,
@@ -18,6 +18,7 @@ const cluster = useCluster();
 const { api } = cluster;
 const ipam = { type: 'patchbay', range: '192.0.2.0/24' };
 const claimed = () => holders(cluster);
+const asRetained = (lease) => ({ ...lease, ips: lease.ips.map((ip) => ({ ...ip, retained: true })) });
 let ns, w1, w2;
 
 async function temporary(object) {
@@ -134,7 +135,7 @@ describe('an IPAMClaim', () => {
 
     const source = await w1.claim(vm('source'), []);
     const target = await w2.claim(vm('target'), []);
-    expect([source, target]).toEqual([first, { ...first, quiet: true }]);
+    expect([source, target]).toEqual([asRetained(first), { ...first, quiet: true }]);
     await w1.release(vm('source'), source, NOTHING);
     expect(await claimed()).toEqual({ '192.0.2.205': ['target'] });
 
@@ -142,6 +143,31 @@ describe('an IPAMClaim', () => {
     await expect.poll(async () => (await api.get('AddressClaim', '192.0.2.205')).spec.keeper).toBeUndefined();
     await w2.release(vm('target'), target, NOTHING);
     expect(await claimed()).toEqual({});
+  });
+
+  test('gives up a new address that another machine answers for, but not one that it has kept', async () => {
+    const contested = (pod, lease) => ({ ...vm(pod), avoid: [addressesIn(lease)[0].split('/')[0]] });
+    const first = await w1.claim(vm('first'), []);
+    expect(w1.canReplace(vm('first'), first.ips[0])).toBe(true);
+    const second = await w1.claim(contested('first', first), first.ips);
+    await w1.release(vm('first'), first, claimsIn(second));
+    expect(addressesIn(second)).not.toEqual(addressesIn(first));
+    expect([await published(), Object.keys(await claimed()).length]).toEqual([addressesIn(second), 1]);
+    await w1.release(vm('first'), second, NOTHING);
+
+    const later = await w2.claim(contested('later', second), []);
+    expect([addressesIn(later), w2.canReplace(vm('later'), later.ips[0])]).toEqual([
+      addressesIn(second),
+      false,
+    ]);
+    expect(await w2.claim(contested('later', second), later.ips)).toEqual(later);
+  });
+
+  test("tells a migration's source that the target rightly answers for its address", async () => {
+    const { ips } = await w1.claim(vm('source'), []);
+    expect(await w1.isShared(vm('source'), ips[0])).toBe(false);
+    await w2.claim(vm('target'), []);
+    expect(await w1.isShared(vm('source'), ips[0])).toBe(true);
   });
 
   test('gives Pods that start at the same moment one address, and leaves no other claimed', async () => {
@@ -209,7 +235,7 @@ test("a StatefulSet's Pod gets its address back, but not before its predecessor 
   const sibling = await w1.claim(job('sibling', 'db-1'), []);
   expect(sibling.ips).not.toEqual(lease.ips);
   await controllerCaughtUp();
-  expect(await w2.claim(job('new'), [])).toEqual(lease);
+  expect(await w2.claim(job('new'), [])).toEqual(asRetained(lease));
   await w1.release(job('old'), lease, NOTHING);
   await w1.release(job('sibling', 'db-1'), sibling, NOTHING);
 
