@@ -1,7 +1,7 @@
 // With no setting made, a request is honoured or refused by name, and no address is given that is another's.
 import { describe, test } from 'vitest';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
-import { macvlan, pool, readiness, STATIC } from './steps.ts';
+import { macvlan, pool, readiness, STATIC, useSettings } from './steps.ts';
 
 const cluster = useCluster();
 const ns = useNamespace(cluster);
@@ -114,20 +114,37 @@ describe.concurrent('with no setting made', () => {
     await expect.poll(() => readiness(next)).toMatch(/^True Attached/);
     expect(await old.ping((await next.addresses('net1'))[0].split('/')[0])).toBe(true);
   });
+});
 
-  test("an overlay's Pods share the MTU of its smallest node", async ({ expect, onTestFinished }) => {
-    const small = cluster.worker('w3');
-    await small.sh('ip link set lan0 mtu 1450');
-    onTestFinished(() => small.sh('ip link set lan0 mtu 1500'));
-    await ns.nad('overlay', { type: 'patchbay', driver: 'overlay' });
-    const start = (node, host) =>
-      ns.startPod(`overlay-${node}`, {
-        node,
-        networks: [{ name: 'overlay', ips: [`198.18.165.${host}/24`] }],
-      });
-    const pods = [await start('w2', 1), await start('w3', 2)];
-    const mtus = () => Promise.all(pods.map(async (pod) => (await pod.link('net1')).mtu));
-    await expect.poll(mtus).toEqual([1320, 1320]);
-    await expect.poll(() => pods[0].ping('198.18.165.2', { size: 1320 - 28 })).toBe(true);
+test("an overlay's links go down to the MTU of a smaller node that joins, in place", async ({
+  expect,
+  onTestFinished,
+}) => {
+  const [large, small] = [cluster.worker('w2'), cluster.worker('w3')];
+  await small.sh('ip link set lan0 mtu 1450');
+  onTestFinished(() => small.sh('ip link set lan0 mtu 1500'));
+  await useSettings(cluster, {
+    systemNetworks: { grants: [{ namespaces: [ns.name], networks: ['unlike'] }] },
   });
+  const nodeSelector = { matchLabels: { 'kubernetes.io/hostname': 'w2' } };
+  const spec = { type: 'Overlay', ipam: { range: '198.18.166.0/24' }, nodeSelector };
+  await cluster.api.create({ kind: 'SystemNetwork', metadata: { name: 'unlike' }, spec });
+  onTestFinished(() => cluster.api.delete('SystemNetwork', 'unlike'));
+  await ns.nad('overlay', { type: 'patchbay', driver: 'overlay' });
+  await ns.nad('system', { type: 'patchbay', driver: 'system-network', systemNetwork: 'unlike' });
+  const on = (host) => ({ name: 'overlay', ips: [`198.18.165.${host}/24`] });
+  const [first, second] = await Promise.all([
+    ns.startPod('large', { node: 'w2' }),
+    ns.startPod('small', { node: 'w3' }),
+  ]);
+  onTestFinished(() => Promise.all([first.discard(), second.discard()]));
+  await first.setNetworks([on(1), { name: 'system' }]);
+  const links = () => Promise.all([first.link('net1'), first.link('net2'), large.link('sys-unlike')]);
+  await expect.poll(links).toMatchObject([{ mtu: 1370 }, { mtu: 1370 }, { mtu: 1370 }]);
+  const lowered = (await links()).map(({ ifindex }) => ({ ifindex, mtu: 1320 }));
+
+  await second.setNetworks([on(2)]);
+  await cluster.api.patch('SystemNetwork', 'unlike', { spec: { nodeSelector: null } });
+  await expect.poll(links).toMatchObject(lowered);
+  await expect.poll(() => first.ping('198.18.165.2', { size: 1320 - 28 })).toBe(true);
 });

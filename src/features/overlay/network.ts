@@ -46,6 +46,12 @@ export function overlayLease(lease: Lease): Lease {
   return { ...lease, routes: lease.routes.filter((route) => !isDefault(route)), dns: undefined };
 }
 
+/** Another node's small underlay must not turn off IPv6 on a link that has such an address. */
+export function defaultMtuFor(addresses: readonly string[], shared: number | undefined): number | undefined {
+  const hasIpv6 = addresses.some((address) => familyOf(address) === 6);
+  return shared && hasIpv6 ? Math.max(shared, IPV6_MINIMUM_MTU) : shared;
+}
+
 /** Below 1280 the kernel disables IPv6 on the link, and its error for the address would not say why. */
 export function requireIpv6Mtu({ ips }: Lease, mtu: number): void {
   if (mtu >= IPV6_MINIMUM_MTU || ips.every(({ address }) => familyOf(address) === 4)) return;

@@ -5,10 +5,9 @@ import { hostVethName } from '../../../linux/veth.ts';
 import { ownerHash, qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { messagesOf } from '../../../model/fault.ts';
-import { familyOf } from '../../../model/ip.ts';
 import type { Link } from '../../../model/link.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
-import { IPV6_MINIMUM_MTU, requestedMtu, overlayLease, requireIpv6Mtu, validateOverlay } from '../network.ts';
+import { defaultMtuFor, requestedMtu, overlayLease, requireIpv6Mtu, validateOverlay } from '../network.ts';
 import type { OverlayPorts, Port } from './ports.ts';
 
 const overlayOf = ({ attachment }: LinkRequest): string => qualifiedName(attachment.network);
@@ -31,11 +30,9 @@ function macOf({ mac, attachment }: LinkJob): string {
   return mac ?? macFromBytes(Buffer.from(`02${ownerHash(attachment, 10)}`, 'hex'));
 }
 
-/** Another node's small underlay must not turn off the IPv6 of a Pod that uses it. */
 function defaultMtu(mesh: OverlayPorts, job: LinkJob): number | undefined {
-  const shared = mesh.sharedMtu(overlayOf(job));
-  const hasIpv6 = job.lease.ips.some(({ address }) => familyOf(address) === 6);
-  return shared && hasIpv6 ? Math.max(shared, IPV6_MINIMUM_MTU) : shared;
+  const addresses = job.lease.ips.map(({ address }) => address);
+  return defaultMtuFor(addresses, mesh.sharedMtu(overlayOf(job)));
 }
 
 async function mtuFor(mesh: OverlayPorts, job: LinkJob): Promise<number> {

@@ -4,6 +4,7 @@ import { qualifiedName } from '../../../model/attachment.ts';
 import type { Driver } from '../../../model/driver.ts';
 import { memoized } from '../../../model/memo.ts';
 import type { Sandboxes } from '../../../model/record.ts';
+import { Listeners } from '../../../runtime/listeners.ts';
 import type { NodeContext } from '../../context.ts';
 import type { NodeHalf } from '../../feature.ts';
 import { MEMBER_LABEL, type OverlayStatus } from '../membership.ts';
@@ -17,6 +18,8 @@ export interface OverlayNode extends NodeHalf {
   readonly driver: Driver;
   /** For other features that put a link on an overlay. The first call loads the mesh. */
   readonly ports: () => Promise<OverlayPorts>;
+  /** Hear of each overlay whose `sharedMtu` has changed. */
+  readonly sharedMtuListeners: Listeners<[overlay: string]>;
 }
 
 function publisherOf({ publisher, log }: NodeContext): (status: OverlayStatus | undefined) => void {
@@ -66,15 +69,16 @@ async function startMesh(context: NodeContext, onSharedMtu: (overlay: string) =>
 /** A node has one mesh, so every caller with the same context gets the same half. */
 export const open = memoized((context: NodeContext): OverlayNode => {
   let mesh: Promise<Mesh> | undefined;
-  let sandboxes: Sandboxes | undefined;
+  const sharedMtuListeners = new Listeners<[overlay: string]>(context.log, "a change of an overlay's MTU");
   const ports = (): Promise<Mesh> =>
-    (mesh ??= startMesh(context, (overlay) => sandboxes && checkLinksOn(overlay, sandboxes)));
+    (mesh ??= startMesh(context, (overlay) => sharedMtuListeners.emit(overlay)));
   for (const metric of peerMetrics(async () => (await mesh)?.traffic() ?? [])) context.metrics.sample(metric);
   return {
     ports,
+    sharedMtuListeners,
     driver: overlayDriver(context.host, ports),
-    async start(started) {
-      sandboxes = started;
+    async start(sandboxes) {
+      sharedMtuListeners.add((overlay) => checkLinksOn(overlay, sandboxes));
       if (existsSync(join(context.options.runDir, NAMESPACE_FILE))) await ports();
       else publisherOf(context)(undefined);
     },

@@ -4,6 +4,7 @@ import type { GrantAnswer } from '../../../model/access.ts';
 import { qualifiedName } from '../../../model/attachment.ts';
 import type { Driver, LinkJob, LinkRequest } from '../../../model/driver.ts';
 import { Fault, messagesOf } from '../../../model/fault.ts';
+import type { Link } from '../../../model/link.ts';
 import { PLUGIN_TYPE } from '../../../model/names.ts';
 import { same } from '../../../model/equality.ts';
 import { networkIn, validateSystemNetwork } from '../network.ts';
@@ -21,6 +22,9 @@ export interface DriverDeps {
 }
 
 const State = z.object({ mtu: z.int(), master: z.string().optional(), overlay: z.string().optional() });
+
+/** What a Pod's link is replaced for. */
+const placeOf = (uplink: z.infer<typeof State>): unknown => uplink.overlay ?? uplink;
 
 function grantOf({ reconciler, grants }: DriverDeps, request: LinkRequest): GrantAnswer {
   const name = networkIn(request);
@@ -48,6 +52,11 @@ export function systemNetworkDriver(deps: DriverDeps): Driver {
     const network = { ...job.attachment.network, namespace: '', name: overlay };
     const plugin = { type: PLUGIN_TYPE, driver: 'overlay', mtu };
     return [deps.overlay, { ...job, plugin, attachment: { ...job.attachment, network } }];
+  };
+  /** On an overlay the MTU follows the nodes that join, and so changes on the link that the Pod has. */
+  const movedMtu = (job: LinkJob, link: Link): number | undefined => {
+    const uplink = reconciler.uplink(networkIn(job));
+    return uplink && 'overlay' in uplink && uplink.mtu !== link.mtu ? uplink.mtu : undefined;
   };
   return {
     name: DRIVER_NAME,
@@ -81,8 +90,9 @@ export function systemNetworkDriver(deps: DriverDeps): Driver {
 
     update(before, after, link) {
       const state = before.state ?? after.state;
-      const [driver, oldJob] = delegate(before, state);
-      const [, newJob] = delegate(after, state);
+      const mtu = movedMtu(after, link);
+      const [driver, oldJob] = delegate(before, mtu ? { ...state, mtu: link.mtu } : state);
+      const [, newJob] = delegate(after, mtu ? { ...state, mtu } : state);
       return driver.update(oldJob, newJob, link);
     },
 
@@ -90,10 +100,14 @@ export function systemNetworkDriver(deps: DriverDeps): Driver {
       const name = networkIn(job);
       const uplink = reconciler.uplink(name);
       // There is no uplink while the node's own interface is being repaired, but the Pod's may still work.
-      const moved = uplink ? !same(uplink, job.state) : !reconciler.has(name);
+      const moved = uplink ? !same(placeOf(uplink), placeOf(State.parse(job.state))) : !reconciler.has(name);
       if (moved) return { kind: 'gone', why: `the SystemNetwork ${quote(name)} changed or left this node` };
       const [driver, delegated] = delegate(job);
-      return driver.check(delegated, link);
+      const health = await driver.check(delegated, link);
+      const mtu = health.kind === 'healthy' && movedMtu(job, link);
+      return mtu
+        ? { kind: 'broken', why: `the MTU of the SystemNetwork ${quote(name)} is now ${mtu}` }
+        : health;
     },
 
     async remove(job, link, netns) {

@@ -17,6 +17,7 @@ import { readSysctl, setSysctl } from '../../../linux/sysctl.ts';
 import { whenRunning } from '../../../linux/veth.ts';
 import { Fault } from '../../../model/fault.ts';
 import { familyOf } from '../../../model/ip.ts';
+import { defaultMtuFor } from '../../overlay/network.ts';
 import type { OverlayPorts, Port } from '../../overlay/node/ports.ts';
 import type { Layout } from '../layout.ts';
 import type { Endpoint } from '../report.ts';
@@ -219,7 +220,9 @@ export class Links {
     const overlay = await this.#overlay();
     const port = portOf(name, layout);
     if (old?.kind === 'veth') {
-      const mtu = layout.mtu ?? (await overlay.mtuOf(port).catch(() => old.mtu));
+      const largest = layout.mtu ?? (await overlay.mtuOf(port).catch(() => old.mtu));
+      const shared = defaultMtuFor([record.address], overlay.sharedMtu(port.overlay));
+      const mtu = layout.mtu ?? Math.min(largest, shared ?? old.mtu);
       const healthy = mtu === old.mtu && (await overlay.check(port)).kind === 'healthy';
       if (!healthy) await overlay.repair({ ...port, mtu });
       return { link: old, mtu };

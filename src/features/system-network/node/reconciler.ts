@@ -17,7 +17,7 @@ import type { NodeAddresses } from './addresses.ts';
 import { Firewall } from './firewall.ts';
 import { watchLinksAndAddresses } from './kernel-events.ts';
 import { Links, type Uplink } from './links.ts';
-import { macOf } from './naming.ts';
+import { macOf, namesOf } from './naming.ts';
 import { type ProtectedAddress, requireNoProtectedAddress } from './overlap.ts';
 import { type NetworkRecord, Records } from './records.ts';
 
@@ -111,6 +111,11 @@ export class NodeReconciler {
   /** Undefined where the node has no interface on the network. */
   uplink(network: string): Uplink | undefined {
     return this.#links.uplink(network);
+  }
+
+  /** Has the network that is on this overlay reconciled, if there is one. */
+  wakeOn(overlay: string): void {
+    for (const name of this.#records.names()) if (namesOf(name).overlay === overlay) this.#queue.add(name);
   }
 
   problem(network: string): Problem | undefined {
