@@ -3,13 +3,12 @@ import type { HeldGrants } from '../model/access.ts';
 import { type AttachmentSpec, qualifiedName } from '../model/attachment.ts';
 import { canonical } from '../model/equality.ts';
 import { Fault } from '../model/fault.ts';
-import { requireHonoured } from '../model/honoured.ts';
 import type { LeasedAddress } from '../model/lease.ts';
 import type { Change, Plan, Problem } from '../model/plan.ts';
 import { type AttachmentRecord, stageOf } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
 import type { Clock } from '../runtime/clock.ts';
-import { addressingOf } from './addressing.ts';
+import { admitClaimed, admitMade } from './admit.ts';
 import { type Claims, transferable } from './claims.ts';
 import type { Cleanup } from './cleanup.ts';
 import type { Grants } from './grants.ts';
@@ -186,7 +185,7 @@ export class Applier {
     arriving: readonly AttachmentSpec[],
     live: boolean,
   ): Promise<void> {
-    const { links, cleanup, afterGc } = this.#deps;
+    const { providers, links, cleanup, afterGc } = this.#deps;
     const { writer } = sandbox;
     const assigned = arriving.map((spec) => this.#assign(sandbox, spec, leaving));
     requireNotHeld(
@@ -212,7 +211,7 @@ export class Applier {
     await (leaving.length === 0
       ? this.#addAll(sandbox, additions, live)
       : this.#replace(sandbox, additions, leaving));
-    for (const { id } of additions) await this.#admitMade(sandbox, id);
+    for (const { id } of additions) await admitMade(providers, links.chainOf(sandbox, id), writer.get(id));
     const others = writer.inPhase('attached').filter(({ id }) => !leaving.some((one) => one.id === id));
     const staying = [...others, ...additions].map(({ id }) => id);
     for (const { id, strategy } of additions) {
@@ -347,24 +346,6 @@ export class Applier {
   async #claim(sandbox: SandboxState, id: number, held: readonly LeasedAddress[]): Promise<void> {
     const { claims, links, providers } = this.#deps;
     await claims.claim(sandbox, id, held);
-    const chain = links.chainOf(sandbox, id);
-    await providers.admitAddresses(chain.attachment, addressingOf(chain).ips).catch((error: unknown) => {
-      throw new AttachmentFault(problemOf(chain.attachment, error));
-    });
-  }
-
-  /** What a plugin does with a request shows only once it has run. */
-  async #admitMade(sandbox: SandboxState, id: number): Promise<void> {
-    const { links, providers } = this.#deps;
-    const record = sandbox.writer.get(id);
-    const { attachment, addresses } = links.chainOf(sandbox, id);
-    const wasClaimed = addresses && !addresses.source.needsLink;
-    try {
-      requireHonoured(record);
-      const own = addressesOf(record).map((address) => ({ address }));
-      if (!wasClaimed) await providers.admitAddresses(attachment, own);
-    } catch (error) {
-      throw new AttachmentFault(problemOf(attachment, error));
-    }
+    await admitClaimed(providers, links.chainOf(sandbox, id));
   }
 }
