@@ -5,7 +5,7 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 const seconds = 1000;
 
 /** A suite against real components. Files that share one lab run one after another. */
-function suite(name: string, pollTimeout: number, filesAtOnce = 1) {
+function suite(name: string, pollTimeout: number, { filesAtOnce = 1, pollInterval = 50 } = {}) {
   const setup = `test/${name}/setup.ts`;
   return {
     test: {
@@ -17,7 +17,7 @@ function suite(name: string, pollTimeout: number, filesAtOnce = 1) {
       hookTimeout: 6 * pollTimeout,
       // The summary of a run has each failure's message, and not its diff.
       chaiConfig: { truncateThreshold: 1000 },
-      expect: { poll: { timeout: pollTimeout, interval: 50 } },
+      expect: { poll: { timeout: pollTimeout, interval: pollInterval } },
     },
   };
 }
@@ -38,10 +38,11 @@ export default defineConfig({
       suite('kernel', 10 * seconds),
       suite('api', 20 * seconds),
       suite('cluster', 30 * seconds),
-      suite('devices', 60 * seconds),
+      // Each poll takes CPU time from the agent in the guest.
+      suite('devices', 60 * seconds, { pollInterval: 250 }),
       suite('neutron', 60 * seconds),
       // Each file starts labs of its own. They queue on the lock, and build and install while they wait.
-      suite('package', 60 * seconds, 3),
+      suite('package', 60 * seconds, { filesAtOnce: 3 }),
       suite('upgrade', 60 * seconds),
       suite('runtimes', 60 * seconds),
     ],

@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, readlinkSync } from 'node:fs';
 import { type Lock, lock } from '../scripts/host/lock.ts';
+import { LAB_NAME } from './cluster/layout.ts';
 
 export type { Lock };
 
@@ -10,11 +11,11 @@ function isOpenHere(name: string): boolean {
 
 /** One lab (cluster, API server, guest or Neutron) runs on a machine at a time. */
 export async function lockLab(signal?: AbortSignal): Promise<Lock> {
-  if (isOpenHere('patchbay-lab')) {
+  if (isOpenHere(LAB_NAME)) {
     throw new Error('This process has a lab already and would wait for itself. Run one suite at a time.');
   }
   return lock(
-    'patchbay-lab',
+    LAB_NAME,
     'Another lab is running on this machine; waiting for it to end (`npm run lab:down` ends a kept one).',
     signal,
   );

@@ -96,16 +96,16 @@ function step(name: string, work: () => Promise<Tally>): Promise<Result> {
 
 const wholeSuite = (suite: string) => step(suite, () => runSuite(suite, [], inCi));
 
-/** The output of `second` is held back until both have ended. */
-async function sideBySide(first: string, second: string): Promise<Result[]> {
+/** Runs beside other suites, under the command `prefix`. The function that it returns waits for it and prints its output. */
+function inBackground(suite: string, prefix: Command = []) {
   let output = '';
-  const quietly: Runner = (command) => succeeds(command, (text) => (output += text));
-  const results = await Promise.all([
-    wholeSuite(first),
-    timed(second, () => runSuite(second, [], inCi, quietly)),
-  ]);
-  console.log(`\n== ${second}, which ran beside ${first}\n${output}`);
-  return results;
+  const quietly: Runner = (command) => succeeds([...prefix, ...command], (text) => (output += text));
+  const running = timed(suite, () => runSuite(suite, [], inCi, quietly));
+  return async (): Promise<Result> => {
+    const result = await running;
+    console.log(`\n== ${suite}, which ran in the background\n${output}`);
+    return result;
+  };
 }
 
 /** Only a head start: after a failure, the suite that needs the thing tries again and reports it. */
@@ -122,11 +122,14 @@ async function runAll(): Promise<Result[]> {
   results.push(await wholeSuite('unit'));
   // A suite would take a program that apt has only unpacked for an installed one.
   await programs;
-  for (const suite of ['api', 'cluster', 'package']) results.push(await wholeSuite(suite));
+  // The kernel suite needs no lab and mostly waits.
+  const kernel = inBackground('kernel');
+  results.push(await wholeSuite('cluster'), await kernel());
   await images;
-  results.push(await wholeSuite('neutron'));
-  // The guest has one CPU, and the kernel suite needs no lab and mostly waits.
-  results.push(...(await sideBySide('devices', 'kernel')));
+  // The guest has one CPU, which leaves the other to the remaining suites.
+  const devices = inBackground('devices', ['env', 'PATCHBAY_LAB_NAME=patchbay-guest']);
+  for (const suite of ['api', 'neutron', 'package']) results.push(await wholeSuite(suite));
+  results.push(await devices());
   const order = [...Object.keys(CHECKS), ...SUITES];
   return results.toSorted((a, b) => order.indexOf(a.name) - order.indexOf(b.name));
 }

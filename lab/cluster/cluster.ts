@@ -34,7 +34,8 @@ export class Cluster extends ControlPlane {
   patchbay(args: readonly string[], options: RunOptions = {}): Promise<Outcome> {
     return attempt([...this.command, ...args], {
       ...options,
-      env: { KUBECONFIG: this.kubeconfig, ...options.env },
+      // Node.js reads a machine's extra authorities at each start, which doubles a short command's time.
+      env: { KUBECONFIG: this.kubeconfig, NODE_EXTRA_CA_CERTS: undefined, ...options.env },
     });
   }
 

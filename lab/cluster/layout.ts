@@ -1,14 +1,17 @@
-// Where a lab keeps its state and how it is addressed. One lab runs at a time, so all of it is fixed.
+// Where a lab keeps its state and how it is addressed. One lab of a name runs at a time, so all of it is fixed.
 import { join } from 'node:path';
 import type { KubernetesProgram } from '../setup/programs.ts';
 
-export const stateFolder = '/var/lib/patchbay-lab';
+/** `npm test` gives the guest's lab another name, so that it can run beside the other suites' labs. */
+export const LAB_NAME = process.env['PATCHBAY_LAB_NAME'] ?? 'patchbay-lab';
+
+export const stateFolder = `/var/lib/${LAB_NAME}`;
 export const state = (...parts: string[]) => join(stateFolder, ...parts);
 
 /** While this file exists, the lab outlives the process that started it. */
 export const KEPT_MARK = state('kept');
 
-export const NETNS_PREFIX = 'patchbay-lab-';
+export const NETNS_PREFIX = `${LAB_NAME}-`;
 export const SWITCH = 'switch';
 export const CONTROL_PLANE = 'cp';
 export const netnsOf = (host: string) => NETNS_PREFIX + host;

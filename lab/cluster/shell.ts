@@ -32,6 +32,12 @@ export interface Route {
 
 const WORKER_PATH = '/lab/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin';
 
+/** What comes before a command to give it `env` and PATH alone. */
+export function environment(env: ExecOptions['env']): Command {
+  const variables = Object.entries({ PATH: WORKER_PATH, ...env }).map(([name, value]) => `${name}=${value}`);
+  return ['env', '-i', ...variables];
+}
+
 /** Takes the word of `ip` or the API server for the shape of its own output. */
 // oxlint-disable-next-line typescript/no-unsafe-return
 export const trustJson = <T>(text: string): T => JSON.parse(text);
@@ -42,10 +48,7 @@ export abstract class Shell {
   abstract entrance(): Command;
 
   commandLine(command: Command, env: ExecOptions['env'] = {}): Command {
-    const variables = Object.entries({ PATH: WORKER_PATH, ...env }).map(
-      ([name, value]) => `${name}=${value}`,
-    );
-    return [...this.entrance(), 'env', '-i', ...variables, ...command];
+    return [...this.entrance(), ...environment(env), ...command];
   }
 
   /** Runs a command to its end, whatever its exit status. */

@@ -29,7 +29,7 @@ function ownerLeft(): void {
   if (!existsSync(KEPT_MARK)) end();
 }
 
-setInterval(keepLogs, 500);
+setInterval(keepLogs, 1000);
 process.on('SIGTERM', end).on('disconnect', ownerLeft);
 process.on('message', (_message, listener) => {
   if (listener instanceof Server) listener.on('connection', forward);

@@ -20,7 +20,9 @@ export class GuestAgent {
   async start(args: readonly string[] = []): Promise<void> {
     const guest = this.#guest;
     const command = [
-      'patchbay',
+      'node',
+      '--no-opt',
+      '/usr/local/bin/patchbay',
       'agent',
       '--kubeconfig',
       guest.kubeconfig,

@@ -1,33 +1,42 @@
 // Runs inside the guest, bundled, and runs the commands that arrive on the serial port.
-import { type ChildProcess, spawn } from 'node:child_process';
 import { createReadStream, existsSync, openSync, readdirSync, writeFileSync } from 'node:fs';
-import { constants } from 'node:os';
 import { createInterface } from 'node:readline';
+import { StringDecoder } from 'node:string_decoder';
+import { launch } from '../../src/linux/spawn.ts';
 import { until } from '../process.ts';
 import { servePodResources } from './pod-resources.ts';
 import { BOOTED, decode, encode, type Request, type Reply } from './protocol.ts';
 
 const port = openSync(`/dev/${readdirSync('/sys/class/virtio-ports')[0]}`, 'r+');
-const running = new Map<string, ChildProcess>();
+const running = new Map<string, number>();
 const send = (reply: Reply) => writeFileSync(port, encode(reply));
 
-function start(id: string, [program = '', ...args]: readonly string[], stdin: Buffer): void {
-  const child = spawn(program, args);
-  running.set(id, child);
-  child.stdout.setEncoding('utf8').on('data', (stdout: string) => send({ id, stdout }));
-  child.stderr.setEncoding('utf8').on('data', (stderr: string) => send({ id, stderr }));
-  child.stdin.on('error', () => {}).end(stdin);
-  child.on('error', (error) => send({ id, stderr: error.message }));
-  child.on('close', (code, signal) => {
-    running.delete(id);
-    send({ id, code: signal ? 128 + constants.signals[signal] : (code ?? 1) });
-  });
+/** Under emulation, Node's own `spawn` takes a quarter of a second to fork. */
+async function run(id: string, [program, ...args]: readonly string[], stdin: string): Promise<number> {
+  const child = launch(`/usr/bin/${program}`, args, {});
+  running.set(id, child.pid);
+  child.stdin.on('error', () => {});
+  child.stdin.end(stdin);
+  const forward = (stream: 'stdout' | 'stderr') =>
+    new Promise<void>((resolve) => {
+      const decoder = new StringDecoder();
+      child[stream].on('data', (chunk) => send({ id, [stream]: decoder.write(chunk) }));
+      child[stream].on('close', resolve);
+    });
+  const [status] = await Promise.all([
+    child.exited.finally(() => running.delete(id)),
+    forward('stdout'),
+    forward('stderr'),
+  ]);
+  return typeof status === 'number' ? status : 128;
 }
 
 createInterface(createReadStream('', { fd: port })).on('line', (line) => {
   const request = decode<Request>(line);
-  if ('signal' in request) running.get(request.id)?.kill(request.signal);
-  else start(request.id, request.command, Buffer.from(request.stdinBase64, 'base64'));
+  const { id } = request;
+  const pid = running.get(id);
+  if ('command' in request) void run(id, request.command, request.stdin).then((code) => send({ id, code }));
+  else if (pid) process.kill(pid, request.signal);
 });
 void servePodResources()
   .then(() => until('the boot to end', () => existsSync('/run/booted')))

@@ -3,12 +3,10 @@ import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { useCluster } from '../fixture.ts';
 import { Guest } from './guest.ts';
 import type { GuestNamespace } from './namespace.ts';
-import { guestBooted } from './start.ts';
 
 /** Call at the top of a file. After the file, the agent runs and the PatchbayConfig is empty. */
 export function useGuest(): Guest {
   const guest = new Guest(useCluster());
-  beforeAll(guestBooted);
   afterAll(() => guest.agent.start().then(() => guest.configure({})));
   return guest;
 }

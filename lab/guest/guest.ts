@@ -2,11 +2,12 @@ import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Cluster } from '../cluster/cluster.ts';
 import { state } from '../cluster/layout.ts';
-import { Shell, trustJson } from '../cluster/shell.ts';
+import { environment, type ExecOptions, Shell, trustJson } from '../cluster/shell.ts';
 import { type ConfigList, OWN_CONFIG } from '../cni-chain.ts';
-import { type Command, until } from '../process.ts';
+import { type Command, type Outcome, until } from '../process.ts';
 import { GuestAgent } from './agent.ts';
-import { entranceOf } from './machine.ts';
+import { startInGuest } from './client.ts';
+import { entranceOf, socketOf } from './machine.ts';
 import { GuestNamespace } from './namespace.ts';
 
 export const MACHINE_FOLDER = state('guest');
@@ -43,8 +44,24 @@ export class Guest extends Shell {
     return entranceOf(MACHINE_FOLDER);
   }
 
+  /** From this process, since starting `enter` would take longer than most commands. */
+  override async attempt(command: Command, { stdin = '', env }: ExecOptions = {}): Promise<Outcome> {
+    const output = { stdout: '', stderr: '' };
+    const line = [...environment(env), ...command];
+    const { exited } = startInGuest(
+      socketOf(MACHINE_FOLDER),
+      line,
+      Buffer.from(stdin).toString(),
+      ({ stdout = '', stderr = '' }) => {
+        output.stdout += stdout;
+        output.stderr += stderr;
+      },
+    );
+    return { code: await exited, ...output };
+  }
+
   /** Makes its folder too. A reader never sees half of the file. */
-  async writeFile(path: string, content: string | Uint8Array): Promise<void> {
+  async writeFile(path: string, content: string): Promise<void> {
     const script = 'mkdir -p "$1" && cat > "$2~" && mv "$2~" "$2"';
     await this.exec(['sh', '-c', script, 'sh', dirname(path), path], { stdin: content });
   }

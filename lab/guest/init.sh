@@ -15,7 +15,8 @@ ln -s /opt/patchbay/dist/patchbay.js /usr/local/bin/patchbay
 echo guest > /proc/sys/kernel/hostname
 
 # Node takes longest to start, so it starts first; tests are let in once /run/booted exists.
-node /lab/exec-server.cjs &
+# Under emulation, V8's compilers cost more than they save.
+NODE_PATH=/opt/patchbay/node_modules node --jitless /lab/exec-server.cjs &
 
 name() { ip link set "$(ls "$1")" name "$2"; }
 modprobe -a virtio_net igb igbvf

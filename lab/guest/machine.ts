@@ -25,22 +25,22 @@ export interface MachineOptions {
   readonly inNetns: Command;
 }
 
+export const socketOf = (folder: string) => join(folder, 'socket');
+
 /** What comes before a command to run it in the guest. It forks, as `Background` expects. */
 export function entranceOf(folder: string): Command {
-  return [
-    'sh',
-    '-c',
-    '"$@"; exit',
-    'sh',
-    process.execPath,
-    join(folder, 'enter.cjs'),
-    join(folder, 'socket'),
-  ];
+  return ['sh', '-c', '"$@"; exit', 'sh', process.execPath, join(folder, 'enter.cjs'), socketOf(folder)];
 }
 
 async function bundle(name: string, folder: string): Promise<void> {
   const outfile = join(folder, `${name}.cjs`);
-  await build({ entryPoints: [join(here, `${name}.ts`)], outfile, bundle: true, platform: 'node' });
+  await build({
+    entryPoints: [join(here, `${name}.ts`)],
+    outfile,
+    bundle: true,
+    platform: 'node',
+    external: ['koffi'],
+  });
 }
 
 async function packInitramfs({ root, release }: Image, folder: string): Promise<void> {
@@ -80,6 +80,8 @@ function qemuCommand({ image: { root, release }, folder, app, logs }: MachineOpt
   const kernelLine = [
     'console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off cryptomgr.notests',
     'init_on_alloc=0 no_timer_check tsc=reliable',
+    // With fixed addresses QEMU translates less code again, and huge pages take long to clear.
+    'nokaslr norandmaps transparent_hugepage=never',
   ];
   return [
     [join(libraries, 'ld-linux-x86-64.so.2'), '--library-path', libraries],
@@ -101,7 +103,7 @@ function qemuCommand({ image: { root, release }, folder, app, logs }: MachineOpt
   ].flat();
 }
 
-/** Joins each `enter` to the one serial port. A command whose `enter` has died is killed. */
+/** Joins each client to the one serial port. A command whose client has died is killed. */
 function relay(qemu: ChildProcessWithoutNullStreams, replies: Interface, path: string): void {
   const clients = new Map<string, Socket>();
   const server = createServer((client) => {
@@ -130,10 +132,11 @@ function relay(qemu: ChildProcessWithoutNullStreams, replies: Interface, path: s
 export async function bootMachine(options: MachineOptions): Promise<AsyncDisposable> {
   const { image, folder, inNetns, logs } = options;
   await Promise.all([packInitramfs(image, folder), bundle('enter', folder)]);
-  const qemu = spawn('setpriv', ['--pdeathsig=KILL', ...inNetns, ...qemuCommand(options)]);
+  // The product's timeouts hold in the guest too, so it keeps its one CPU whatever else the machine does.
+  const qemu = spawn('setpriv', ['--pdeathsig=KILL', 'nice', '-n-15', ...inNetns, ...qemuCommand(options)]);
   const ended = Promise.all([text(qemu.stderr), once(qemu, 'exit')]);
   const replies = createInterface(qemu.stdout);
-  relay(qemu, replies, join(folder, 'socket'));
+  relay(qemu, replies, socketOf(folder));
   const overdue = setTimeout(() => qemu.kill('SIGKILL'), BOOT_TIMEOUT_MS);
   const [first] = await Promise.race([once(replies, 'line'), ended]).finally(() => clearTimeout(overdue));
   const stop = async () => {

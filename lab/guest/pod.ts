@@ -1,7 +1,7 @@
 import type { V1Pod } from '@kubernetes/client-node';
 import { Pod, type Sandbox } from '../cluster/pod.ts';
-import { trustJson } from '../cluster/shell.ts';
-import type { Command } from '../process.ts';
+import { type ExecOptions, trustJson } from '../cluster/shell.ts';
+import type { Command, Outcome } from '../process.ts';
 import { callChain } from '../cni-chain.ts';
 import type { Guest } from './guest.ts';
 import { GRANTS } from './protocol.ts';
@@ -29,6 +29,10 @@ export class GuestPod extends Pod {
 
   override entrance(): Command {
     return [...this.#guest.entrance(), 'nsenter', `--net=${this.sandbox().netns}`];
+  }
+
+  override attempt(command: Command, options?: ExecOptions): Promise<Outcome> {
+    return this.#guest.attempt(['nsenter', `--net=${this.sandbox().netns}`, ...command], options);
   }
 
   /** Has the kubelet's stand-in list these devices for the Pod. */

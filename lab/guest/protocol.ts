@@ -1,7 +1,7 @@
-// What `enter` and the guest's exec server say to each other: one JSON object a line, over a serial port.
+// What a client and the guest's exec server say to each other: one JSON object a line, over a serial port.
 
 export type Request =
-  | { readonly id: string; readonly command: readonly string[]; readonly stdinBase64: string }
+  | { readonly id: string; readonly command: readonly string[]; readonly stdin: string }
   | { readonly id: string; readonly signal: NodeJS.Signals };
 
 /** Any number with output, then one with the exit status. */

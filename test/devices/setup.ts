@@ -1,3 +1,7 @@
-import { guestSetup } from '../../lab/guest/start.ts';
+import { setUpGuest } from '../../lab/guest/start.ts';
+import { ensureOpenStack } from '../../lab/neutron/databases.ts';
 
-export default guestSetup('devices');
+export default async function setup(project) {
+  await ensureOpenStack();
+  return setUpGuest(project);
+}

@@ -1,8 +1,7 @@
-import { ensureImage } from '../../lab/guest/image.ts';
-import { guestSetup } from '../../lab/guest/start.ts';
 import { ensureOpenStack } from '../../lab/neutron/databases.ts';
+import { labSetup } from '../../lab/suite.ts';
 
 export default async function setup(project) {
-  await Promise.all([ensureOpenStack(), ensureImage()]);
-  return guestSetup('neutron')(project);
+  await ensureOpenStack();
+  return labSetup({ label: 'neutron', workers: 0, install: 'crds' })(project);
 }

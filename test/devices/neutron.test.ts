@@ -4,7 +4,7 @@ import { useGuest, useNamespace } from '../../lab/guest/fixture.ts';
 import { mirrorGuest } from '../../lab/neutron/mirror.ts';
 import { OpenVSwitch } from '../../lab/ovs.ts';
 import { until } from '../../lab/process.ts';
-import { useCloud } from './cloud.ts';
+import { useCloud } from '../neutron/cloud.ts';
 
 const guest = useGuest();
 const { api } = guest.cluster;
