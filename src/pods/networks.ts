@@ -44,6 +44,14 @@ export function readNad(
   }
 }
 
+/** The NAD with the config that agents make of it. `spec` is the PatchbayConfig's. */
+export function effectiveNad(nad: Nad, spec: unknown): Nad {
+  const defaults = WhereaboutsDefaults.parse(spec);
+  const network = defaults && readNad(nad);
+  if (!network || network instanceof Fault) return nad;
+  return { ...nad, spec: { config: JSON.stringify(withWhereaboutsDefaults(network.config, defaults)) } };
+}
+
 /** Turns NADs into networks. */
 export class Networks {
   readonly #kube: KubeClient;

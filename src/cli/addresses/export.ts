@@ -11,7 +11,7 @@ import { ipamOf } from '../../model/network.ts';
 import type { JsonObject } from '../../model/schema.ts';
 import { readNad } from '../../pods/networks.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
-import { listAll } from '../cluster/lookup.ts';
+import { effectiveNads, listAll } from '../cluster/lookup.ts';
 import { counted, note, stringify } from '../output.ts';
 
 type IpPoolSpec = { range: string; allocations: Record<string, whereabouts.Allocation> };
@@ -94,7 +94,7 @@ export async function exportClaims(options: ClusterOptions): Promise<void> {
   ]);
   const namespace =
     options.namespace ?? ipPools[0]?.metadata.namespace ?? whereabouts.DEFAULT_WHEREABOUTS_NAMESPACE;
-  const { objects, leftOut } = whereaboutsObjects(claims, nads, namespace);
+  const { objects, leftOut } = whereaboutsObjects(claims, await effectiveNads(kube, nads), namespace);
   for (const text of leftOut) note(`Warning: ${text}`);
   process.stdout.write(stringify(objects));
   note(`${counted(objects.length, 'object')} for the namespace ${namespace}.`);

@@ -21,7 +21,7 @@ import { type AdoptionStep, type ClusterState, planAdoption } from './plan.ts';
 import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
 import { describeGrant, neededGrants } from '../cluster/grants.ts';
-import { listAll } from '../cluster/lookup.ts';
+import { effectiveNads, listAll } from '../cluster/lookup.ts';
 import { type Column, counted, note, type OutputOptions, printData, printLine, table } from '../output.ts';
 
 interface Options extends ClusterOptions, OutputOptions {
@@ -57,7 +57,7 @@ async function readClusterState(kube: KubeClient): Promise<ClusterState> {
     listAll(kube, ADDRESS_CLAIMS),
     listAll(kube, WHEREABOUTS_POOLS),
   ]);
-  return { pods, nads, claims, ipPools };
+  return { pods, nads: await effectiveNads(kube, nads), claims, ipPools };
 }
 
 async function agentsFor(kube: KubeClient, nodes: readonly Node[]): Promise<DaemonSet> {

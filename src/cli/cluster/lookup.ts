@@ -1,12 +1,14 @@
 // Reads from the cluster that several commands share.
+import { PATCHBAY_CONFIGS } from '../../kinds/patchbay-config.ts';
 import type { KubeClient, Query } from '../../kube/client.ts';
-import { NADS, type Pod, PODS } from '../../kube/core.ts';
+import { type Nad, NADS, type Pod, PODS } from '../../kube/core.ts';
 import type { KubeObject, Ref, Resource } from '../../kube/resource.ts';
 import { ignoreStatus } from '../../kube/transport.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { nearMiss } from '../../model/near-miss.ts';
 import { quote } from '../../model/text.ts';
+import { effectiveNad } from '../../pods/networks.ts';
 import type { Cluster, ClusterOptions } from './connect.ts';
 
 export interface ScopeOptions extends ClusterOptions {
@@ -38,6 +40,12 @@ export async function listVisible<T extends KubeObject>(
   namespace: string | undefined,
 ): Promise<T[]> {
   return (await listAll(kube, resource).catch(unlessForbidden)) ?? listAll(kube, resource, { namespace });
+}
+
+/** The NADs with the configs that agents make of them, as far as this user may read the PatchbayConfig. */
+export async function effectiveNads(kube: KubeClient, nads: readonly Nad[]): Promise<Nad[]> {
+  const config = await kube.get(PATCHBAY_CONFIGS, { name: 'default' }).catch(unlessForbidden);
+  return nads.map((nad) => effectiveNad(nad, config?.spec));
 }
 
 /** Reads `NAME` and `pod/NAME` as kubectl does, and `NAMESPACE/NAME` as in Patchbay's messages. */

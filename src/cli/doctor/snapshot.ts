@@ -13,7 +13,7 @@ import { messageOf } from '../../model/fault.ts';
 import { DAEMON_SETS } from '../../kube/daemon-set.ts';
 import { AGENT_SELECTOR, type Published } from '../cluster/agents.ts';
 import { hasEnded } from '../cluster/attachments.ts';
-import { listAll, unlessForbidden } from '../cluster/lookup.ts';
+import { effectiveNads, listAll, unlessForbidden } from '../cluster/lookup.ts';
 import { wallClockMs } from '../../runtime/clock.ts';
 
 const POLICY_BINDINGS: Resource<KubeObject> = {
@@ -73,7 +73,7 @@ export async function takeSnapshot(kube: KubeClient) {
   const activePods = pods.filter((pod) => !hasEnded(pod));
   const diagnoses = await diagnoseFeatures({
     activePods,
-    nads,
+    nads: await effectiveNads(kube, nads),
     drivers: DRIVERS,
     list: (resource, query) => listAll(kube, resource, query),
     isServed: (resource) => isServed(kube, resource),

@@ -20,7 +20,7 @@ import {
   hasEnded,
   wantedBy,
 } from '../cluster/attachments.ts';
-import { meantNetwork, unlessForbidden } from '../cluster/lookup.ts';
+import { effectiveNads, meantNetwork, unlessForbidden } from '../cluster/lookup.ts';
 
 export interface Cause {
   /** Absent where it is about the whole Pod. */
@@ -105,7 +105,8 @@ async function nodeCause(kube: KubeClient, name: string): Promise<Cause | undefi
 /** The condition names no holder in another namespace. Whoever may read the claims sees it here. */
 async function holdersOf(kube: KubeClient, { wanted, status }: AttachmentRow): Promise<string[]> {
   if (status !== 'AddressUnavailable' || !wanted?.ips) return [];
-  const nad = await kube.get(NADS, wanted);
+  const written = await kube.get(NADS, wanted);
+  const [nad] = await effectiveNads(kube, written ? [written] : []);
   const network = nad && readNad(nad);
   const pools = network && !(network instanceof Fault) ? poolsOf(network, DRIVERS) : [];
   const names = wanted.ips.flatMap((text) => {

@@ -6,7 +6,14 @@ import { quote } from '../../model/text.ts';
 import { agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
 import { activeAttachments, ATTACHMENT_COLUMNS } from '../cluster/attachments.ts';
 import { connect } from '../cluster/connect.ts';
-import { listAll, listVisible, readPod, scopeOf, type ScopeOptions } from '../cluster/lookup.ts';
+import {
+  effectiveNads,
+  listAll,
+  listVisible,
+  readPod,
+  scopeOf,
+  type ScopeOptions,
+} from '../cluster/lookup.ts';
 import { type NetworkRow, networkRows, readPoolUsage } from '../cluster/networks.ts';
 import { type Column, type OutputOptions, printList } from '../output.ts';
 
@@ -69,7 +76,11 @@ export async function getNetworks(names: readonly string[], options: Options): P
     listVisible(kube, PODS, namespace),
     readPoolUsage(kube),
   ]);
-  const rows = networkRows(only(nads, names, 'network'), activeAttachments(pods), usage);
+  const rows = networkRows(
+    await effectiveNads(kube, only(nads, names, 'network')),
+    activeAttachments(pods),
+    usage,
+  );
   printList(rows, withNamespace(NETWORK_COLUMNS, options), options, none('networks', scope.namespace));
 }
 

@@ -5,7 +5,8 @@ import { poolsOf, type PoolUse, usageBy } from '../../../ipam/cluster/usage.ts';
 import { Informer } from '../../../kube/informer.ts';
 import { qualifiedName } from '../../../model/attachment.ts';
 import { Fault } from '../../../model/fault.ts';
-import { readNad } from '../../../pods/networks.ts';
+import { JsonObject } from '../../../model/schema.ts';
+import { effectiveNad, readNad } from '../../../pods/networks.ts';
 import type { Sample } from '../../../runtime/metrics.ts';
 import type { ClusterContext } from '../../context.ts';
 
@@ -19,7 +20,7 @@ export function start(context: ClusterContext): void {
     if (!claims.loaded) return [];
     const useOf = usageBy(claims.list().map(({ spec }) => spec));
     return nads.list().flatMap((nad) => {
-      const network = readNad(nad);
+      const network = readNad(effectiveNad(nad, settings.read(JsonObject)));
       if (network instanceof Fault) return [];
       const uses = new Map(poolsOf(network, drivers).map((pool) => [pool.name, useOf(pool)]));
       return [...uses].map(([range, use]) => ({
