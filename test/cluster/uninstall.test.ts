@@ -1,4 +1,5 @@
 import { afterAll, expect, test } from 'vitest';
+import { PATCHBAY_IMAGE } from '../../lab/cluster/images.ts';
 import { useCluster, useNamespace } from '../../lab/fixture.ts';
 import { until } from '../../lab/process.ts';
 import { claimsOf, macvlan, pool } from './steps.ts';
@@ -7,14 +8,23 @@ const cluster = useCluster();
 const ns = useNamespace(cluster);
 const OWN_CONFIG = '/etc/cni/net.d/00-0-patchbay.conflist';
 
+async function registered() {
+  const { webhooks } = await cluster.api.get('ValidatingWebhookConfiguration', 'patchbay-admission');
+  return webhooks.every(({ clientConfig }) => clientConfig.caBundle && clientConfig.service.path) && webhooks;
+}
+
 afterAll(async () => {
   await cluster.applyManifests();
   await cluster.restore();
   await cluster.agentsReady();
-  const path = async () =>
-    (await cluster.api.get('ValidatingWebhookConfiguration', 'patchbay-admission')).webhooks[0].clientConfig
-      .service.path;
-  await until('the webhooks', path);
+  await until('the webhooks', registered);
+});
+
+test('applying the manifests again conflicts with nothing that the controller filled in, and keeps it', async () => {
+  const before = await until('the webhooks', registered);
+  const { stdout } = await cluster.patchbay(['manifests', '--image', PATCHBAY_IMAGE]);
+  const applied = await cluster.attemptKubectl(['apply', '--server-side', '-f', '-'], stdout);
+  expect([applied.code, applied.stderr, await registered()]).toEqual([0, '', before]);
 });
 
 test('uninstall hands every node back, under a DaemonSet or a plain process, and running Pods keep what they have', async () => {

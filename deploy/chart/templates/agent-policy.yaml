@@ -54,6 +54,12 @@ spec:
             one.status.all(key, key == 'conditions' || object.status[?key] == oldObject.status[?key]) &&
             one.status.?conditions.orValue([]).all(condition, condition.type == 'patchbay.dev/NetworksReady' ||
               variables.objects.all(other, condition in other.status.?conditions.orValue([])))))
+    # An owner that does not exist has the garbage collector delete the object, and a finalizer keeps it for good.
+    - message: an agent may not change the owners or finalizers of an AddressClaim or an IPPool
+      reason: Forbidden
+      expression: >-
+        !(variables.resource in ['addressclaims', 'ippools']) || request.operation != 'UPDATE' ||
+        ['ownerReferences', 'finalizers'].all(key, object.metadata[?key] == oldObject.metadata[?key])
     - message: an agent may add and remove only its own node's holders of an AddressClaim
       reason: Forbidden
       expression: >-

@@ -1,0 +1,97 @@
+# RBAC grants whole objects. This narrows the controller's writes to the fields that it maintains.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: patchbay-controller
+  labels: {{ include "patchbay.labels" "patchbay-controller" }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], resources: [validatingwebhookconfigurations], operations: [UPDATE]}
+      - {apiGroups: [''], apiVersions: [v1], resources: [nodes, secrets, events], operations: [UPDATE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE]}
+      - {apiGroups: [k8s.cni.cncf.io], apiVersions: ['*'], resources: [network-attachment-definitions], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [kubevirt.io], apiVersions: ['*'], resources: [kubevirts], operations: [UPDATE]}
+      - {apiGroups: [patchbay.dev], apiVersions: ['*'], resources: [neutronports], operations: [UPDATE]}
+      - {apiGroups: [whereabouts.cni.cncf.io], apiVersions: ['*'], resources: [ippools], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:patchbay-controller'
+  variables:
+    - {name: resource, expression: request.resource.resource}
+    - {name: old, expression: dyn(oldObject)}
+    - {name: new, expression: dyn(object)}
+    - name: changedAnnotations
+      expression: >-
+        (variables.old.metadata.?annotations.orValue({}).map(key, key) + variables.new.metadata.?annotations.orValue({}).map(key, key))
+          .filter(key, !key.startsWith('patchbay.dev/') &&
+            variables.old.metadata.?annotations[?key] != variables.new.metadata.?annotations[?key])
+  validations:
+    # An owner that does not exist has the garbage collector delete the object.
+    - message: the controller may not change an object's owners, labels or finalizers
+      reason: Forbidden
+      expression: >-
+        request.operation != 'UPDATE' || ['ownerReferences', 'labels', 'finalizers'].all(key,
+          variables.old.metadata[?key] == variables.new.metadata[?key] ||
+          [variables.resource, key] in [['network-attachment-definitions', 'labels'], ['neutronports', 'finalizers']])
+    - message: the controller may change only Patchbay's own annotations
+      reason: Forbidden
+      # liveMigration.annotationKey may name another, which then holds the name of a system network's interface.
+      expression: >-
+        request.operation != 'UPDATE' || variables.changedAnnotations.all(key,
+          variables.resource == 'nodes' && !key.matches('(^|[.])(kubernetes|k8s)[.]io/') &&
+          [variables.old, variables.new].exists(node, node.metadata.?annotations[?'patchbay.dev/migration-iface-key'].orValue('') == key) &&
+          variables.old.metadata.?annotations[?key].orValue('').matches('^([a-zA-Z][-_.a-zA-Z0-9]{0,14})?$') &&
+          variables.new.metadata.?annotations[?key].orValue('sys-').startsWith('sys-'))
+    - message: the controller may change only the caBundle and the path of its webhooks
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'validatingwebhookconfigurations' || (
+          size(variables.old.?webhooks.orValue([])) == size(variables.new.?webhooks.orValue([])) &&
+          variables.new.?webhooks.orValue([]).all(after, variables.old.webhooks.exists(before,
+            before.name == after.name &&
+            [before, after].all(one, one.all(key, key == 'clientConfig' || before[?key] == after[?key])) &&
+            before.clientConfig.?url == after.clientConfig.?url &&
+            ['namespace', 'name', 'port'].all(key, before.clientConfig.?service[?key] == after.clientConfig.?service[?key]))))
+    - message: the controller may not change the spec of a Node or a NeutronPort
+      reason: Forbidden
+      expression: >-
+        !(variables.resource in ['nodes', 'neutronports']) || variables.old.?spec == variables.new.?spec
+    - message: the controller may create only its own Lease
+      reason: Forbidden
+      expression: variables.resource != 'leases' || variables.new.metadata.name == 'patchbay-controller'
+    - message: the controller may change only Patchbay's own Events
+      reason: Forbidden
+      expression: variables.resource != 'events' || variables.old.?source.?component.orValue('') == 'patchbay'
+    # Whoever writes any NAD can run any plugin on the nodes. CEL cannot parse JSON, so the config is matched as text.
+    - message: the controller may write only the NAD of KubeVirt's migration network
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'network-attachment-definitions' || (
+          [variables.old, variables.new].all(one, one == null || one.metadata.name.startsWith('patchbay-')) &&
+          (request.operation == 'DELETE' ? 'patchbay.dev/migration-network' in variables.old.metadata.?labels.orValue({}) :
+            variables.new.?spec.?config.orValue('').matches(
+              r'^[{]"cniVersion":"[.0-9]+","name":"[-.a-z0-9]+","type":"patchbay","driver":"system-network","systemNetwork":"[-.a-z0-9]+",' +
+              r'"ipam":[{]"type":"patchbay"(,"range":"[^"\\]*"|,"exclude":\[("[^"\\]*",?)*\])*[}][}]$')))
+    - message: the controller may change only KubeVirt's migration network
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'kubevirts' || (
+          {{ include "patchbay.unchangedExcept" (dict "map" ".?spec" "key" "configuration") }} &&
+          {{ include "patchbay.unchangedExcept" (dict "map" ".?spec.?configuration" "key" "migrations") }} &&
+          {{ include "patchbay.unchangedExcept" (dict "map" ".?spec.?configuration.?migrations" "key" "network") }})
+    - message: the controller may only remove allocations from an IPPool
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'ippools' || (variables.old.spec.range == variables.new.spec.range &&
+          variables.new.spec.allocations.all(key, variables.old.spec.allocations[?key] == variables.new.spec.allocations[?key]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: patchbay-controller
+  labels: {{ include "patchbay.labels" "patchbay-controller" }}
+spec:
+  policyName: patchbay-controller
+  validationActions: [Deny]

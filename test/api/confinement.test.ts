@@ -1,0 +1,197 @@
+// What the controller's and the agents' accounts can write under the default install, and who can read the metrics.
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { CONTROL_PLANE, inNetnsOf } from '../../lab/cluster/layout.ts';
+import { Shell } from '../../lab/cluster/shell.ts';
+import { useCluster } from '../../lab/fixture.ts';
+import { scrape, tokenOf } from '../../lab/metrics.ts';
+import { until } from '../../lab/process.ts';
+import { renderChart } from '../../src/install/chart.ts';
+import { keyOf } from '../../src/kube/resource.ts';
+import { crdNameOf, installKubeVirtCrds, KUBEVIRT_KINDS, startController } from './migration-rig.ts';
+
+const cluster = useCluster();
+const { api } = cluster;
+const NS = 'confined';
+const objects = renderChart(join(import.meta.dirname, '../../deploy/chart'), NS, [{}]).filter(
+  ({ kind, metadata }) => /Role|Secret|Account|Validating/.test(kind) && !metadata.name.includes('-keep-'),
+);
+const OWNED = { metadata: { ownerReferences: [{ apiVersion: 'v1', kind: 'Node', name: 'none', uid: '1' }] } };
+const NODE = '/api/v1/nodes/confined';
+
+/** A dry run of a write as one of the install's accounts. Gives why it is refused, or nothing. */
+function write(account, method, path, body, type = 'merge-patch') {
+  const headers = {
+    'impersonate-user': `system:serviceaccount:${NS}:patchbay-${account}`,
+    'impersonate-extra-authentication.kubernetes.io%2fnode-name': 'confined',
+    ...(method === 'PATCH' && { 'content-type': `application/${type}+json` }),
+  };
+  return api.request(method, `${path}?dryRun=All`, body, headers).then(
+    () => '',
+    (error) => error.message,
+  );
+}
+const patch = (path, body, type?) => write('controller', 'PATCH', path, body, type);
+
+beforeAll(async () => {
+  await api.apply({ kind: 'Namespace', metadata: { name: NS } });
+  await installKubeVirtCrds(api);
+  const annotations = { 'flannel.alpha.coreos.com/public-ip': '192.0.2.1', 'example.com/iface': 'eth1' };
+  await api.apply({ kind: 'Node', metadata: { name: 'confined', annotations } });
+  for (const object of objects) await api.apply(object);
+  await until('the policy', async () => (await patch(NODE, OWNED)).includes('the controller may not'));
+}, 60_000);
+
+afterAll(async () => {
+  for (const { kind, metadata } of objects) await api.delete(kind, keyOf(metadata));
+  await api.delete('Node', 'confined');
+  await api.delete('AddressClaim', '192.0.2.200');
+  await api.delete('NetworkAttachmentDefinition', `${NS}/blue`);
+  for (const kind of KUBEVIRT_KINDS) await api.delete('CustomResourceDefinition', crdNameOf(kind));
+  for (const kind of KUBEVIRT_KINDS)
+    await until(`${kind} to go`, async () => !(await api.get('CustomResourceDefinition', crdNameOf(kind))));
+});
+
+describe('the controller', () => {
+  const WEBHOOKS = '/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/patchbay-admission';
+  const editWebhook = (fields) =>
+    patch(WEBHOOKS, { webhooks: [{ name: 'pods.patchbay.dev', ...fields }] }, 'strategic-merge-patch');
+
+  test("sets a webhook's CA bundle and path", async () => {
+    expect(await editWebhook({ clientConfig: { caBundle: btoa('a'), service: { path: '/pods/1' } } })).toBe(
+      '',
+    );
+  });
+
+  const secrets = [{ apiGroups: [''], apiVersions: ['v1'], resources: ['secrets'], operations: ['*'] }];
+  const clientConfig = { url: 'https://example.invalid' };
+  test.for([
+    { rules: secrets },
+    { matchConditions: null },
+    { namespaceSelector: { matchExpressions: null } },
+    { failurePolicy: 'Fail' },
+    { clientConfig: { ...clientConfig, service: null } },
+    { clientConfig: { service: { namespace: 'default' } } },
+    { clientConfig: { service: { port: 444 } } },
+    { $patch: 'delete' },
+    {
+      name: 'a.patchbay.dev',
+      rules: secrets,
+      clientConfig,
+      sideEffects: 'None',
+      admissionReviewVersions: ['v1'],
+    },
+  ])('cannot give a webhook %j', async (fields) => {
+    expect(await editWebhook(fields)).toContain('only the caBundle and the path');
+  });
+
+  test('cannot have its webhooks deleted by the garbage collector', async () => {
+    expect(await patch(WEBHOOKS, OWNED)).toContain("may not change an object's owners");
+  });
+
+  test("changes only Patchbay's annotations of a Node", async () => {
+    const annotate = (annotations) => patch(NODE, { metadata: { annotations } });
+    const custom = (key, value) => annotate({ 'patchbay.dev/migration-iface-key': key, [key]: value });
+    expect(await annotate({ 'patchbay.dev/slot': '1' })).toBe('');
+    for (const value of ['sys-migration', null]) expect(await custom('example.com/iface', value)).toBe('');
+    for (const refusal of await Promise.all([
+      annotate({ 'example.com/iface': 'sys-migration' }),
+      annotate({ 'flannel.alpha.coreos.com/public-ip': null }),
+      custom('flannel.alpha.coreos.com/public-ip', null),
+      custom('example.com/address', '192.0.2.2'),
+      custom('node.alpha.kubernetes.io/ttl', 'sys-migration'),
+    ]))
+      expect(refusal).toContain("only Patchbay's own annotations");
+    expect(await patch(NODE, { metadata: { labels: { pool: 'secure' } } })).toContain('owners, labels');
+    expect(await patch(NODE, { spec: { unschedulable: true } })).toContain('the spec of a Node');
+  });
+
+  test("writes no NAD but KubeVirt's migration network", async () => {
+    const NADS = `/apis/k8s.cni.cncf.io/v1/namespaces/${NS}/network-attachment-definitions`;
+    const own = JSON.stringify({
+      cniVersion: '1.0.0',
+      name: 'patchbay-m',
+      type: 'patchbay',
+      driver: 'system-network',
+      systemNetwork: 'm',
+      ipam: { type: 'patchbay', exclude: ['198.18.0.1', '198.18.0.8/30'], range: '198.18.0.0/24' },
+    });
+    const nad = (name, config) => ({
+      apiVersion: 'k8s.cni.cncf.io/v1',
+      kind: 'NetworkAttachmentDefinition',
+      metadata: { name },
+      spec: { config },
+    });
+    await api.apply(nad('blue', '{"type": "macvlan"}'), NS);
+    expect(await write('controller', 'POST', NADS, nad('patchbay-m', own))).toBe('');
+    for (const refusal of await Promise.all([
+      write('controller', 'POST', NADS, nad('red', own)),
+      write('controller', 'POST', NADS, nad('patchbay-m', '{"type": "host-device"}')),
+      write('controller', 'POST', NADS, nad('patchbay-m', own.replace(/}$/, ',"type":"host-device"}'))),
+      patch(`${NADS}/blue`, { spec: { config: own } }),
+      write('controller', 'DELETE', `${NADS}/blue`),
+    ]))
+      expect(refusal).toContain("only the NAD of KubeVirt's migration network");
+  });
+
+  test("changes only the migration network of KubeVirt's settings", async () => {
+    await api.apply({ kind: 'KubeVirt', metadata: { name: 'kubevirt' }, spec: { imageTag: 'v1' } }, NS);
+    const edit = (spec) => patch(`/apis/kubevirt.io/v1/namespaces/${NS}/kubevirts/kubevirt`, { spec });
+    expect(await edit({ configuration: { migrations: { network: 'patchbay-m' } } })).toBe('');
+    for (const spec of [
+      { imageTag: null },
+      { imageRegistry: 'example.invalid' },
+      { configuration: { developerConfiguration: {} } },
+      { configuration: { migrations: { disableTLS: true } } },
+    ])
+      expect(await edit(spec)).toContain("only KubeVirt's migration network");
+  });
+
+  test("counts only Patchbay's own Events", async () => {
+    const count = async (component) => {
+      const involvedObject = { kind: 'Pod', namespace: NS, name: 'a' };
+      await api.apply(
+        { kind: 'Event', metadata: { name: component }, involvedObject, source: { component } },
+        NS,
+      );
+      return patch(`/api/v1/namespaces/${NS}/events/${component}`, { count: 2 });
+    };
+    expect(await count('patchbay')).toBe('');
+    expect(await count('kubelet')).toContain("only Patchbay's own Events");
+  });
+
+  test('creates only its own Lease', async () => {
+    const create = (name) =>
+      write('controller', 'POST', `/apis/coordination.k8s.io/v1/namespaces/${NS}/leases`, {
+        metadata: { name },
+      });
+    expect(await create('patchbay-controller')).toBe('');
+    expect(await create('kube-scheduler')).toContain('only its own Lease');
+  });
+});
+
+test("an agent cannot have another node's claim deleted by the garbage collector", async () => {
+  const holders = [{ node: 'other', id: '1', interface: 'net1' }];
+  const spec = { address: '192.0.2.200', network: 'blue', holders };
+  await api.apply({ kind: 'AddressClaim', metadata: { name: spec.address }, spec });
+  const path = `/apis/patchbay.dev/v1alpha1/addressclaims/${spec.address}`;
+  expect(await write('agent', 'PATCH', path, OWNED)).toContain('the owners or finalizers');
+});
+
+test('a plain process serves its metrics only to a token that may get /metrics, also in an outage', async () => {
+  const beside = new (class extends Shell {
+    entrance = () => inNetnsOf(CONTROL_PLANE);
+  })();
+  const controller = await startController(cluster, { flags: ['--metrics-address', '127.0.0.1:9642'] });
+  try {
+    const read = (token?) => scrape(api, beside, 9642, { token });
+    await until('the metrics', () => read());
+    await expect(read('nonsense')).rejects.toThrow('does not accept this token');
+    await expect(read(await tokenOf(api, NS, 'patchbay-agent'))).rejects.toThrow('may not get /metrics');
+    cluster.freezeApiServer();
+    expect(await read()).toContain('patchbay_controller_leader 1');
+  } finally {
+    cluster.thawApiServer();
+    await controller.stop();
+  }
+}, 60_000);
