@@ -102,6 +102,7 @@ export class ControlPlane {
     start('kube-controller-manager', {
       // One identity for all controllers saves making an account and a token for each.
       kubeconfig: pki('admin.kubeconfig'),
+      'service-account-private-key-file': pki('service-accounts.key'),
       'root-ca-file': pki('ca.crt'),
       'flex-volume-plugin-dir': state('volume-plugins'),
     });
