@@ -1,6 +1,6 @@
 import { SYSTEM_NETWORKS } from '../../features/system-network/system-network.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { type Pod, PODS } from '../../kube/core.ts';
+import { LEASES, type Pod, PODS } from '../../kube/core.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { Fault } from '../../model/fault.ts';
 import { conditionOf, hasEnded } from '../cluster/attachments.ts';
@@ -79,6 +79,8 @@ async function carryOut(
   const handedBack = await handBack(kube, agents, { namespace, timeout });
   for (const { resource, metadata, role } of toDelete)
     if (role === 'program') await kube.delete(resource, metadata);
+  // The controller loses its rights before it can give its Lease up, and the next install would wait for that.
+  await kube.delete(LEASES, { namespace, name: 'patchbay-controller' });
   if (options.deleteData) await deleteData(kube, toDelete, timeout);
   return handedBack;
 }
