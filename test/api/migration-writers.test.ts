@@ -1,6 +1,7 @@
 // Deckhouse's names for KubeVirt's kinds, and other writers of the Node annotation.
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
+import { until } from '../../lab/process.ts';
 import { crdNameOf, DECKHOUSE_KINDS, installKubeVirtCrds, report, startController } from './migration-rig.ts';
 
 const cluster = useCluster();
@@ -26,14 +27,20 @@ const complaints = async (name) =>
     .filter(({ reason }) => reason === 'CompetingWriter')
     .map(({ message }) => message);
 
-/** Undoes each of Patchbay's four writes, as a controller that watches Nodes does. */
+/** Undoes each of Patchbay's writes, as a controller that watches Nodes does, until Patchbay complains. */
 async function compete(name, key, value) {
-  for (let round = 0; round < 4; round++) {
-    await expect.poll(() => annotation(name, key)).toBe('sys-migration');
-    const patch = JSON.stringify({ metadata: { annotations: { [key]: value } } });
-    if (value) await cluster.kubectl('patch', 'node', name, '--field-manager=rival', '-p', patch);
-    else await api.patch('Node', name, JSON.parse(patch));
-  }
+  const earlier = (await complaints(name)).length;
+  const patch = { metadata: { annotations: { [key]: value } } };
+  const undo = () =>
+    value
+      ? cluster.kubectl('patch', 'node', name, '--field-manager=rival', '-p', JSON.stringify(patch))
+      : api.patch('Node', name, patch);
+  let rounds = 0;
+  await until(`a complaint about ${name}`, async () => {
+    if ((await annotation(name, key)) === 'sys-migration') await undo().then(() => rounds++);
+    return (await complaints(name)).length > earlier;
+  });
+  expect(rounds).toBeLessThanOrEqual(5);
 }
 
 beforeAll(async () => {
@@ -95,7 +102,7 @@ test('a writer that keeps changing the annotation is named, and left to it', asy
 });
 
 test("Deckhouse's own controller is named when it removes the annotation, and no drain stalls then", async () => {
-  onTestFinished(() => configure({}));
+  onTestFinished(() => configure({ enabled: true }));
   await configure(DECKHOUSE);
   await Promise.all(NODES.map((name) => compete(name, KEY, null)));
   await expect

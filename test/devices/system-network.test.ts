@@ -39,6 +39,11 @@ test('a VLAN network finds its card by PCI address, and carries the node and its
   await expect.poll(vlans).toEqual(['uplink.40']);
   expect(await guest.ping('198.18.2.1', AFTER_HANDSHAKE)).toBe(true);
 
+  // The guest's kernel has nftables as modules, which the first batch makes it load.
+  expect(await guest.exec(['nft', 'list', 'ruleset'])).toMatch(
+    /oifname "sys-storage" drop[^]*table arp patchbay-sys-storage/,
+  );
+
   const ns = await testNamespace(guest);
   await guest.configure({ systemNetworks: { grants: [{ namespaces: [ns.name], networks: ['storage'] }] } });
   const ipam = { type: 'patchbay', range: '198.18.2.64-198.18.2.99/24' };

@@ -13,7 +13,7 @@ function rig() {
   return { state, pass };
 }
 
-test('a value is put back three times, and then left until the settings change', async () => {
+test('a value is written four times in an hour, and then left until the settings change', async () => {
   const { state, pass } = rig();
   for (let round = 0; round < 4; round++) expect(await pass()).toBe('written');
   expect(await pass()).toBe('stopping');

@@ -3,10 +3,10 @@ import { same } from '../../../model/equality.ts';
 import type { Clock } from '../../../runtime/clock.ts';
 
 /** Enough for a few edits by hand. A controller that disagrees uses them up at once. */
-const MAX_PUT_BACK = 3;
+const MAX_WRITES = 4;
 const WINDOW_MS = 3_600_000;
 
-export const GAVE_UP = `Patchbay put it back ${MAX_PUT_BACK} times and has stopped until liveMigration changes or the controller restarts`;
+export const GAVE_UP = `Patchbay wrote it ${MAX_WRITES} times in an hour, and has stopped until liveMigration changes or the controller restarts`;
 
 interface History {
   readonly value: string | undefined;
@@ -48,7 +48,7 @@ export class Writes {
     if (history?.stopped) return 'stopped';
     if (history?.replaced === resourceVersion) return 'written';
     const times = this.#recent(history?.times ?? []);
-    if (history && times.length > MAX_PUT_BACK) {
+    if (history && times.length >= MAX_WRITES) {
       this.#histories.set(uid, { ...history, stopped: true });
       return 'stopping';
     }
