@@ -120,9 +120,10 @@ test("an overlay's links go down to the MTU of a smaller node that joins, in pla
   expect,
   onTestFinished,
 }) => {
-  const [large, small] = [cluster.worker('w2'), cluster.worker('w3')];
-  await small.sh('ip link set lan0 mtu 1450');
-  onTestFinished(() => small.sh('ip link set lan0 mtu 1500'));
+  const large = cluster.worker('w2');
+  // To lower a node's MTU instead would stall the connections that it has to the API server.
+  await large.sh('ip link set lan0 mtu 1550');
+  onTestFinished(() => large.sh('ip link set lan0 mtu 1500'));
   await useSettings(cluster, {
     systemNetworks: { grants: [{ namespaces: [ns.name], networks: ['unlike'] }] },
   });
@@ -140,11 +141,11 @@ test("an overlay's links go down to the MTU of a smaller node that joins, in pla
   onTestFinished(() => Promise.all([first.discard(), second.discard()]));
   await first.setNetworks([on(1), { name: 'system' }]);
   const links = () => Promise.all([first.link('net1'), first.link('net2'), large.link('sys-unlike')]);
-  await expect.poll(links).toMatchObject([{ mtu: 1370 }, { mtu: 1370 }, { mtu: 1370 }]);
-  const lowered = (await links()).map(({ ifindex }) => ({ ifindex, mtu: 1320 }));
+  await expect.poll(links).toMatchObject([{ mtu: 1420 }, { mtu: 1420 }, { mtu: 1420 }]);
+  const lowered = (await links()).map(({ ifindex }) => ({ ifindex, mtu: 1370 }));
 
   await second.setNetworks([on(2)]);
   await cluster.api.patch('SystemNetwork', 'unlike', { spec: { nodeSelector: null } });
   await expect.poll(links).toMatchObject(lowered);
-  await expect.poll(() => first.ping('198.18.165.2', { size: 1320 - 28 })).toBe(true);
+  await expect.poll(() => first.ping('198.18.165.2', { size: 1370 - 28 })).toBe(true);
 });
