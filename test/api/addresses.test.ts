@@ -146,7 +146,10 @@ describe('a pool', () => {
     const one = '192.0.2.9-192.0.2.9';
     await w1.claim(addressJob(pool(`${one}/24`)), []);
     await expect(w2.claim(addressJob(pool(`${one}/25`), { network: 'red' }), [])).rejects.toThrow('is full');
-    await w2.claim(addressJob(pool(`${one}/24`, { network_name: 'storage' }), { pod: 'db' }), []);
+    await w2.claim(
+      addressJob(pool(`${one}/24`, { network_name: 'storage' }), { pod: 'db', network: 'storage' }),
+      [],
+    );
     const plugin = { type: 'patchbay', driver: 'overlay' };
     for (const namespace of ['a', 'b'])
       await w2.claim(addressJob(pool(`${one}/24`), { pod: namespace, namespace, plugin }), []);
