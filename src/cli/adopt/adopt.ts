@@ -20,7 +20,7 @@ import { readMultusConfig, writeSettings } from './multus-settings.ts';
 import { type AdoptionStep, type ClusterState, planAdoption } from './plan.ts';
 import { AGENT_SELECTOR, agentPods, agentStateOf, named, PUBLISHED } from '../cluster/agents.ts';
 import { type ClusterOptions, connect } from '../cluster/connect.ts';
-import { describeGrant, neededGrants } from '../cluster/grants.ts';
+import { describeGrant, grantsLostTo, neededGrants } from '../cluster/grants.ts';
 import { effectiveNads, listAll } from '../cluster/lookup.ts';
 import { type Column, counted, note, type OutputOptions, printData, printLine, table } from '../output.ts';
 
@@ -96,8 +96,16 @@ async function readSpec(kube: KubeClient): Promise<JsonObject> {
 
 /** Writes what the PatchbayConfig lacks, and returns that. */
 async function carryOver(kube: KubeClient, found: CarriedSettings): Promise<CarriedSettings> {
-  const { lacking } = compareSettings(found, await readSpec(kube));
-  if (Object.keys(lacking).length > 0) await writeSettings(kube, lacking);
+  const spec = await readSpec(kube);
+  const { lacking } = compareSettings(found, spec);
+  if (Object.keys(lacking).length === 0) return lacking;
+  const lost = grantsLostTo(lacking, await readClusterState(kube), spec);
+  if (lost[0]) {
+    const why = `Multus's settings would take ${lost[0].network} from running Pods, such as ${lost[0].pods[0]}`;
+    const commands = lost.map(({ command }) => command).join(' && ');
+    throw new Fault('InUse', `${why}; set globalNamespaces in the PatchbayConfig, or first run: ${commands}`);
+  }
+  await writeSettings(kube, lacking);
   return lacking;
 }
 

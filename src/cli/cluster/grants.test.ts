@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { neededGrants } from './grants.ts';
+import { grantsLostTo, neededGrants } from './grants.ts';
 
 const nad = (annotations, type = 'macvlan') => ({
   metadata: { namespace: 'infra', name: 'lan', annotations },
@@ -43,4 +43,14 @@ test("an OVN port is printed as it is named, and a tenant's pattern or command i
   expect(commands(pods, [nad({ 'patchbay.dev/allowed-ovn-ports': "it's_*" }, 'ovs')])).toEqual([
     `${ANNOTATE} 'patchbay.dev/allowed-ovn-ports=it'\\''s_*,shop_a'`,
   ]);
+});
+
+test('a change of the settings needs the grants that it would take from Pods that Patchbay serves', () => {
+  const served = pod('shop');
+  served.status.conditions = [{ type: 'patchbay.dev/NetworksReady', status: 'True' }];
+  const state = { pods: [served, pod('with-multus')], nads: [nad()] };
+  const lost = (spec) => grantsLostTo({ globalNamespaces: ['lobby'] }, state, spec).map(({ value }) => value);
+  expect(lost({ globalNamespaces: ['infra'] })).toEqual(['shop']);
+  // An interface that was never allowed stays either way.
+  expect(lost({})).toEqual([]);
 });

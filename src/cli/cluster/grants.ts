@@ -12,10 +12,11 @@ import { parseDefaultNetworkAnnotation } from '../../model/annotation.ts';
 import { qualifiedName, type Selection } from '../../model/attachment.ts';
 import { Fault } from '../../model/fault.ts';
 import { DEFAULT_NETWORK_ANNOTATION } from '../../model/names.ts';
+import type { JsonObject } from '../../model/schema.ts';
 import { readNad } from '../../pods/networks.ts';
 import { PodSettings } from '../../pods/settings.ts';
 import { counted } from '../output.ts';
-import { attachmentsOf, hasEnded } from './attachments.ts';
+import { attachmentsOf, conditionOf, hasEnded } from './attachments.ts';
 
 export interface NeededGrant {
   readonly network: string;
@@ -100,6 +101,17 @@ export function neededGrants(pods: readonly Pod[], nads: readonly Nad[], spec: u
     }
   }
   return [...needs.values()].map(grantFor);
+}
+
+/** The grants without which this change of the spec would have the agents remove interfaces. */
+export function grantsLostTo(
+  change: JsonObject,
+  { pods, nads }: { readonly pods: readonly Pod[]; readonly nads: readonly Nad[] },
+  spec: JsonObject,
+): NeededGrant[] {
+  const managed = pods.filter(conditionOf);
+  const commands = new Set(neededGrants(managed, nads, spec).map(({ command }) => command));
+  return neededGrants(managed, nads, { ...spec, ...change }).filter(({ command }) => !commands.has(command));
 }
 
 export function describeGrant({ network, pods, command }: NeededGrant): string {
