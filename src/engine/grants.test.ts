@@ -15,14 +15,17 @@ const CONFIG = JSON.stringify({ type: 'macvlan', ipam: pool('10.1.0.') });
 /** The Pod `web` of the namespace `ns`, and a NAD of `infra`. `spec` is the PatchbayConfig's, if there is one. */
 async function cluster(initial) {
   const state = { config: CONFIG, loaded: true, ...initial };
-  const nad = () => ({
-    metadata: {
-      ...SHARED,
-      annotations: state.allowed === undefined ? {} : { [ALLOWED_NAMESPACES]: state.allowed },
-    },
-    spec: { config: state.config },
+  const nad = ({ allowed, config }) => ({
+    metadata: { ...SHARED, annotations: allowed === undefined ? {} : { [ALLOWED_NAMESPACES]: allowed } },
+    spec: { config },
   });
-  const nads = { get: (ref) => (state.config && keyOf(ref) === 'infra/shared' ? nad() : undefined) };
+  // `ahead` is what the API server has and the watches have not delivered yet.
+  const served = async () => {
+    if (state.unreachable) throw new Fault('ApiUnavailable', 'connection refused');
+    return { ...state, ...state.ahead };
+  };
+  const kube = { get: async () => nad(await served()) };
+  const nads = { get: (ref) => (state.config && keyOf(ref) === 'infra/shared' ? nad(state) : undefined) };
   const settings = {
     get loaded() {
       return state.loaded;
@@ -30,9 +33,10 @@ async function cluster(initial) {
     get exists() {
       return state.spec !== undefined;
     },
+    isCurrent: async () => (await served()).spec === state.spec,
     read: (schema) => parseOrFault(schema, state.spec ?? {}, 'InvalidConfig'),
   };
-  const networks = new Networks(undefined, nads, settings);
+  const networks = new Networks(kube, nads, settings);
   const access = new Access(networks, settings);
   const grant = () => (state.usesPool ? poolGrant(state.spec?.pools ?? [], 'fast', 'ns') : undefined);
   const unreadable = async () => {
@@ -48,13 +52,13 @@ async function cluster(initial) {
     await node.idle();
     return names();
   };
-  return { node, change };
+  return { node, change, state };
 }
 
 async function attached(initial) {
-  const { node, change } = await cluster(initial);
-  await node.add('web', [SHARED]);
-  return { node, change };
+  const made = await cluster(initial);
+  await made.node.add('web', [SHARED]);
+  return made;
 }
 
 const WITH = ['eth0', 'net1'];
@@ -99,6 +103,25 @@ test.for([
   expect(await change(after)).toEqual(WITH);
   await node.startAgent();
   expect([await change({}), node.problems('web')]).toEqual([WITH, []]);
+});
+
+test.for([
+  ['NAD', { spec: GLOBAL }, { spec: {} }, { allowed: 'ns' }],
+  ['PatchbayConfig', { allowed: 'ns', spec: {} }, { allowed: undefined }, { spec: GLOBAL }],
+])('a grant that moved to the %s holds while that watch lags', async ([, before, removal, addition]) => {
+  const { node, change } = await attached(before);
+  expect(await change({ ...removal, ahead: addition })).toEqual(WITH);
+  expect(await change({ ...addition, ahead: undefined })).toEqual(WITH);
+  expect([node.problems('web'), eventsOf(node, 'NotAllowed')]).toEqual([[], []]);
+});
+
+test('a withdrawal waits for the API server, and follows by itself once that is back', async () => {
+  const { node, change, state } = await attached({ allowed: 'ns' });
+  expect(await change({ allowed: '', unreachable: true })).toEqual(WITH);
+  state.unreachable = false;
+  await node.clock.advance(10_000);
+  await node.idle();
+  expect(node.links('web').map(({ name }) => name)).toEqual(WITHOUT);
 });
 
 test('a grant that moved to the PatchbayConfig outlasts its deletion', async () => {

@@ -9,6 +9,7 @@ import {
 import { same } from '../model/equality.ts';
 import { Fault } from '../model/fault.ts';
 import type { Problem } from '../model/plan.ts';
+import type { AttachmentRecord } from '../model/record.ts';
 import { COMMITTED } from './phases.ts';
 import { subjectOf } from './problem.ts';
 import type { Chain, Providers } from './providers.ts';
@@ -35,6 +36,11 @@ function providerVerdicts({ driver, linkJob, addresses }: Chain): Verdicts {
 
 function unlessEmpty(held: HeldGrants): HeldGrants | undefined {
   return Object.keys(held).length > 0 ? held : undefined;
+}
+
+/** Whether it cannot be taken from a running Pod. */
+function isPinned({ spec, link }: AttachmentRecord): boolean {
+  return Boolean(spec.primary || link?.heldByPod);
 }
 
 interface Withdrawal {
@@ -66,18 +72,14 @@ export class Grants {
    */
   async withdraw(sandbox: SandboxState): Promise<Withdrawal> {
     const outcome: Withdrawal = { removed: false, staying: [] };
-    const settings = this.#access?.settingsState() ?? 'unread';
-    if (settings === 'unread') return outcome;
     const { writer, record: before } = sandbox;
     for (const record of writer.inPhase(...COMMITTED).filter(({ spec }) => spec.network.namespace)) {
-      const { id, spec, phase, link, grants = {} } = record;
-      const chain = this.#providers.chainOf(sandbox.attachmentOf(spec), record);
-      const verdicts = { ...this.#access?.review(chain.attachment), ...providerVerdicts(chain) };
-      const held = reviewGrants(grants, verdicts, settings === 'present');
+      const { id, spec, phase, grants = {} } = record;
+      const held = await this.#review(sandbox, record);
       const about = subjectOf(spec);
       if (!(held instanceof Fault)) {
         if (!same(held, grants)) writer.update(id, { grants: held });
-      } else if (spec.primary || link?.heldByPod) {
+      } else if (isPinned(record)) {
         const what = spec.primary ? 'A primary network' : 'A device that the Pod drives itself';
         const fault = new Fault('NotAllowed', `${held.message}. ${what} stays until the Pod is deleted`);
         outcome.staying.push({ ...about, fault });
@@ -91,5 +93,30 @@ export class Grants {
     }
     if (sandbox.record !== before) await writer.trySave();
     return outcome;
+  }
+
+  /**
+   * The NAD and the PatchbayConfig come through two watches, and one may lag, as after an outage. A grant that moved
+   * from one to the other would then look withdrawn. So the API server must confirm both before a grant is lost.
+   */
+  async #review(sandbox: SandboxState, record: AttachmentRecord): Promise<HeldGrants | Fault> {
+    const access = this.#access;
+    const { id, spec, grants = {} } = record;
+    if (!access) return grants;
+    const chain = this.#providers.chainOf(sandbox.attachmentOf(spec), record);
+    const decide = (): HeldGrants | Fault => {
+      const settings = access.settingsState();
+      if (settings === 'unread') return grants;
+      const verdicts = { ...access.review(chain.attachment), ...providerVerdicts(chain) };
+      return reviewGrants(grants, verdicts, settings === 'present');
+    };
+    const held = decide();
+    if (!(held instanceof Fault) || isPinned(record)) return held;
+    const unconfirmed = await sandbox.retries.attempt(`withdraw ${id}`, async () => {
+      const isCurrent = await access.isCurrent(chain.attachment).catch(() => false);
+      return isCurrent ? undefined : { problem: { ...subjectOf(spec), fault: held } };
+    });
+    // A watch may have caught up in the meantime.
+    return unconfirmed ? grants : decide();
   }
 }

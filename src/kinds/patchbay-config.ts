@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import * as z from 'zod';
+import { same } from '../model/equality.ts';
 import { hasCode, messageOf } from '../model/fault.ts';
 import type { Log } from '../runtime/log.ts';
 import { JsonObject, parseOrFault } from '../model/schema.ts';
@@ -24,6 +25,7 @@ const Copy = z.object({ version: z.literal(1), spec: JsonObject });
 
 /** The spec of the PatchbayConfig named `default`. Each feature reads its own fields with its own schema. */
 export class Settings {
+  readonly #kube: KubeClient;
   readonly #informer: Informer<PatchbayConfig>;
   readonly #listeners: Listeners<[]>;
   readonly #log: Log;
@@ -33,6 +35,7 @@ export class Settings {
   /** `copyFile` keeps the last spec, for a start while the API server is unreachable. */
   constructor(kube: KubeClient, options: { log: Log; signal: AbortSignal; copyFile?: string }) {
     const { log, signal, copyFile } = options;
+    this.#kube = kube;
     this.#log = log;
     this.#listeners = new Listeners(log, 'settings changed');
     if (copyFile) void this.#loadCopy(copyFile, signal);
@@ -67,6 +70,12 @@ export class Settings {
   /** Whether the API server has the object. Without it, `read` gives the defaults. */
   get exists(): boolean {
     return this.#exists;
+  }
+
+  /** Whether the watch has caught up with the API server. */
+  async isCurrent(): Promise<boolean> {
+    const object = await this.#kube.get(PATCHBAY_CONFIGS, { name: 'default' });
+    return this.#exists === !!object && same(object?.spec ?? {}, this.#spec);
   }
 
   whenLoaded(): Promise<void> {

@@ -155,6 +155,8 @@ export interface AccessSource {
   admit(attachment: Attachment): Verdicts;
   /** For a running one, by its NAD as that is now. */
   review(attachment: Attachment): Verdicts;
+  /** Whether the API server has the NAD and the PatchbayConfig as `review` sees them. Throws if it cannot be asked. */
+  isCurrent(attachment: Attachment): Promise<boolean>;
   /** `unread` until the API server has answered, and while the PatchbayConfig does not parse. */
   settingsState(): 'present' | 'missing' | 'unread';
 }

@@ -41,6 +41,14 @@ export class Access implements AccessSource {
     return wasDefault && namespace?.by === 'settings' ? others : verdicts;
   }
 
+  async isCurrent({ network }: Attachment): Promise<boolean> {
+    const answers = await Promise.all([
+      this.#networks.hasCurrentAnnotations(network),
+      this.#settings.isCurrent(),
+    ]);
+    return answers.every(Boolean);
+  }
+
   settingsState(): ReturnType<AccessSource['settingsState']> {
     if (!this.#settings.loaded || !this.#settings.read(PodSettings.nullable().catch(null))) return 'unread';
     return this.#settings.exists ? 'present' : 'missing';

@@ -6,6 +6,7 @@ import { type Nad, NADS } from '../kube/core.ts';
 import type { Informer } from '../kube/informer.ts';
 import { keyOf, type Metadata, type Ref } from '../kube/resource.ts';
 import type { Network, NetworkConfig } from '../model/attachment.ts';
+import { same } from '../model/equality.ts';
 import { Fault, faultAbout } from '../model/fault.ts';
 import { RESOURCE_NAME_ANNOTATION } from '../model/names.ts';
 import { parseNadConfig, readNetworkConfig } from '../model/network.ts';
@@ -93,6 +94,12 @@ export class Networks {
   /** Also of a NAD whose config cannot be read. */
   annotationsOf(ref: Ref): Network['annotations'] | undefined {
     return this.#nads.get(ref)?.metadata.annotations;
+  }
+
+  /** Whether the watch's copy has the annotations that the API server has now. */
+  async hasCurrentAnnotations(ref: Ref): Promise<boolean> {
+    const nad = await this.#kube.get(NADS, ref);
+    return same(nad?.metadata.annotations, this.annotationsOf(ref));
   }
 
   /** Asks the API server too, since a NAD applied together with its Pod may be ahead of the watch. */
