@@ -68,6 +68,9 @@ describe('a key of a selection that nothing reads', () => {
     [{ plugins: [{ type: 'bridge' }, { type: 'bandwidth' }] }, { bandwidth }, /^bandwidth: no plugin/],
     [{ plugins: [{ type: 'bridge' }, { ...shaper, egressRate: 5 }] }, { bandwidth }, /own limits win/],
     [{ type: 'ptp' }, { portMappings }, /^portMappings: /],
+    [{ type: 'ptp', capabilities: { portMappings: true } }, { portMappings }, /^portMappings: /],
+    [{ plugins: [MACVLAN, { type: 'tuning' }] }, { 'cni-args': { vlan: 5 } }, /^cni-args.vlan: /],
+    [{ plugins: [MACVLAN, { type: 'sbr' }] }, { 'cni-args': { mtu: 1400 } }, /^cni-args.mtu: /],
     [MACVLAN, { 'infiniband-guid': '24:8a:07:03:00:8d:ae:2f' }, /^infiniband-guid: /],
     [{ type: 'ipvlan', master: 'eth1' }, { mac: '02:00:00:00:00:01' }, /^mac: every ipvlan/],
     [MACVLAN, { 'cni-args': { mac: '02:00:00:00:00:01' } }, /^cni-args.mac: /],
@@ -82,7 +85,8 @@ describe('a key of a selection that nothing reads', () => {
   test.for([
     [MACVLAN, { ips: '192.0.2.1/24', mac: '02:00:00:00:00:01', 'cni-args': { logicNetworkName: 'a' } }],
     [{ plugins: [{ type: 'bridge' }, shaper] }, { bandwidth }],
-    [{ plugins: [MACVLAN, { type: 'tuning' }] }, { 'cni-args': { mtu: 1400 } }],
+    [{ plugins: [MACVLAN, { type: 'tuning' }] }, { 'cni-args': { mtu: 1400, txQLen: 10 } }],
+    [{ plugins: [MACVLAN, { type: 'vendor' }] }, { 'cni-args': { vlan: 5 } }],
     [{ ...MACVLAN, ipam: POOL }, { 'ipam-claim-reference': 'vm' }],
   ])('is not seen in %j with %j', ([config, keys]) => {
     expect(refusals(config, keys)).toEqual([]);

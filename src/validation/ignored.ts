@@ -8,12 +8,13 @@ import { declares, ipamOf, valueOfKey } from '../model/network.ts';
 import { quote } from '../model/text.ts';
 import { vlanEntries } from '../model/vlan-keys.ts';
 
-/** Well-known plugins that have no native driver, and read no VLAN. */
-const WITHOUT_VLANS = 'ptp dummy tap bond macvtap tuning sbr vrf portmap bandwidth firewall'.split(' ');
+/** Well-known plugins that have no native driver. None reads a VLAN, or another's capability. */
+const WELL_KNOWN = 'ptp dummy tap bond macvtap tuning sbr vrf portmap bandwidth firewall'.split(' ');
 /** It reads the selection from the Pod, since CNI has no way to pass this key. */
 const READS_IPAM_CLAIMS = 'ovn-k8s-cni-overlay';
+const TUNING_ARGS = ['mac', 'mtu', 'promisc', 'allmulti', 'txqlen', 'sysctl'];
 /** The `cni-args` that mean something to a well-known plugin. CNI lets a plugin pass over any other. */
-const MEANINGFUL_ARGS = /^(mac|mtu|ovnport|promisc|allmulti|txqlen|sysctl)$/i;
+const MEANINGFUL_ARGS = [...TUNING_ARGS, 'ovnport'];
 
 /** Whether the named link is this VLAN. */
 export type IsVlanLink = (link: string, id: number) => boolean;
@@ -27,6 +28,11 @@ export function driverOf(plugin: PluginConfig): DriverDefinition | undefined {
   return DRIVERS.find(({ name, selectedOnlyBy }) => name === plugin['driver'] && selectedOnlyBy !== 'type');
 }
 
+/** Any other plugin may read anything. */
+function isKnown(plugin: PluginConfig): boolean {
+  return driverOf(plugin) !== undefined || WELL_KNOWN.includes(plugin.type);
+}
+
 function refusal(reason: string, path: FieldPath, problem: string): Fault {
   const printable = path.map((step) => quote(String(step)).slice(1, -1));
   return new Fault(reason, `${formatPath(printable)}: ${problem}`, { path });
@@ -35,7 +41,7 @@ function refusal(reason: string, path: FieldPath, problem: string): Fault {
 /** Throws where the member names a VLAN that its link would not be on. */
 export function refuseIgnoredVlan(plugin: PluginConfig, isVlanLink: IsVlanLink): void {
   const driver = driverOf(plugin);
-  if (!driver && !WITHOUT_VLANS.includes(plugin.type)) return;
+  if (!isKnown(plugin)) return;
   const keys = driver?.keys ?? [];
   const own = keys.find((key) => key === 'vlan' || key === 'vlanId');
   const parentKey = own ? undefined : keys.find((key) => key === 'master' || key === 'device');
@@ -70,9 +76,9 @@ function refuseIgnoredCapabilities({ selection, network }: Attachment): void {
     ['infiniband-guid', selection.infinibandGuid, 'infinibandGUID', 'ib-sriov'],
   ] as const;
   for (const [key, value, capability, type] of asked) {
-    // The plugins that have a native driver read none of these, whatever they declare.
+    // Declaring a capability does not make a plugin read it.
     const takers = network.config.plugins.filter(
-      (plugin) => declares(plugin, capability) && !driverOf(plugin),
+      (plugin) => declares(plugin, capability) && (plugin.type === type || !isKnown(plugin)),
     );
     if (!value || takers.length > 0) continue;
     const member = `{"type": "${type}", "capabilities": {"${capability}": true}}`;
@@ -90,12 +96,13 @@ function refuseIgnoredCapabilities({ selection, network }: Attachment): void {
 }
 
 function refuseIgnoredArgs({ selection: { cniArgs = {} }, network }: Attachment): void {
-  const drivers = network.config.plugins.map(driverOf);
-  // Any other plugin may read anything.
-  if (drivers.includes(undefined)) return;
-  const read = drivers.flatMap((driver) => driver?.cniArgs ?? []).map((key) => key.toLowerCase());
+  const { plugins } = network.config;
+  if (!plugins.every(isKnown)) return;
+  const read = plugins
+    .flatMap((plugin) => (plugin.type === 'tuning' ? TUNING_ARGS : (driverOf(plugin)?.cniArgs ?? [])))
+    .map((key) => key.toLowerCase());
   const meant = [
-    ...Object.keys(cniArgs).filter((key) => MEANINGFUL_ARGS.test(key)),
+    ...Object.keys(cniArgs).filter((key) => MEANINGFUL_ARGS.includes(key.toLowerCase())),
     ...vlanEntries(cniArgs).map(([key]) => key),
   ];
   const key = meant.find((one) => !read.includes(one.toLowerCase()));
