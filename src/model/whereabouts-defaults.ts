@@ -1,6 +1,8 @@
 // What Whereabouts took from a node's whereabouts.conf. Under Patchbay it is one setting for the cluster. Pure.
 import * as z from 'zod';
 import type { NetworkConfig } from './attachment.ts';
+import { same } from './equality.ts';
+import { memoized } from './memo.ts';
 import { ipamOf } from './network.ts';
 import { isObject, JsonObject } from './schema.ts';
 
@@ -46,16 +48,23 @@ function merged(block: JsonObject, defaults: JsonObject): JsonObject {
   return { ...block, ...Object.fromEntries(filled) };
 }
 
+const lastCompleted = memoized<NetworkConfig, { defaults?: JsonObject; config?: NetworkConfig }>(() => ({}));
+
+/** The same inputs give the same object, since what is known of a pool is kept by its `ipam` block. */
 export function withWhereaboutsDefaults(
   config: NetworkConfig,
   defaults: JsonObject | undefined,
 ): NetworkConfig {
   if (!defaults) return config;
+  const last = lastCompleted(config);
+  if (last.config && same(last.defaults, defaults)) return last.config;
   const plugins = config.plugins.map((plugin) => {
     const ipam = ipamOf(plugin);
     return ipam?.type === 'whereabouts' && !namesOwnFile(ipam)
       ? { ...plugin, ipam: merged(ipam, defaults) }
       : plugin;
   });
-  return { ...config, plugins };
+  last.defaults = defaults;
+  last.config = { ...config, plugins };
+  return last.config;
 }
