@@ -5,6 +5,7 @@ import { Fault, messagesOf, type Warning } from '../../model/fault.ts';
 import type { Attachment } from '../../model/attachment.ts';
 import type { Lease, LeasedAddress } from '../../model/lease.ts';
 import { formatIp, type Ip, parseCidr } from '../../model/ip.ts';
+import { typeOf } from '../../model/network.ts';
 import type { JsonObject } from '../../model/schema.ts';
 import { quote } from '../../model/text.ts';
 import { badField, leased, sameIp } from '../fields.ts';
@@ -69,8 +70,14 @@ function canGive(set: RangeSet, ip: Ip): boolean {
 }
 
 /** Where another node counts through the same range, the addresses next to a contested one are likely its too. */
-function anywhereIn(set: RangeSet, { family }: Ip): Ip {
-  return { family, value: memberAt(union(set), Math.random()) ?? 0n };
+function anywhereIn(set: RangeSet): Ip | undefined {
+  const family = set[0]?.subnet.family;
+  return family && { family, value: memberAt(union(set), Math.random()) ?? 0n };
+}
+
+function traitsOf(job: AddressJob, drivers: readonly DriverTraits[]): DriverTraits | undefined {
+  const plugin = pluginOf(job);
+  return plugin && drivers.find(({ name }) => name === typeOf(plugin));
 }
 
 function firstFree(
@@ -116,9 +123,7 @@ export function validateHostLocal(job: AddressJob, drivers: readonly DriverTrait
   if (!NETWORK_NAME.test(name))
     throw badField(['name'], `${quote(name)} may hold only letters, digits, "_", "." and "-"`);
   assignRequests(parseHostLocal(job.ipam).sets, requestsOf(job));
-  const plugin = pluginOf(job);
-  const type = plugin?.['driver'] ?? plugin?.type;
-  if (!drivers.some((driver) => driver.name === type && driver.spansNodes)) return [];
+  if (!traitsOf(job, drivers)?.spansNodes) return [];
   const message =
     'host-local counts on each node alone, so only a probe of the wire keeps Pods on two nodes from having the same address; use "type": "whereabouts" if this network spans nodes';
   return [{ message, path: ['ipam', 'type'] }];
@@ -156,11 +161,14 @@ export class HostLocalSource implements AddressSource {
     for (const ip of requests) if (ip) requireUnoccupied(occupied, ip);
     const offered = reservedAs(claimOf, held).flatMap(({ ip }) => (occupantOf(occupied, ip) ? [] : ip));
     const contested = reservedAs(claimOf, held).filter(({ ip }) => occupantOf(answered, ip));
+    // Nodes that join an overlay at once do not hear each other's first probes, so they must not start alike.
+    const startsAnywhere = traitsOf(job, this.#drivers)?.addressScope !== undefined;
     const ips = await this.#locked(job, (folder) => {
       const own = offered.filter((ip) => folder.ownerOf(ip)?.sandbox === owner.sandbox);
       return sets.flatMap((set, index) => {
-        const lost = contested.find(({ ip }) => canGive(set, ip));
-        const previous = lost ? anywhereIn(set, lost.ip) : folder.lastReserved(index);
+        const last = folder.lastReserved(index);
+        const moves = contested.some(({ ip }) => canGive(set, ip)) || (!last && startsAnywhere);
+        const previous = moves ? anywhereIn(set) : last;
         const ip =
           requests[index] ??
           own.find((one) => canGive(set, one)) ??
