@@ -48,7 +48,7 @@ export class Engine implements Sandboxes {
     this.#deps = deps;
     this.#index = index;
     this.#links = links;
-    const probes = new Probes(deps, links, (sandbox, work) => this.#amend(sandbox, work));
+    const probes = new Probes(deps, links, index, (sandbox, work) => this.#amend(sandbox, work));
     this.#reconciler = new Reconciler(deps, links, probes, afterGc);
     this.#listeners = new Listeners(log, 'a reconcile');
     this.#queue = new WorkQueue({

@@ -185,6 +185,22 @@ test('a burst of link events, or a restart, sends no probe for addresses that ar
   expect(traced(node, 'probe')).toEqual(['probe tentative', 'probe routine']);
 });
 
+test('a node with many Pods on a network probes each less often, and still finds a conflict', async () => {
+  const node = await nodeBeside();
+  const ids = ['web', ...Array.from({ length: 29 }, (_, at) => `web-${at}`)];
+  for (const id of ids) await node.add(id, [entry('blue@a')]);
+  await node.clock.advance(200);
+  node.world.strangers.set(FIRST, STRANGER);
+  const counts = [];
+  for (let sweep = 0; sweep < 3; sweep++) {
+    await node.clock.advance(120_000);
+    for (const id of ids) node.engine.checkLinks(id);
+    await node.clock.advance(1000);
+    counts.push(traced(node, 'probe routine').length);
+  }
+  expect([counts, node.problems('web')]).toEqual([[0, 0, 30], ['a AddressConflict']]);
+});
+
 test("a migration's target sends nothing", async () => {
   const node = await nodeBeside(FIXED);
   const guest = { kind: 'VirtualMachine', name: 'vm', interface: 'nic', elsewhere: true };

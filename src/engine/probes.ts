@@ -21,11 +21,15 @@ import {
 import type { EngineDeps } from './inputs.ts';
 import type { Links } from './link.ts';
 import { subjectOf } from './problem.ts';
+import type { SandboxIndex } from './sandbox-index.ts';
 import type { SandboxState } from './sandbox-state.ts';
 
 /** How long the node gives no Pod an address that another machine answered for. */
 const AVOID_MS = 60_000;
-/** Link events come in bursts, and each has the links checked. */
+/**
+ * The least time between routine probes of a link, for each of the node's Pods on its network. Every Pod of the
+ * network hears each one, so a node's share must not grow with its Pods. Link events also come in bursts.
+ */
 const ROUTINE_GAP_MS = 10_000;
 /** Past this many conflicts in a row, the next address waits for a backoff (as in RFC 5227, 2.1.1). */
 const MAX_QUICK_CONFLICTS = 16;
@@ -57,14 +61,16 @@ function addressesFor(record: AttachmentRecord, purpose: Purpose): readonly stri
 export class Probes {
   readonly #deps: EngineDeps;
   readonly #links: Links;
+  readonly #index: SandboxIndex;
   readonly #amend: Amend;
   readonly #progress = new WeakMap<SandboxState, Map<string, Progress>>();
   /** Oldest first. */
   #avoided: { readonly network: string; readonly address: string; readonly until: number }[] = [];
 
-  constructor(deps: EngineDeps, links: Links, amend: Amend) {
+  constructor(deps: EngineDeps, links: Links, index: SandboxIndex, amend: Amend) {
     this.#deps = deps;
     this.#links = links;
+    this.#index = index;
     this.#amend = amend;
   }
 
@@ -121,7 +127,8 @@ export class Probes {
       const progress = earlier?.get(spec.interface) ?? { probedAt: clock.now(), conflictsInARow: 0 };
       all.set(spec.interface, progress);
       if (record.phase !== 'attached' || !link) continue;
-      const isDue = checking && isProbed(record) && clock.now() - progress.probedAt >= ROUTINE_GAP_MS;
+      const isDue =
+        checking && isProbed(record) && clock.now() - progress.probedAt >= this.#routineGap(spec.network);
       const purpose = tentative ? 'tentative' : conflicts ? 'contested' : isDue ? 'routine' : undefined;
       if (!purpose || (progress.pending?.link === link && progress.pending.purpose === purpose)) continue;
       progress.pending?.cancel();
@@ -136,6 +143,10 @@ export class Probes {
       const pending: Pending = { link, purpose, cancel };
       progress.pending = pending;
     }
+  }
+
+  #routineGap(network: Network): number {
+    return ROUTINE_GAP_MS * this.#index.find(`network ${qualifiedName(network)}`).length;
   }
 
   async #run(sandbox: SandboxState, progress: Progress, pending: Pending): Promise<void> {

@@ -1,8 +1,11 @@
+import { qualifiedName } from '../model/attachment.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import type { SandboxState } from './sandbox-state.ts';
 
 /** What sandboxes are looked up by. `link` is a host link that one depends on; `any-event` one whose every event matters. */
-export type Term = `${'sandbox' | 'pod' | 'claim' | 'device' | 'link' | 'any-event'} ${string}` | 'retrying';
+export type Term =
+  | `${'sandbox' | 'pod' | 'network' | 'claim' | 'device' | 'link' | 'any-event'} ${string}`
+  | 'retrying';
 
 /** The node's sandboxes. A scan of them for each reconcile, claim or link event would make a burst quadratic. */
 export class SandboxIndex {
@@ -63,7 +66,8 @@ export class SandboxIndex {
     const terms = new Set<Term>([`sandbox ${record.sandbox.id}`, `pod ${record.sandbox.pod.uid}`]);
     if (retries?.pending) terms.add('retrying');
     for (const attachment of record.attachments) {
-      const { link, lease, devices = [] } = attachment;
+      const { spec, link, lease, devices = [] } = attachment;
+      terms.add(`network ${qualifiedName(spec.network)}`);
       for (const device of devices) terms.add(`device ${device}`);
       for (const { claim } of lease?.ips ?? []) if (claim) terms.add(`claim ${claim}`);
       for (const name of link?.dependsOn ?? []) {
