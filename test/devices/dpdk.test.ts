@@ -36,7 +36,7 @@ test("DPDK's testpmd answers pings on a vfio-pci VF, at the requested MAC and in
   expect(await snapshot(guest, 5)).toEqual(found);
 });
 
-test('a VF under a userspace driver changes MAC and VLAN while its Pod runs', async () => {
+test('a VF under a userspace driver changes MAC and VLAN while its Pod runs, and goes only with it', async () => {
   const found = await bound(6, 'uio_pci_generic');
   const ns = await testNamespace(guest);
   await vfNad(ns, 'tagged', { vlan: 60 });
@@ -49,7 +49,10 @@ test('a VF under a userspace driver changes MAC and VLAN while its Pod runs', as
   expect(await guest.vfRecord(6)).toEqual({ ...found.record, address: MAC });
 
   await pod.setNetworks(null);
-  await expect.poll(() => snapshot(guest, 6)).toEqual(found);
+  await expect.poll(() => pod.condition()).toMatchObject({ reason: 'DeviceInUse' });
+  expect(await guest.vfRecord(6)).toEqual({ ...found.record, address: MAC });
+  await pod.cni('DEL');
+  expect(await snapshot(guest, 6)).toEqual(found);
 });
 
 test("as Multus's delegate, the result names a userspace VF's interface, sandbox and address", async () => {

@@ -103,3 +103,17 @@ test('a lost link is remembered while it is away, and not after its repair', asy
   const [, repaired] = await attachmentsIn('d79a45d7');
   expect([repaired.phase, repaired.former]).toEqual(['attached', undefined]);
 });
+
+test.for([
+  ['sriov', undefined, true],
+  ['sriov', 7, undefined],
+  ['host-device', undefined, undefined],
+])('a link of %s with the index %s is held by its Pod: %s', async ([name, index, isHeld]) => {
+  const isWhole = (line) => line.includes('"driver":{"name":"macvlan"') && line.includes('"attached"');
+  const file = FILES.find((one) => linesOf(one).some(isWhole));
+  const stored = JSON.parse(linesOf(file).findLast(isWhole));
+  const old = stored.attachments.find(({ driver, phase }) => driver && phase === 'attached');
+  const attachments = [{ ...old, driver: { name, member: 0 }, link: { ...old.link, index } }];
+  const { record } = await load(file, JSON.stringify({ ...stored, attachments }));
+  expect(record.attachments[0].link.heldByPod).toBe(isHeld);
+});

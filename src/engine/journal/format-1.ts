@@ -13,6 +13,7 @@ import { addressesOf, gatewaysOf } from '../../model/status.ts';
 /** The names that format 2 stores for what format 1 left unnamed. */
 const PLUGIN = 'plugin';
 const DEFAULT_ROUTE = 'default-route';
+const VF_DRIVERS = ['sriov', 'ovs', 'antrea'];
 
 const Provider = z.object({ name: z.string(), member: z.int() });
 
@@ -49,6 +50,12 @@ function convertLink(link: Link | undefined): Link | undefined {
   const { addresses, ...details } = link?.details ?? {};
   const observed = z.array(z.string()).safeParse(addresses).data;
   return link && observed ? { ...link, addresses: observed, details } : link;
+}
+
+/** Format 1 did not mark a VF under a userspace driver, which has no link in the Pod. */
+function withHold(link: Link | undefined, driver: string): Link | undefined {
+  const isHeld = link && link.index === undefined && VF_DRIVERS.includes(driver);
+  return isHeld ? { ...link, heldByPod: true } : link;
 }
 
 /** This attachment's share of the sandbox's default routes. */
@@ -100,7 +107,7 @@ function convertAttachment(old: Attachment, id: number, steering: Steering | und
       ...(spec.selection.defaultRoute ? [{ name: DEFAULT_ROUTE }] : []),
     ],
     stepStates: state && { [DEFAULT_ROUTE]: state },
-    link: convertLink(old.link),
+    link: withHold(convertLink(old.link), driver.name),
     // Format 1 kept `former` after a successful repair, when it is stale.
     former:
       old.link && failedAt === undefined

@@ -68,8 +68,7 @@ async function configureUserspace(cards: Cards, state: VfState, transition: Tran
   await configure(control, state, transition);
   const { mac } = control.read();
   const mtu = transition.after.mtu ?? getLink(cards.host, vf.pfName).mtu;
-  const link = linkOf(vf, { mac: mac === NO_MAC ? undefined : mac, mtu });
-  return state.driver === 'vfio-pci' ? { ...link, heldByPod: true } : link;
+  return { ...linkOf(vf, { mac: mac === NO_MAC ? undefined : mac, mtu }), heldByPod: true };
 }
 
 async function create(cards: Cards, job: LinkJob): Promise<Link> {
