@@ -197,6 +197,9 @@ test("virt-handler's Pod starts with migration0 on the segment; other namespaces
     .toContainEqual(expect.stringContaining('patchbay-migration does not serve the namespace'));
   for (const worker of [w1, w2])
     await expect.poll(async () => pod.ping((await worker.addresses('sys-encrypted'))[0])).toBe(true);
+
+  await configure({ liveMigration: { systemNetworkName: 'migration' }, systemNetworks: { grants: [] } });
+  await expect.poll(() => pod.linkNames()).toEqual(['eth0']);
 });
 
 test('bad input shows in the status of each node, and leaves its links as they were', async () => {
