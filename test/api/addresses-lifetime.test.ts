@@ -130,7 +130,7 @@ describe('an IPAMClaim', () => {
     await w1.release(vm('first'), first, NOTHING);
     await controllerCaughtUp();
     expect([await claimed(), await published()]).toEqual([{ '192.0.2.205': [] }, ['192.0.2.205/24']]);
-    const stranger = addressJob(ipam, { selection: { ips: ['192.0.2.205'] } });
+    const stranger = addressJob(ipam, { namespace: ns.name, selection: { ips: ['192.0.2.205'] } });
     await expect(w2.claim(stranger, [])).rejects.toThrow(`held by IPAMClaim ${ns.name}/vm`);
 
     const source = await w1.claim(vm('source'), []);
