@@ -206,7 +206,7 @@ describe('host-local', () => {
 
   test('warns on a network that spans nodes, and leaves spellings that only Go reads to the real plugin', () => {
     const job = addressJob(network(), { plugin: { type: 'macvlan' } });
-    expect(hostLocal.validate(job)).toEqual([expect.stringContaining('Pods on two nodes can get the same')]);
+    expect(hostLocal.validate(job)).toEqual([expect.stringContaining('only a probe of the wire keeps')]);
     expect(hostLocal.validate(addressJob(network()))).toEqual([]);
     expect(hostLocal.accepts({ ...network(), rangestart: '192.0.2.9' })).toBe(false);
   });
