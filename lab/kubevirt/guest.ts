@@ -78,7 +78,7 @@ export class Guest implements Disposable {
     // Only `eth0` is the guest's. The bridge is its QEMU, behind which the carrier never drops.
     this.#netns.exec(['sh', '-c', 'echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6']);
     this.#netns.ip(
-      'link add qemu up type bridge mcast_snooping 0',
+      'link add qemu up arp off type bridge mcast_snooping 0',
       'link add eth0 type veth peer name nic',
       'link set nic master qemu up',
     );

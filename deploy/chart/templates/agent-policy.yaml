@@ -64,13 +64,14 @@ spec:
       reason: Forbidden
       expression: >-
         variables.resource != 'addressclaims' || variables.foreignHolders[0] == variables.foreignHolders[1]
-    - message: an agent may join another node's AddressClaim only through the IPAMClaim that keeps it
+    - message: an agent may join another node's AddressClaim only through the IPAMClaim or the VM that keeps it
       reason: Forbidden
       expression: >-
         variables.resource != 'addressclaims' || size(variables.foreignHolders[0]) == 0 || object == null || (
           object.spec.address == oldObject.spec.address &&
           (!has(object.spec.keeper) || object.spec.?keeper == oldObject.spec.?keeper) &&
-          (size(object.spec.holders) <= size(oldObject.spec.holders) || oldObject.spec.?keeper.?kind.orValue('') == 'IPAMClaim'))
+          (size(object.spec.holders) <= size(oldObject.spec.holders) ||
+            oldObject.spec.?keeper.?kind.orValue('StatefulSet') != 'StatefulSet'))
     - message: an agent may add or remove one allocation of an IPPool at a time
       reason: Forbidden
       expression: >-
