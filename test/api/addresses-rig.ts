@@ -43,9 +43,12 @@ export function altered(kube, calls) {
   return new Proxy(kube, { get: (_, name) => calls[name] ?? kube[name].bind(kube) });
 }
 
-export function startController(cluster) {
+export function startController(cluster, options = {}) {
   const end = new AbortController();
-  const running = runController({ kubeconfig: cluster.kubeconfig, logLevel: 'error' }, end.signal);
+  const running = runController(
+    { kubeconfig: cluster.kubeconfig, logLevel: 'error', ...options },
+    end.signal,
+  );
   onTestFinished(() => {
     end.abort();
     return running;

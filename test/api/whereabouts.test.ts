@@ -3,9 +3,11 @@ import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { useCluster } from '../../lab/fixture.ts';
 import { installWhereaboutsCrds } from '../../lab/multus.ts';
 import { DRIVERS } from '../../src/features/index.ts';
+import { NodeClaims } from '../../src/ipam/cluster/node-claims.ts';
 import { ClusterSource } from '../../src/ipam/cluster/source.ts';
 import { WhereaboutsRecords } from '../../src/ipam/whereabouts/records.ts';
-import { connect, deleteAllClaims, simulatedNode, startController } from './addresses-rig.ts';
+import { silentLog } from '../../src/runtime/log.ts';
+import { connect, deleteAllClaims, simulatedNode, startController, testSignal } from './addresses-rig.ts';
 
 const cluster = useCluster();
 const { api } = cluster;
@@ -119,6 +121,33 @@ test("entries have Whereabouts' names and namespace, and go with their claim", a
   await node.release(asking, lease, NOTHING);
   expect(await allocationsOf('storage-2001-db8---64')).toEqual({});
   expect(await reservation('storage-2001-db8--1-0')).toBeUndefined();
+});
+
+test("a VM's entry passes to its migration's target once the source has gone", async () => {
+  await createPool('198.18.77.0-24', '198.18.77.0/24');
+  const guest = { kind: 'VirtualMachine', name: 'vm', interface: 'nic' };
+  const [source, target] = ['source', 'target'].map((pod) =>
+    job(pod, { range: '198.18.77.0/24' }, { guest }),
+  );
+  const [a, b] = [await patchbayNode('a'), await patchbayNode('b')];
+  const lease = await a.claim(source, []);
+  await b.claim(target, []);
+  const attachments = [{ phase: 'attached', source: { name: b.name }, lease }];
+  const record = { key: 'id-target', origin: 'added', sandbox: target.attachment.sandbox, attachments };
+  let isWatching = false;
+  const sandboxes = {
+    records: () => [record],
+    recordsOf: () => ((isWatching = true), [record]),
+    onReconciled() {},
+    checkAddresses: () => void b.restore(target, lease),
+  };
+  const { parts } = simulatedNode(await connect(cluster), 'b');
+  new NodeClaims({ ...parts, sandboxes, log: silentLog, signal: testSignal() });
+  await expect.poll(() => isWatching).toBe(true);
+  await a.release(source, lease, NOTHING);
+  await expect
+    .poll(async () => Object.values(await allocationsOf('198.18.77.0-24')))
+    .toMatchObject([{ podref: 'ns/target' }]);
 });
 
 test("with node slices, each node's pool counts", async () => {
