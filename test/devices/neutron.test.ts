@@ -176,6 +176,17 @@ describe('with the shipped fix', () => {
     expect(cloud.gateway.calls.filter(({ line }) => line.startsWith('POST /network'))).toHaveLength(1);
   });
 
+  test("a withdrawn grant takes a running Pod's VF and port away", async () => {
+    const pod = await ns.startPod('evicted', { networks: 'provider' });
+    await expectActive(pod);
+    await configure({ grants: [{ namespaces: [ns.name], networks: ['other'] }] });
+    await expect.poll(() => pod.condition(), slowly).toMatchObject({ status: 'False', reason: 'NotAllowed' });
+    await expect.poll(ports, slowly).toEqual([]);
+    expect([await pod.linkNames(), await marked()]).toEqual([['eth0'], []]);
+    await pod.setNetworks(null);
+    await configure();
+  });
+
   test('a refusal reaches the Pod, a VF on an unmapped PF is not touched, and neither leaks a port', async () => {
     await ns.nad('forbidden', { type: 'sriov', pool: 'fast', ipam: { type: 'neutron', network: 'other' } });
     await expect(ns.startPod('refused', { networks: 'forbidden' })).rejects.toThrow(

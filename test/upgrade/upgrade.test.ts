@@ -11,10 +11,11 @@ import { claims, kernelState, leases, snapshot } from './snapshot.ts';
 
 const cluster = useCluster();
 const ns = useNamespace(cluster);
-let pods, unedited, before, emptyWorkers;
+const tenant = useNamespace(cluster);
+let pods, unedited, guest, before, emptyWorkers;
 
 const editedPods = () => Object.values(pods);
-const allPods = () => [...editedPods(), unedited];
+const allPods = () => [...editedPods(), unedited, guest];
 const journalFiles = () => cluster.workers.flatMap((worker) => readdirSync(worker.path(JOURNAL)));
 const defaultRoutes = async (pod, family) =>
   (await pod.routes(family))
@@ -84,6 +85,7 @@ beforeAll(async () => {
     .flat()
     .map((one, at) => ({ ...one, interface: `net${at}` }));
   unedited = await ns.startPod('unedited', { networks });
+  guest = await tenant.startPod('guest', { networks: `${ns.name}/extra` });
 });
 
 test('under the release, Pods get pools, a chain with rules, a default route and an overlay', async () => {
@@ -95,7 +97,7 @@ test('under the release, Pods get pools, a chain with rules, a default route and
   expect(before.pods.chain.rules.join()).toContain(`from ${await addressOf(pods.chain)} lookup 100`);
   expect(await defaultRoutes(pods.routed, 4)).toEqual(['net1 198.18.4.1']);
   expect(await defaultRoutes(pods.routed, 6)).toEqual(['net1 2001:db8:4::1']);
-  expect([before.claims.length, before.leases.length]).toEqual([20, 11]);
+  expect([before.claims.length, before.leases.length]).toEqual([21, 12]);
 });
 
 test('the upgrade loses no packet, and moves no link, address, route, rule or claim', async () => {
@@ -109,6 +111,11 @@ test('the upgrade loses no packet, and moves no link, address, route, rule or cl
   expect(await snapshot(cluster, allPods())).toEqual(before);
   expect((await Promise.all(monitors.map((events) => events()))).flat()).toEqual([]);
   expect(journalFiles().filter((name) => !name.endsWith('.json'))).toEqual([]);
+});
+
+test("a Pod on another namespace's network keeps it, though that is now closed", async () => {
+  expect(await guest.linkNames()).toEqual(['eth0', 'net1']);
+  expect(await readiness(guest)).toMatch(/^True Attached/);
 });
 
 test('an interface comes and goes in each Pod, and all else stays as the release left it', async () => {
