@@ -5,6 +5,7 @@ import { ensureOpenVSwitch } from '../../lab/ovs.ts';
 import { vmBridgeStep, vmLinkStep } from '../../src/features/kubevirt/vms/steps.ts';
 import { bridgeDriver } from '../../src/features/links/bridge/driver.ts';
 import { openHost } from '../../src/linux/host.ts';
+import { attempt } from '../../lab/process.ts';
 import { ovsNode } from './ovs-node.ts';
 
 beforeAll(() => Promise.all([ensureOpenVSwitch(), prepareGuests()]), 600_000);
@@ -21,11 +22,11 @@ const VM = {
 const TARGET = { ...VM, guest: { ...VM.guest, elsewhere: true } };
 
 /** A guest that runs in `source`, and a client with a connection to it in each family. */
-async function runningVm() {
+async function runningVm(driver = bridgeDriver) {
   const host = openHost();
   onTestFinished(() => host.close());
   const node = await ovsNode({
-    drivers: ({ cards }) => [bridgeDriver(cards.host)],
+    drivers: ({ cards }) => [driver(cards.host)],
     steps: [vmLinkStep(host), vmBridgeStep(host)],
   });
   const client = await node.pod({ config: VM.config, ips: ['192.0.2.1/24', '2001:db8::1/64'] });
@@ -68,21 +69,37 @@ test('a plain Pod in the place of that target resets the connections', async () 
   await expect.poll(() => vm.connections.output).toMatch(/broken .* (ECONNRESET|EPIPE)/);
 });
 
-test("a VM's vanished link comes back on KubeVirt's bridge, and its connections go on", async () => {
-  const { node, source, connections } = await runningVm();
-  const before = await source.linkNames();
-  const placeholder = await source.link(names.pod);
-  await node.shell.sh(`ip link delete ${source.result.interfaces[1].name}`);
-  await expect.poll(() => node.notices.join()).toContain('RepairedInterface');
-  await connections.echo();
-  expect(await source.linkNames()).toEqual(before);
-  expect(await source.link(names.pod)).toEqual(placeholder);
-  expect(await source.link(names.port)).toMatchObject({
-    master: names.bridge,
-    addr_info: expect.not.arrayContaining([expect.objectContaining({ scope: 'global' })]),
-    linkinfo: { info_slave_data: { learning: false } },
-  });
-});
+/** As the reference plugins' DEL does, it deletes whichever link has the interface's name. */
+function deletingByName(host) {
+  const driver = bridgeDriver(host);
+  async function remove(job, link, netns) {
+    await attempt(new NetnsShell(netns).commandLine(['ip', 'link', 'delete', job.attachment.interface]));
+    await driver.remove(job, link, netns);
+  }
+  return { ...driver, remove };
+}
+
+test.for([
+  ['a driver', bridgeDriver],
+  ['a plugin', deletingByName],
+])(
+  "a VM's vanished link from %s comes back on KubeVirt's bridge, beside the placeholder",
+  async ([, driver]) => {
+    const { node, source, connections } = await runningVm(driver);
+    const before = await source.linkNames();
+    const placeholder = await source.link(names.pod);
+    await node.shell.sh(`ip link delete ${source.result.interfaces[1].name}`);
+    await expect.poll(() => node.notices.join()).toContain('RepairedInterface');
+    await connections.echo();
+    expect(await source.linkNames()).toEqual(before);
+    expect(await source.link(names.pod)).toEqual(placeholder);
+    expect(await source.link(names.port)).toMatchObject({
+      master: names.bridge,
+      addr_info: expect.not.arrayContaining([expect.objectContaining({ scope: 'global' })]),
+      linkinfo: { info_slave_data: { learning: false } },
+    });
+  },
+);
 
 test('a repair that fails leaves the placeholder its name, and a later one succeeds', async () => {
   const { node, source, connections } = await runningVm();
@@ -111,6 +128,20 @@ test('a running guest gets no other address, and its owner is told to restart it
   await source.change({ ...VM, ips: ['192.0.2.11/24', VM.ips[1]] });
   expect(source.problems()).toEqual([expect.stringContaining('restart the VM')]);
   await connections.echo();
+});
+
+test('a placeholder does not come back after KubeVirt has cleaned up in the middle of an unplug', async () => {
+  const { source } = await runningVm((host) => {
+    const driver = bridgeDriver(host);
+    async function remove(job, link, netns) {
+      for (const name of [names.bridge, names.tap, names.pod])
+        await attempt(new NetnsShell(netns).commandLine(['ip', 'link', 'delete', name]));
+      await driver.remove(job, link, netns);
+    }
+    return { ...driver, remove };
+  });
+  expect(await source.del()).toEqual([]);
+  expect(await source.linkNames()).toEqual([]);
 });
 
 test('the rules go with the interface', async () => {

@@ -3,7 +3,7 @@ import { listAddresses, removeAddress } from '../../../linux/addresses.ts';
 import { stopLearning } from '../../../linux/bridge-ports.ts';
 import { macFromBytes } from '../../../linux/codec.ts';
 import { findSandbox, type Host, openSandbox } from '../../../linux/host.ts';
-import { findLink, getLink, setLink, setLinkOffLoop } from '../../../linux/links.ts';
+import { deleteLink, findLink, getLink, setLink, setLinkOffLoop } from '../../../linux/links.ts';
 import type { Namespace } from '../../../linux/namespace.ts';
 import { drop, oifname } from '../../../linux/nftables/rules.ts';
 import { deleteTable, replaceTable, type Table } from '../../../linux/nftables/tables.ts';
@@ -58,10 +58,13 @@ function setPlaceholderAside(sandbox: Namespace, podInterface: string): void {
   setLink(sandbox, holder.index, { name: aside });
 }
 
-function putPlaceholderBack(sandbox: Namespace, podInterface: string): void {
-  const placeholder = findLink(sandbox, bridgedNames(podInterface).aside);
-  if (placeholder && !findLink(sandbox, podInterface))
-    setLink(sandbox, placeholder.index, { name: podInterface });
+async function putPlaceholderBack(sandbox: Namespace, podInterface: string): Promise<void> {
+  const { bridge, aside } = bridgedNames(podInterface);
+  const placeholder = findLink(sandbox, aside);
+  if (!placeholder) return;
+  // KubeVirt has cleaned up after an unplug meanwhile, and missed it.
+  if (!findLink(sandbox, bridge)) await deleteLink(sandbox, placeholder.index);
+  else if (!findLink(sandbox, podInterface)) setLink(sandbox, placeholder.index, { name: podInterface });
 }
 
 /** Readies the Pod for a link that is its guest's. It works by name, so it also covers a link that a plugin makes. */
@@ -85,7 +88,7 @@ export function vmLinkStep(host: Host): Step {
     async remove({ attachment, netnsGone }) {
       using sandbox = findSandbox(host, netnsGone ? undefined : attachment.sandbox.netns);
       if (!sandbox) return;
-      putPlaceholderBack(sandbox, attachment.interface);
+      await putPlaceholderBack(sandbox, attachment.interface);
       await Promise.all(silencingTables(attachment.interface).map((table) => deleteTable(sandbox, table)));
     },
   };
@@ -117,11 +120,21 @@ export function vmBridgeStep(host: Host): Step {
       await setLinkOffLoop(sandbox, index, { name: names.port, mac, master: bridge.index });
       stopLearning(sandbox, index);
       await setLinkOffLoop(sandbox, index, { up: true });
-      putPlaceholderBack(sandbox, attachment.interface);
+      await putPlaceholderBack(sandbox, attachment.interface);
       await whenRunning(sandbox, index);
       return {};
     },
-    // The port goes with its link.
-    remove: async () => {},
+    // The port goes with its link. A plugin's DEL would delete the placeholder in its place, by name, and KubeVirt
+    // fails a VM at its next hot-plug if no link has that name.
+    async remove({ attachment, link, netnsGone }) {
+      // That DEL reads from the placeholder which addresses' rules to remove from the node.
+      if (attachment.network.config.plugins.some((plugin) => plugin['ipMasq'] === true)) return;
+      using sandbox = findSandbox(host, netnsGone ? undefined : attachment.sandbox.netns);
+      const { bridge, aside } = bridgedNames(attachment.interface);
+      if (!sandbox || !findLink(sandbox, bridge) || findLink(sandbox, aside)) return;
+      const holder = findLink(sandbox, attachment.interface);
+      if (holder && !holder.up && holder.index !== link?.index)
+        setLink(sandbox, holder.index, { name: aside });
+    },
   };
 }
