@@ -71,12 +71,15 @@ export async function recordAdopted(
       });
       continue;
     }
+    const seen = findLink(links, adopted);
     writer.insert('attached', {
       spec,
       ...providers.assignAdopted(attachment, result),
       result,
       link: {
-        ...observedLink(podNetns, findLink(links, adopted), spec.primary ? undefined : result),
+        ...observedLink(podNetns, seen, spec.primary ? undefined : result),
+        // A device with no link is under a userspace driver.
+        ...(spec.device && !seen && { heldByPod: true }),
         deviceInfo: await deviceFiles.read(attachment),
       },
       devices: spec.device && [deviceKey(spec.network, spec.device)],

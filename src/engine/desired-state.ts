@@ -2,11 +2,22 @@
 import { type AttachmentSpec, deviceKey } from '../model/attachment.ts';
 import type { DesiredState, DesiredStateSource } from '../model/desired-state.ts';
 import { asFault, Fault } from '../model/fault.ts';
+import { sameNetwork } from '../model/interface-names.ts';
 import { MAX_ATTACHMENTS } from '../model/limits.ts';
-import { type Plan, plan } from '../model/plan.ts';
+import { type Entry, type Plan, plan } from '../model/plan.ts';
 import type { AttachmentRecord, SandboxRecord } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
 import { AttachmentFault, problemOf } from './problem.ts';
+
+/** An adopted Pod keeps what its annotation lacked as default networks. One that proves to be a guest's is listed twice. */
+function withoutSuperseded(entries: readonly Entry[]): Entry[] {
+  const guests = entries.map(({ selection }) => selection).filter(({ guest }) => guest);
+  return entries.filter(
+    ({ selection }) =>
+      selection.guest ??
+      !guests.some((one) => one.interface === selection.interface && sameNetwork(one, selection)),
+  );
+}
 
 /** All sources' entries, in the sources' order. Undefined while any source's part is unknown. */
 export async function readDesiredState(
@@ -22,7 +33,7 @@ export async function readDesiredState(
     return asFault(error);
   }
   if (!parts.every((part) => part !== undefined)) return undefined;
-  const entries = parts.flatMap((part) => part.entries);
+  const entries = withoutSuperseded(parts.flatMap((part) => part.entries));
   if (entries.length > MAX_ATTACHMENTS)
     return new Fault(
       'LimitExceeded',

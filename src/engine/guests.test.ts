@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { entry, MemoryNode, pool } from '../../test/memory/node.ts';
+import { executedProviders } from '../cni/executed/providers.ts';
 
 const guest = { kind: 'VirtualMachine', name: 'vm', interface: 'nic' };
 const leaseOf = (node, id) => node.engine.record(id).attachments[1].lease;
@@ -63,4 +64,51 @@ test.for([
   expect([node.problems('dpdk'), node.world.devices.has('vf0')]).toEqual([['vf DeviceInUse'], true]);
   await node.engine.delete('dpdk');
   expect(node.world.devices.has('vf0')).toBe(false);
+});
+
+/** Adopts a Pod that has one interface. With a `device`, that is a VF under a userspace driver, which has no link. */
+async function adopt(node, selection, device?) {
+  const sandbox = node.sandbox('vm');
+  node.world.addNamespace(sandbox.netns);
+  if (!device) node.world.addLink(sandbox.netns, { name: selection.interface, addresses: [] });
+  const spec = { interface: selection.interface, selection, network: node.network(selection.name), device };
+  await node.engine.adopt({ key: 'vm', origin: 'added', sandbox }, [{ spec: node.primary() }, { spec }]);
+}
+
+test("an adopted interface that the annotation lacked becomes its guest's, with no clash of names", async () => {
+  const unasked = entry('red@a');
+  const kept = async () => ({
+    entries: [{ selection: unasked, network: node.network('red') }],
+    warnings: [],
+  });
+  const node = await MemoryNode.start({ sources: [kept] });
+  await adopt(node, unasked);
+  await node.edit('vm', [{ ...unasked, guest }]);
+  expect(node.problems('vm')).toEqual([]);
+  expect(node.engine.record('vm').attachments[1].spec.selection.guest).toEqual(guest);
+});
+
+test('an adopted device with no link is not given back before its Pod ends', async () => {
+  const node = await MemoryNode.start();
+  await adopt(node, entry('executed@vf'), { id: 'vf0' });
+  await node.edit('vm', []);
+  expect(node.problems('vm')).toEqual(['vf DeviceInUse']);
+});
+
+test.for([
+  ['no link', [], true],
+  ['a link', [{ index: 2, name: 'vf', addresses: [] }], undefined],
+])("a plugin's card is held by its Pod only if it has no link: %s", async ([, links, isHeld]) => {
+  const plugins = { add: async () => ({ interfaces: [], ips: [], routes: [] }) };
+  const { driver } = executedProviders(plugins, { links: async () => links });
+  const node = new MemoryNode();
+  const attachment = {
+    interface: 'vf',
+    selection: entry('executed@vf'),
+    network: node.network('executed'),
+    sandbox: node.sandbox('vm'),
+    device: { id: '0000:7e:00.1', info: { type: 'pci' } },
+  };
+  const link = await driver.create({ attachment, plugin: attachment.network.config.plugins[0] });
+  expect(link.heldByPod).toBe(isHeld);
 });

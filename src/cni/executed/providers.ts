@@ -66,7 +66,10 @@ function pluginDriver(runner: MemberRunner, podNetns: PodNetns): Driver {
     validate: () => [],
     async create(job) {
       const result = await runner.add(job);
-      return { ...(await observe(podNetns, job.attachment, result)), result };
+      const link = await observe(podNetns, job.attachment, result);
+      // A card with no link is under a userspace driver.
+      const isHeld = job.attachment.device?.info?.['type'] === 'pci' && link.index === undefined;
+      return { ...link, ...(isHeld && { heldByPod: true }), result };
     },
     canUpdate: () => false,
     update: () => Promise.reject(new Fault('InternalError', CANNOT_CHANGE)),
