@@ -1,8 +1,10 @@
 // Each way of removing the default install, on a real API server. test/cluster/uninstall.test.ts has the nodes' part.
+import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parseObjects } from '../../lab/cluster/api.ts';
 import { useCluster } from '../../lab/fixture.ts';
-import { until } from '../../lab/process.ts';
+import { run, until } from '../../lab/process.ts';
+import { ensureHelm } from '../../lab/setup/programs.ts';
 
 const cluster = useCluster();
 const { api } = cluster;
@@ -123,3 +125,28 @@ test('--delete-data deletes it all, but not while a Neutron port would be left b
   expect(await Promise.all(DATA.map(isLive))).toEqual([false, false, true, false, false]);
   expect(await api.list('ValidatingAdmissionPolicy')).toEqual([]);
 }, 60_000);
+
+test('helm uninstall keeps the data, and a later helm install carries on', async () => {
+  const program = await ensureHelm();
+  const env = { KUBECONFIG: cluster.kubeconfig, HOME: cluster.handle.logs };
+  const helm = (...args) => run([program, '-n', 'by-helm', ...args], { env });
+  const install = () =>
+    helm('install', 'net', join(import.meta.dirname, '../../deploy/chart'), '--create-namespace');
+  await install();
+  const spec = { address: '192.0.2.202', network: 'by-helm/kept', holders: [] };
+  await until('the CRDs', () => api.apply({ kind: 'AddressClaim', metadata: { name: spec.address }, spec }));
+  await api.apply({ kind: 'NetworkAttachmentDefinition', metadata: { name: 'kept' } }, 'by-helm');
+  await helm('uninstall', 'net');
+  await install();
+  const data = [
+    ['AddressClaim', spec.address],
+    ['NetworkAttachmentDefinition', 'by-helm/kept'],
+  ];
+  expect(await Promise.all(data.map(isLive))).toEqual([true, true]);
+  expect(await uninstall('--delete-data')).toMatchObject({
+    code: 0,
+    namespace: 'by-helm',
+    warnings: [expect.stringContaining('helm uninstall net')],
+  });
+  expect(await isLive(['Namespace', 'by-helm'])).toBe(true);
+}, 90_000);
