@@ -5,6 +5,7 @@ import { CONTROL_PLANE, inNetnsOf } from '../../lab/cluster/layout.ts';
 import { Shell } from '../../lab/cluster/shell.ts';
 import { useCluster } from '../../lab/fixture.ts';
 import { scrape, tokenOf } from '../../lab/metrics.ts';
+import { installWhereaboutsCrds } from '../../lab/multus.ts';
 import { until } from '../../lab/process.ts';
 import { renderChart } from '../../src/install/chart.ts';
 import { keyOf } from '../../src/kube/resource.ts';
@@ -45,6 +46,7 @@ beforeAll(async () => {
 afterAll(async () => {
   for (const { kind, metadata } of objects) await api.delete(kind, keyOf(metadata));
   await api.delete('Node', 'confined');
+  await api.delete('NeutronPort', `${NS}/a`);
   await api.delete('AddressClaim', '192.0.2.200');
   await api.delete('NetworkAttachmentDefinition', `${NS}/blue`);
   for (const kind of KUBEVIRT_KINDS) await api.delete('CustomResourceDefinition', crdNameOf(kind));
@@ -158,6 +160,30 @@ describe('the controller', () => {
     };
     expect(await count('patchbay')).toBe('');
     expect(await count('kubelet')).toContain("only Patchbay's own Events");
+  });
+
+  test("changes a NeutronPort's finalizers, and not what it asks for", async () => {
+    const spec = {
+      pod: { name: 'a', uid: '1' },
+      interface: 'net1',
+      nodeName: 'w1',
+      request: { network: 'n' },
+    };
+    await api.apply({ kind: 'NeutronPort', metadata: { name: 'a' }, spec }, NS);
+    const path = `/apis/patchbay.dev/v1alpha1/namespaces/${NS}/neutronports/a`;
+    expect(await patch(path, { metadata: { finalizers: ['patchbay.dev/neutron-port'] } })).toBe('');
+    expect(await patch(path, { spec: { nodeName: 'w2' } })).toContain('or a NeutronPort');
+  });
+
+  test("removes allocations from Whereabouts' pools, and adds none", async () => {
+    await using _ = await installWhereaboutsCrds(api);
+    const entry = { id: '1', podref: 'a/b' };
+    const spec = { range: '192.0.2.0/24', allocations: { 1: entry } };
+    await api.apply({ kind: 'IPPool', metadata: { name: 'pool' }, spec }, NS);
+    const path = `/apis/whereabouts.cni.cncf.io/v1alpha1/namespaces/${NS}/ippools/pool`;
+    expect(await patch(path, { spec: { allocations: { 1: null } } })).toBe('');
+    expect(await patch(path, { spec: { allocations: { 2: entry } } })).toContain('only remove allocations');
+    expect(await write('agent', 'PATCH', path, OWNED)).toContain('the owners or finalizers');
   });
 
   test('creates only its own Lease', async () => {
