@@ -881,6 +881,8 @@ spec:
                             type: string
                           claim:
                             type: string
+                          retained:
+                            type: boolean
                     routes:
                       type: array
                       items:
