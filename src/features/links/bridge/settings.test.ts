@@ -2,8 +2,14 @@ import { expect, test } from 'vitest';
 import { EMPTY_LEASE } from '../../../model/lease.ts';
 import { bridgeLease, bridgeSettings, wantedVlans } from './settings.ts';
 
-const settings = (keys, lease = EMPTY_LEASE) =>
-  bridgeSettings({ plugin: { type: 'bridge', ...keys }, lease });
+function settings(keys, lease = EMPTY_LEASE, selection = {}) {
+  const plugin = { type: 'bridge', ...keys };
+  return bridgeSettings({
+    attachment: { selection, network: { config: { plugins: [plugin] } } },
+    plugin,
+    lease,
+  });
+}
 
 test.each([
   [{}, { 1: 'native' }],
@@ -29,6 +35,12 @@ test("an address source's VLAN and MTU win over the network's", () => {
     vlan: 9,
     mtu: 1300,
   });
+});
+
+test("an address that only the Pod names makes the bridge no gateway, so that it cannot choose the node's", () => {
+  const asked = { ips: ['192.0.2.5/24'] };
+  expect(settings({ isGateway: true }, EMPTY_LEASE, asked).isGateway).toBe(false);
+  expect(settings({ isGateway: true, ipam: { type: 'static' } }, EMPTY_LEASE, asked).isGateway).toBe(true);
 });
 
 test('a default gateway adds one route for each family, however often it is applied', () => {
