@@ -11,7 +11,9 @@ export const NETWORK_KINDS = { pooled: 'macvlan', [LOCAL]: 'veth', executed: 've
 
 export function createNetworks(ns) {
   return Promise.all([
-    ns.nad('pooled', macvlan(pool('198.19.0.0/24', { gateway: '198.19.0.1', range_end: '198.19.0.199' }))),
+    ns.nad('pooled', macvlan(pool('198.19.0.0/24', { gateway: '198.19.0.1', range_end: '198.19.0.199' })), {
+      'patchbay.dev/allowed-namespaces': '*',
+    }),
     ns.nad(LOCAL, { type: 'bridge', bridge: BRIDGE, ipam: { type: 'host-local', subnet: '198.19.1.0/24' } }),
     ns.nad('executed', { type: 'bridge', bridge: BRIDGE, enabledad: true, ipam: pool('198.19.2.0/24') }),
   ]);
