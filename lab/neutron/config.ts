@@ -1,7 +1,9 @@
+import { createHash } from 'node:crypto';
 import { join } from 'node:path';
+import { LAB_NAME } from '../cluster/layout.ts';
 
-/** A loopback address that nothing else uses. The lab's lock keeps the ports free. */
-export const ADDRESS = '127.80.0.1';
+/** A loopback address for each lab's name, so that the lab's lock keeps the ports free. */
+export const ADDRESS = `127.80.${createHash('sha256').update(LAB_NAME).digest().readUInt8()}.1`;
 export const KEYSTONE_PORT = 25000;
 const NEUTRON_PORT = 29696;
 export const KEYSTONE_URL = `http://${ADDRESS}:${KEYSTONE_PORT}`;

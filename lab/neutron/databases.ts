@@ -28,6 +28,11 @@ export function startMariadb(folder: string, log: string): Promise<Daemon> {
   });
 }
 
+/** A copy's catalog names the Keystone of the lab that prepared the databases. */
+export async function pointCatalogHere(folder: string): Promise<void> {
+  await run(sql(folder, `update keystone.endpoint set url = '${KEYSTONE_URL}/v3'`));
+}
+
 async function prepareKeystone(folder: string): Promise<void> {
   const config = join(folder, 'keystone.conf');
   writeFileSync(config, keystoneConfig(folder, 3600));
@@ -64,5 +69,5 @@ async function prepare(folder: string): Promise<void> {
 export async function ensureOpenStack(): Promise<string> {
   await ensureDebianPackages(PACKAGES);
   const versions = await run(['dpkg-query', '-W', ...PACKAGES]);
-  return cached('openstack', `${versions}${keystoneConfig('', 0)}${KEYSTONE_URL} ${ADMIN_PASSWORD}`, prepare);
+  return cached('openstack', `${versions}${keystoneConfig('', 0)}${ADMIN_PASSWORD}`, prepare);
 }

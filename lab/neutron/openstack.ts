@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import * as z from 'zod';
 import * as config from './config.ts';
 import { type Daemon, startDaemon } from './daemon.ts';
-import { ensureOpenStack, PYTHON, startMariadb } from './databases.ts';
+import { ensureOpenStack, pointCatalogHere, PYTHON, startMariadb } from './databases.ts';
 import { NicView } from './nic.ts';
 
 const script = (path: string): string => fileURLToPath(new URL(path, import.meta.url));
@@ -67,6 +67,7 @@ export class OpenStack implements AsyncDisposable {
     try {
       cpSync(prepared, folder, { recursive: true });
       cloud.#daemons.set('mariadb', await startMariadb(folder, join(options.logs, 'mariadb.log')));
+      await pointCatalogHere(folder);
       const keystone = cloud.restartKeystone().then(async () => {
         cloud.#token = await issueToken(passwordAuth('admin', config.ADMIN_PASSWORD, 'admin'));
       });
