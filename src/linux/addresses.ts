@@ -10,6 +10,8 @@ import {
 } from '../model/ip.ts';
 import { quote } from '../model/text.ts';
 import { attribute, type AttributeList, Attributes, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL } from './codec.ts';
+import { watchNetlink } from './netlink-events.ts';
+import { NETLINK_ROUTE } from './netlink-socket.ts';
 import type { Namespace } from './namespace.ts';
 
 const RTM_NEWADDR = 20;
@@ -17,6 +19,8 @@ const RTM_DELADDR = 21;
 const RTM_GETADDR = 22;
 const IFA = { ADDRESS: 1, LOCAL: 2, BROADCAST: 4 } as const;
 const IFA_F_NODAD = 0x2;
+/** RTMGRP_IPV4_IFADDR and RTMGRP_IPV6_IFADDR. */
+const ADDRESS_GROUPS = 0x10 | 0x100;
 const RT_SCOPE_LINK = 253;
 const HEADER_BYTES = 8;
 
@@ -59,6 +63,14 @@ export function listAddresses(namespace: Namespace, index?: number): KernelAddre
     if (bytes?.length !== 4 && bytes?.length !== 16) return [];
     const address = formatCidr({ ...ipFromBytes(bytes), prefix: reply.readUInt8(1) });
     return [{ index: owner, address, linkLocal: reply.readUInt8(3) === RT_SCOPE_LINK }];
+  });
+}
+
+/** Calls the listener when an address that is not link-local may have come or gone. */
+export function watchGlobalAddresses(namespace: Namespace, signal: AbortSignal, listener: () => void): void {
+  const subscription = { subject: 'address events', protocol: NETLINK_ROUTE, groups: ADDRESS_GROUPS, signal };
+  watchNetlink(namespace, subscription, (message) => {
+    if (message?.payload.readUInt8(3) !== RT_SCOPE_LINK) listener();
   });
 }
 

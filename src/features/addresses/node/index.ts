@@ -38,6 +38,7 @@ export function open(context: NodeContext): AddressesNode {
   let journal: Sandboxes | undefined;
   const guard = new OccupiedAddresses({
     host,
+    signal,
     podNetns,
     node: () => nodes.get({ name: node }),
     recordsOf: (id) => journal?.recordsOf(id) ?? [],

@@ -3,7 +3,7 @@ import { spanOf } from '../../../ipam/cluster/pool.ts';
 import { sameIp } from '../../../ipam/fields.ts';
 import { asGateway, type Occupied, requireUnoccupied, wholeSubnet } from '../../../ipam/occupied.ts';
 import type { Node } from '../../../kube/core.ts';
-import { cidrOf, listAddresses } from '../../../linux/addresses.ts';
+import { cidrOf, listAddresses, watchGlobalAddresses } from '../../../linux/addresses.ts';
 import type { Host } from '../../../linux/host.ts';
 import { findLink } from '../../../linux/links.ts';
 import { listDefaultRoutes } from '../../../linux/routes.ts';
@@ -19,6 +19,7 @@ import type { SandboxRecord } from '../../../model/record.ts';
 
 export interface OccupiedDeps {
   readonly host: Host;
+  readonly signal: AbortSignal;
   readonly podNetns: PodNetns;
   readonly node: () => Node | undefined;
   readonly recordsOf: (sandboxId: string) => readonly SandboxRecord[];
@@ -29,8 +30,8 @@ interface OnHost {
   readonly gateways: readonly Occupied[];
 }
 
-/** A reading is reused for this many times as long as it took, since a node may have thousands of routes. */
-const REUSE_FACTOR = 100;
+/** A reading holds until an address changes. Routes are too busy to watch, so the gateways may be this old. */
+const REUSE_MS = 60_000;
 const REMEDY = 'use another address or range';
 const IN_PRIMARY = `in the Pod's primary network; ${REMEDY}`;
 
@@ -99,6 +100,7 @@ export class OccupiedAddresses implements Guard {
 
   constructor(deps: OccupiedDeps) {
     this.#deps = deps;
+    watchGlobalAddresses(deps.host, deps.signal, () => (this.#reading = undefined));
   }
 
   readonly find = async (attachment: Attachment): Promise<Occupied[]> => {
@@ -124,7 +126,7 @@ export class OccupiedAddresses implements Guard {
     const start = performance.now();
     if (this.#reading && start < this.#reading.until) return this.#reading.onHost;
     const onHost = readHost(this.#deps.host);
-    this.#reading = { onHost, until: start + (performance.now() - start) * REUSE_FACTOR };
+    this.#reading = { onHost, until: start + REUSE_MS };
     return onHost;
   }
 
