@@ -105,7 +105,7 @@ describe('GC', () => {
 
 test('neighbours are told the MAC that the link has after the whole chain', async () => {
   const node = await nodeWith([entry('chained@a')]);
-  await node.idle();
+  await node.clock.advance(1000);
   expect(node.world.trace.filter((name) => name.startsWith('announce'))).toEqual([`announce ${TUNED_MAC}`]);
 });
 

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { expectConsistent } from '../../test/memory/consistency.ts';
 import { entry, MemoryNode, pool } from '../../test/memory/node.ts';
+import { AFTER_ADD_MS } from './probes.ts';
 
 const FIRST = '10.1.0.20/24';
 const FIXED = '10.1.0.7/24';
@@ -25,7 +26,7 @@ async function periodicCheck(node) {
 }
 
 test.each([
-  ['ADD', (node) => node.add('web', [entry('blue@a')])],
+  ['ADD', (node) => node.add('web', [entry('blue@a')]).then(() => node.clock.advance(AFTER_ADD_MS))],
   ['a hot-plug', (node) => node.add('web').then(() => node.edit('web', [entry('blue@a')]))],
 ])('%s does not wait for the probe, but the announcement and readiness do', async (_, attach) => {
   const node = await nodeBeside();
@@ -51,7 +52,7 @@ test.each([
 ])('a Pod on %s takes another address from the pool, and keeps its default route', async (name, taken) => {
   const node = await nodeBeside(taken);
   await node.add('web', [entry(`${name}@a`, { defaultRoute: [] })]);
-  await node.clock.advance(200);
+  await node.clock.advance(AFTER_ADD_MS + 200);
   expect(node.link('web', 'a').addresses).toEqual([taken.replace('20', '21')]);
   expect(node.events).toContainEqual(expect.stringMatching(`^AddressReplaced: a .* ${STRANGER}`));
   expect(traced(node, 'announce')).toHaveLength(1);
@@ -223,7 +224,7 @@ test('a probe that cannot be sent is a Warning, and holds the Pod back no longer
   const node = await nodeBeside();
   node.fail('probe tentative', new Error('no packet socket'));
   await node.add('web', [entry('blue@a')]);
-  await node.idle();
+  await node.clock.advance(AFTER_ADD_MS);
   expect([isComplete(node), node.events.at(-1)]).toEqual([
     true,
     expect.stringMatching(/^NetworkWarning.*no packet socket/),

@@ -34,6 +34,9 @@ const ROUTINE_GAP_MS = 10_000;
 /** Past this many conflicts in a row, the next address waits for a backoff (as in RFC 5227, 2.1.1). */
 const MAX_QUICK_CONFLICTS = 16;
 
+/** Lets the shim and the runtime have the CPU for the end of an ADD. No container runs that soon after it. */
+export const AFTER_ADD_MS = 10;
+
 type Purpose = ProbeRequest['purpose'];
 
 /** A probe that is waiting or running. It concerns the record that has this very `link`, and no later one. */
@@ -117,7 +120,7 @@ export class Probes {
   }
 
   /** Starts the probes that the record calls for. With `checking`, also of addresses that have long been in use. */
-  schedule(sandbox: SandboxState, checking: boolean): void {
+  schedule(sandbox: SandboxState, { checking, starting }: { checking: boolean; starting: boolean }): void {
     const { clock } = this.#deps;
     const earlier = this.#progress.get(sandbox);
     const all = new Map<string, Progress>();
@@ -132,8 +135,8 @@ export class Probes {
       const purpose = tentative ? 'tentative' : conflicts ? 'contested' : isDue ? 'routine' : undefined;
       if (!purpose || (progress.pending?.link === link && progress.pending.purpose === purpose)) continue;
       progress.pending?.cancel();
-      // Even with no wait, the reply to an ADD goes out first.
-      const wait = purpose === 'contested' ? backoff(progress.conflictsInARow, 250, 10_000) : 0;
+      const soon = starting ? AFTER_ADD_MS : 0;
+      const wait = purpose === 'contested' ? backoff(progress.conflictsInARow, 250, 10_000) : soon;
       const cancel = clock.after(wait, () => {
         this.#run(sandbox, progress, pending).catch((error: unknown) => {
           if (progress.pending === pending) progress.pending = undefined;

@@ -105,7 +105,7 @@ export class Reconciler {
     const broken = start || sandboxedRuntime ? [] : await this.repair.run(sandbox);
     // A start leaves nothing to clean up, and must not wait for the API server twice in an outage.
     const pendingCleanup = start ? earlier : await this.#cleanup.runIfDue(sandbox);
-    this.#probes.schedule(sandbox, checking);
+    this.#probes.schedule(sandbox, { checking, starting: !!start });
 
     const conflicts = sandbox.secondary().flatMap(problemsOf);
     const problems = [

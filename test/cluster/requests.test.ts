@@ -95,6 +95,9 @@ describe.concurrent('with no setting made', () => {
     await pod.setNetworks('gateway');
     await expect.poll(() => pod.addresses('net1')).toEqual(['198.18.162.2/30']);
     expect(await w1.addresses('br-gateway')).toEqual(['198.18.162.1/30']);
+    // The node has had this one only since the agent last read its addresses.
+    await pod.setNetworks([{ name: 'fixed', ips: ['198.18.162.1/30'] }]);
+    await expect.poll(async () => (await pod.condition()).message).toContain("the node's own, on br-gateway");
   });
 
   test.for([
