@@ -1,5 +1,5 @@
 // The guest as one more node of a running lab, with a real containerd and kubelet. Its kernel has only cgroup v2.
-import { copyFileSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { copyFileSync, cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { APP, type Cluster } from '../../lab/cluster/cluster.ts';
 import { copyImageStore, snapshotter } from '../../lab/cluster/image-store.ts';
@@ -67,6 +67,8 @@ async function stage(cluster: Cluster, folder: string): Promise<void> {
   copyFileSync(join(import.meta.dirname, 'guest-node.sh'), join(folder, 'guest-node.sh'));
   await copyImageStore(await baseImages(), join(folder, 'store'));
   await patchbayImage(folder, APP);
+  // The guest's command server loads koffi from this folder.
+  cpSync(join(APP, 'node_modules'), join(folder, 'node_modules'), { recursive: true });
 }
 
 /** The agent of the DaemonSet, in the guest. */
