@@ -1,5 +1,5 @@
 // What the cluster knows about a Pod's attachments. Unlike network-status, only the Pod's own node can write it.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import type { Pod } from '../kube/core.ts';
 import { API_VERSION, Metadata, type Ref, type Resource } from '../kube/resource.ts';
@@ -69,5 +69,5 @@ export function podAttachmentRef({ metadata, spec }: Pod): Ref {
 /** An annotation's edit does not change the Pod's generation, so its text stands for its version. */
 export function annotationDigest({ metadata }: Pod): string {
   const text = metadata.annotations?.[NETWORKS_ANNOTATION] ?? '';
-  return createHash('sha256').update(text).digest('hex').slice(0, 16);
+  return hash('sha256', text).slice(0, 16);
 }

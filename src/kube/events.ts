@@ -1,4 +1,4 @@
-import { createHash, randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 import * as z from 'zod';
 import { canonical } from '../model/equality.ts';
 import { messageOf } from '../model/fault.ts';
@@ -114,10 +114,7 @@ export class EventRecorder {
 
   #add(subject: Subject, { type, reason, message }: Notice, shared: boolean): void {
     const notice = { type, reason, message: printable(message) };
-    const digest = createHash('sha256')
-      .update(canonical([subject, notice]))
-      .digest('hex')
-      .slice(0, 17);
+    const digest = hash('sha256', canonical([subject, notice])).slice(0, 17);
     const time = new Date().toISOString();
     let series = this.#series.get(digest);
     if (!series) {

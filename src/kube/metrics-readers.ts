@@ -1,5 +1,5 @@
 // Who may read the metrics: as with Kubernetes' own components, whoever may `get` the URL /metrics.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import { messageOf } from '../model/fault.ts';
 import type { Clock } from '../runtime/clock.ts';
@@ -43,7 +43,7 @@ export class MetricsReaders {
 
   /** Undefined if the token may read. A reader stays allowed through an outage of the API server, which the metrics tell of. */
   async refusalOf(token: string): Promise<Reply | undefined> {
-    const id = createHash('sha256').update(token).digest('hex');
+    const id = hash('sha256', token);
     const now = this.#clock.now();
     const allowedAt = this.#allowed.get(id);
     if (allowedAt !== undefined) {

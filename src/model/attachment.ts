@@ -1,5 +1,5 @@
 // What is wanted. These shapes are stored in the journal: a change to one is a change of its format.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import { Result } from './result.ts';
 import { JsonObject } from './schema.ts';
@@ -147,5 +147,5 @@ export function deviceKey({ resourceName }: Network, device: { readonly id: stri
 
 /** Hex digits that stand for an attachment's owner, for names that must be found again with no record. */
 export function ownerHash({ sandbox, interface: name }: Attachment, digits: number): string {
-  return createHash('sha256').update(`${sandbox.id}/${name}`).digest('hex').slice(0, digits);
+  return hash('sha256', `${sandbox.id}/${name}`).slice(0, digits);
 }

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -89,7 +89,7 @@ export class Journal {
         if (text.replaceAll('\0', '') === '') await rm(path);
         else {
           const last = text.slice(text.lastIndexOf('\n', text.length - 2) + 1);
-          const digest = createHash('sha256').update(name).update(last).digest('base64');
+          const digest = hash('sha256', name + last, 'base64');
           const record = parsed.get(digest) ?? this.#parse(text, path);
           parsed.set(digest, record);
           records.push(record);

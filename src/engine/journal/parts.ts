@@ -1,6 +1,6 @@
 // A record's large parts, which come from a NAD and recur in each of its attachments and in each write.
 // A file has each once, as the line `[digest, value]`, and its records have the digest in the value's place.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { memoized } from '../../model/memo.ts';
 import type { SandboxRecord } from '../../model/record.ts';
 import { isObject } from '../../model/schema.ts';
@@ -24,7 +24,7 @@ const partOf = memoized((value: object): Part | undefined => {
   const text = JSON.stringify(value);
   const bytes = Buffer.byteLength(text);
   if (bytes < LARGE_BYTES) return undefined;
-  return { digest: createHash('sha256').update(text).digest('base64url'), bytes, value };
+  return { digest: hash('sha256', text, 'base64url'), bytes, value };
 });
 
 function replacedAt(

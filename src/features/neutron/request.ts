@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import type { AddressJob } from '../../model/address-source.ts';
 import type { Attachment, PluginConfig } from '../../model/attachment.ts';
@@ -96,5 +96,5 @@ export function objectName(job: AddressJob): string {
   const { sandbox, interface: name } = job.attachment;
   const identity = JSON.stringify([sandbox.pod.uid, name, requestOf(job)]);
   const stem = `${sandbox.pod.name.slice(0, 200)}-${name}`.toLowerCase().replace(/[^a-z0-9]+/g, '-');
-  return `${stem.replace(/-$/, '')}-${createHash('sha256').update(identity).digest('hex').slice(0, 10)}`;
+  return `${stem.replace(/-$/, '')}-${hash('sha256', identity).slice(0, 10)}`;
 }

@@ -1,5 +1,5 @@
 // The label that a Node has while it has a network.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { Nad } from '../../kube/core.ts';
 import { API_VERSION } from '../../kube/resource.ts';
 import { isOn } from '../../model/names.ts';
@@ -23,5 +23,5 @@ export function labelOf({ metadata }: Nad): string | undefined {
   // No object's name has an underscore.
   const text = isShared ? name : `${namespace}_${name}`;
   if (text.length <= 63) return LABEL_PREFIX + text;
-  return `${LABEL_PREFIX}${text.slice(0, 45)}__${createHash('sha256').update(text).digest('hex').slice(0, 16)}`;
+  return `${LABEL_PREFIX}${text.slice(0, 45)}__${hash('sha256', text).slice(0, 16)}`;
 }

@@ -1,5 +1,5 @@
 // The controller resolves each selector of a policy to addresses, so that no agent has to watch all Pods.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import type { CustomResource } from '../../kinds/custom-resource.ts';
 import { API_VERSION, Metadata, type Resource } from '../../kube/resource.ts';
@@ -56,8 +56,7 @@ export const PEER_SET_CRD: CustomResource = {
   ],
 };
 
-export const digestOf = (text: string): string =>
-  createHash('sha256').update(text).digest('hex').slice(0, 32);
+export const digestOf = (text: string): string => hash('sha256', text).slice(0, 32);
 /** A query's ID begins with a digest of its network and namespaces. */
 export const scopeOf = (query: string): string => query.slice(0, 16);
 export const addressIn = (member: string): string => member.replace(/ .*/, '');

@@ -1,5 +1,5 @@
 // Which EndpointSlices a Service should have. Pure.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import type { AttachedPod } from '../../kinds/attached-pods.ts';
 import { Metadata, type Resource } from '../../kube/resource.ts';
@@ -116,9 +116,7 @@ export function planSlices(
 ): Map<string, SliceContent> {
   const plan = new Map<string, SliceContent>();
   for (const { endpoints, ...shape } of groups) {
-    const digest = createHash('sha256')
-      .update(canonical([metadata.uid, shape]))
-      .digest('hex');
+    const digest = hash('sha256', canonical([metadata.uid, shape]));
     const prefix = `${metadata.name}-${digest.slice(0, 8)}-`;
     const unplaced = new Map(endpoints.map((endpoint) => [identityOf(endpoint), endpoint]));
     const members = new Map<string, Endpoint[]>();

@@ -1,5 +1,5 @@
 // Gives a VF back as it was found, from the journal's record alone.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { macFromBytes } from '../../linux/codec.ts';
 import { findSandbox } from '../../linux/host.ts';
 import { type HostNames, moveHome, restoreName } from '../../linux/link-return.ts';
@@ -50,7 +50,7 @@ function hostLinkOf(cards: Cards, state: VfState): KernelLink | undefined {
 
 /** Locally administered, and different for each VF of each node. */
 function spareMac({ incarnation, address }: VfState): string {
-  const digest = createHash('sha256').update(`${incarnation}/${address}`).digest();
+  const digest = hash('sha256', `${incarnation}/${address}`, 'buffer');
   return macFromBytes(Buffer.concat([Uint8Array.of(2), digest], 6));
 }
 

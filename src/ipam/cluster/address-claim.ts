@@ -1,5 +1,5 @@
 // The AddressClaim: one object for each address in use. Its names and labels must stay the same in every release.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import { API_VERSION, Metadata, type Resource } from '../../kube/resource.ts';
 import { type Cidr, formatCidr, formatIp, type Ip, networkOf, parseCidr, parseIp } from '../../model/ip.ts';
@@ -51,7 +51,7 @@ const NAMESPACE_LABEL = 'patchbay.dev/namespace';
 const RETAINER_LABEL = 'patchbay.dev/keeper';
 
 function digest(text: string): string {
-  return createHash('sha256').update(text).digest('hex').slice(0, 20);
+  return hash('sha256', text).slice(0, 20);
 }
 
 /** The text itself if it matches `plain`. Otherwise a sanitised form, with `--` and a hash to keep it unique. */
@@ -64,10 +64,13 @@ function safeName(text: string, plain: RegExp): string {
   return `${words.join('-')}--${digest(text)}`;
 }
 
+function groupsOf({ value }: Ip): string[] {
+  return Array.from({ length: 8 }, (_, at) => ((value >> BigInt(112 - 16 * at)) & 0xffffn).toString(16));
+}
+
 /** As in `192.0.2.7`, or `storage.2001-db8-0-0-0-0-0-7` in a scope. */
 export function claimName(scope: string, ip: Ip): string {
-  const groups = Array.from({ length: 8 }, (_, at) => (ip.value >> BigInt(112 - 16 * at)) & 0xffffn);
-  const address = ip.family === 4 ? formatIp(ip) : groups.map((group) => group.toString(16)).join('-');
+  const address = ip.family === 4 ? formatIp(ip) : groupsOf(ip).join('-');
   return scope ? `${safeName(scope, /^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$/)}.${address}` : address;
 }
 

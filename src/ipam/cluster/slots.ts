@@ -1,5 +1,5 @@
 // A node's slot decides its offset: where in each pool it starts to allocate, as a fraction of the pool.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { KubeClient } from '../../kube/client.ts';
 import { type Node, NODES } from '../../kube/core.ts';
 import type { Informer } from '../../kube/informer.ts';
@@ -22,7 +22,7 @@ export function offsetOfSlot(slot: number): number {
 
 /** For a node with no slot. Hashed offsets are spread less evenly, so their nodes collide sooner. */
 export function offsetOfName(node: string): number {
-  return createHash('sha256').update(node).digest().readUInt32BE(0) / 2 ** 32;
+  return hash('sha256', node, 'buffer').readUInt32BE(0) / 2 ** 32;
 }
 
 /** The Nodes that have no slot of their own, each with the lowest that is free. */

@@ -1,5 +1,5 @@
 // The Lease through which nodes take turns in one network's live update, and tell each other of its first failure.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import * as z from 'zod';
 import type { KubeClient } from '../../kube/client.ts';
 import { LEASES } from '../../kube/core.ts';
@@ -27,7 +27,7 @@ type State = z.infer<typeof State>;
 /** One edit of a NAD: a digest of its config, and what tells it from an earlier edit that gave the same config. */
 export type Edit = Pick<State, 'revision' | 'generation'>;
 
-export const digest = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 16);
+export const digest = (text: string): string => hash('sha256', text).slice(0, 16);
 
 export interface RolloutLeaseDeps {
   readonly kube: Pick<KubeClient, 'get' | 'create' | 'patch' | 'delete'>;

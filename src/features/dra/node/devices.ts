@@ -1,5 +1,5 @@
 // The devices of this node that the pools list, as the kernel shows them now.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { realpathSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as z from 'zod';
@@ -52,7 +52,7 @@ function nameOf({ link, vf }: Candidate): string {
   if (vf) return `pci-${vf.address.replace(/[:.]/g, '-')}`;
   const name = link?.name ?? '';
   if (/^[a-z0-9]([a-z0-9-]*[a-z0-9])?$/.test(name)) return name;
-  const digest = createHash('sha256').update(name).digest('hex').slice(0, 8);
+  const digest = hash('sha256', name).slice(0, 8);
   return `link-${name.toLowerCase().replace(/[^a-z0-9]/g, '-')}-${digest}`;
 }
 

@@ -1,9 +1,9 @@
 // The names that KubeVirt gives to links in a launcher Pod, from its pkg/network/namescheme and pkg/network/link.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 
 /** The Pod's interface for one of a VM's secondary networks. Before KubeVirt 1.0 it was `net<position>`. */
 export function podInterfaceOf(network: string): string {
-  return `pod${createHash('sha256').update(network).digest('hex').slice(0, 11)}`;
+  return `pod${hash('sha256', network).slice(0, 11)}`;
 }
 
 /** What the bridge binding makes of a Pod's interface. A placeholder takes the interface's own name. */

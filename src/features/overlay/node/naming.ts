@@ -1,6 +1,6 @@
 // Names, IDs and addresses that every node derives by hashing, so that none has to be allocated.
 // Changing a derivation would cut upgraded nodes off from the others.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { Fault } from '../../../model/fault.ts';
 import { formatIp, ipFromBytes } from '../../../model/ip.ts';
 
@@ -27,8 +27,7 @@ const FIRST_PORT = 1024;
 /** Tunnel addresses are in fd00::/8. It is routed only in the overlay's namespace, so it conflicts with nothing. */
 export const TUNNEL_PREFIX_LENGTH = 8;
 
-const digest = (kind: string, name: string): Buffer =>
-  createHash('sha256').update(`${kind}\0${name}`).digest();
+const digest = (kind: string, name: string): Buffer => hash('sha256', `${kind}\0${name}`, 'buffer');
 
 /** Idempotent: `segmentOf(segment.name)` is the same segment, even if the name was shortened. */
 export function segmentOf(overlay: string): Segment {

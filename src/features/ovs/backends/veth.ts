@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { disableChecksumOffload } from '../../../linux/checksum.ts';
 import { macFromBytes } from '../../../linux/codec.ts';
 import { type Host, openSandbox } from '../../../linux/host.ts';
@@ -18,7 +18,7 @@ function macOf({ mac, lease, attachment }: BackendJob): string {
   const address = lease.ips[0]?.address ?? '';
   const ip = parseCidr(address);
   if (!ip) return unrequestedMac(attachment, undefined);
-  const tail = ip.family === 4 ? ipToBytes(ip) : createHash('sha256').update(withoutPrefix(address)).digest();
+  const tail = ip.family === 4 ? ipToBytes(ip) : hash('sha256', withoutPrefix(address), 'buffer');
   return macFromBytes(Buffer.of(0x0a, 0x58, ...tail.subarray(0, 4)));
 }
 

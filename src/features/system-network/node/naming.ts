@@ -1,5 +1,5 @@
 // Link names and aliases. They must not change: after an upgrade, the agent finds its links by them.
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { macFromBytes } from '../../../linux/codec.ts';
 import type { KernelLink } from '../../../linux/links.ts';
 
@@ -7,7 +7,7 @@ const ALIAS_PREFIX = 'patchbay:';
 const LONGEST_NAME = 15;
 
 function digest(text: string, digits = 10): string {
-  return createHash('sha256').update(text).digest('hex').slice(0, digits);
+  return hash('sha256', text).slice(0, digits);
 }
 
 /**
