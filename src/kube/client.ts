@@ -83,6 +83,10 @@ function pathOf({ apiVersion, plural }: Resource<KubeObject>, namespace?: string
   return `/${apiVersion.includes('/') ? 'apis' : 'api'}/${apiVersion}${scope}/${plural}${item}`;
 }
 
+function typed({ apiVersion, kind }: Resource<KubeObject>, object: NewObject): NewObject {
+  return { apiVersion, kind, ...object };
+}
+
 function queryPath(resource: Resource<KubeObject>, query: Query, extra: Record<string, string>): string {
   const parameters = new URLSearchParams(extra);
   if (query.labelSelector) parameters.set('labelSelector', query.labelSelector);
@@ -155,15 +159,15 @@ export class KubeClient {
   create<T extends KubeObject>(
     resource: Resource<T>,
     object: NewObject,
-    { dryRun, urgentMs }: Pick<PatchOptions, 'dryRun' | 'urgentMs'> = {},
+    { urgentMs }: CallOptions = {},
   ): Promise<T> {
-    const body = { apiVersion: resource.apiVersion, kind: resource.kind, ...object };
-    return this.#call(resource, {
-      method: 'POST',
-      path: pathOf(resource, object.metadata.namespace) + (dryRun ? DRY_RUN : ''),
-      body,
-      urgentMs,
-    });
+    const path = pathOf(resource, object.metadata.namespace);
+    return this.#call(resource, { method: 'POST', path, body: typed(resource, object), urgentMs });
+  }
+
+  /** Throws what a `create` would. The reply is no whole object, since it has no version. */
+  async dryRunCreate(resource: Resource<KubeObject>, object: NewObject): Promise<void> {
+    await this.post(pathOf(resource, object.metadata.namespace) + DRY_RUN, typed(resource, object));
   }
 
   patch<T extends KubeObject>(
@@ -196,7 +200,7 @@ export class KubeClient {
     return this.#call(resource, {
       method: 'PATCH',
       path: `${pathOf(resource, namespace, name)}${subresource ? '/status' : ''}?fieldManager=${fieldManager}`,
-      body: { apiVersion: resource.apiVersion, kind: resource.kind, ...object },
+      body: typed(resource, object),
       contentType: 'application/apply-patch+yaml',
     });
   }
@@ -232,9 +236,10 @@ export class KubeClient {
         const retryAfterMs = (details?.retryAfterSeconds ?? 0) * 1000;
         throw new ApiError(code, `the API server ended the watch with ${code}: ${message}`, retryAfterMs);
       }
-      const { resourceVersion } = Versioned.parse(object).metadata;
-      const deleted = type === 'DELETED';
-      yield { resourceVersion, deleted, ...(type !== 'BOOKMARK' && decode(resource, object)) };
+      const decoded = type === 'BOOKMARK' ? undefined : decode(resource, object);
+      const { resourceVersion } = (decoded?.object ?? decoded?.unreadable ?? Versioned.parse(object))
+        .metadata;
+      yield { resourceVersion, deleted: type === 'DELETED', ...decoded };
     }
   }
 

@@ -87,3 +87,9 @@ test('a result that cannot be written is a failure, and help is none', async () 
     stdout: expect.stringMatching(/^Usage/),
   });
 });
+
+test('doctor says so where no webhook refuses a broken network', async () => {
+  expect((await cluster.patchbay(['doctor'])).stdout).toMatch(
+    /^warning +Admission +a broken network is admitted/m,
+  );
+});

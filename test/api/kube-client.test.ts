@@ -70,7 +70,7 @@ test('a refusal in a namespace that is being deleted is told from others', async
   const ns = await testNamespace(cluster);
   const kube = await clientFor(cluster.kubeconfig);
   const nad = (name) => ({ metadata: { namespace: ns.name, name }, spec: {} });
-  const refusalOf = (name) => kube.create(NADS, nad(name), { dryRun: true }).catch((error) => error);
+  const refusalOf = (name) => kube.dryRunCreate(NADS, nad(name)).catch((error) => error);
   expect(await refusalOf('No Name')).toMatchObject({ status: 422 });
   expect(await refusalOf('No Name')).not.toBeInstanceOf(NamespaceTerminating);
   await ns.delete();

@@ -46,7 +46,7 @@ async function admissionRefuses(kube: KubeClient, namespace: string): Promise<bo
     spec: { config: '{"type": "patchbay"}' },
   };
   try {
-    await kube.create(NADS, probe, { dryRun: true });
+    await kube.dryRunCreate(NADS, probe);
     return false;
   } catch (error) {
     return messageOf(error).includes('networks.patchbay.dev') || messageOf(error);

@@ -114,13 +114,11 @@ export class SessionServer {
   }
 
   async #requirePolicy({ metadata: { namespace } }: Session): Promise<void> {
-    const { apiVersion, kind, plural } = SESSIONS;
-    const path = `/apis/${apiVersion}/namespaces/${namespace}/${plural}?dryRun=All`;
     // It has no text of the user's, which another refusal might quote.
     const request = { podName: CANARY, podUID: '', nodeName: CANARY, publicKey: '' };
-    const canary = { apiVersion, kind, metadata: { name: CANARY }, spec: { request } };
+    const canary = { metadata: { namespace, name: CANARY }, spec: { request } };
     try {
-      await this.#calls(() => this.#deps.kube.post(path, canary));
+      await this.#calls(() => this.#deps.kube.dryRunCreate(SESSIONS, canary));
     } catch (error) {
       // Only its text tells this refusal from another.
       if (hasStatus(error, 403) && messageOf(error).includes(`ValidatingAdmissionPolicy '${POLICY}'`)) return;
