@@ -47,10 +47,15 @@ export class Connections {
       ...(body && { 'content-length': body.length }),
     };
     return new Promise((resolve, reject) => {
-      const options = { ...this.#tlsFor(secrets), agent: this.#agentOf(pool), method, path, headers, signal };
-      // Node.js reports no abort while a request waits for a connection.
-      signal.addEventListener('abort', () => reject(signal.reason), { once: true });
-      (server.protocol === 'http:' ? httpRequest : httpsRequest)(server, options, resolve)
+      const options = { ...this.#tlsFor(secrets), agent: this.#agentOf(pool), method, path, headers };
+      signal.throwIfAborted();
+      const request = (server.protocol === 'http:' ? httpRequest : httpsRequest)(server, options, resolve);
+      // Given the signal, Node.js would report no abort while the request waits for a connection.
+      signal.addEventListener('abort', () => {
+        reject(signal.reason);
+        request.destroy();
+      });
+      request
         .on('error', reject)
         // The proxy's refusal would else pass for the server's answer, and its 404 for an empty list.
         .on('proxyConnect', ({ statusCode = 200 }: { statusCode?: number }) => {

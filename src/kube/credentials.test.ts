@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { fromServiceAccount, loadCredentials } from './credentials.ts';
 
 const KUBECONFIG = `current-context: lab
@@ -23,7 +23,11 @@ const load = (config) => loadCredentials(join(folderWith({ config }), 'config'))
 
 test("a ServiceAccount's CA and token are followed, and outlast a moment in which a file is empty or gone", () => {
   const folder = folderWith({ namespace: 'net', 'ca.crt': 'old', token: 'one' });
+  let time = 0;
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => (time += 10_000));
+  onTestFinished(() => clock.mockRestore());
   const { secrets } = fromServiceAccount({ KUBERNETES_SERVICE_HOST: '::1' }, folder);
+  expect(secrets()).toEqual({ ca: 'old', authorization: 'Bearer one' });
   folderWith({ 'ca.crt': 'new', token: 'two\n' }, folder);
   const rotated = { ca: 'new', authorization: 'Bearer two' };
   expect(secrets()).toEqual(rotated);
@@ -31,6 +35,15 @@ test("a ServiceAccount's CA and token are followed, and outlast a moment in whic
   expect(secrets()).toEqual(rotated);
   rmSync(join(folder, 'ca.crt'));
   expect(secrets()).toEqual(rotated);
+});
+
+test("a ServiceAccount's token is read again as soon as the server has rejected it", () => {
+  const folder = folderWith({ namespace: 'net', 'ca.crt': 'ca', token: 'one' });
+  const { secrets, onRejected } = fromServiceAccount({ KUBERNETES_SERVICE_HOST: '::1' }, folder);
+  expect(secrets().authorization).toBe('Bearer one');
+  folderWith({ token: 'two' }, folder);
+  onRejected();
+  expect(secrets().authorization).toBe('Bearer two');
 });
 
 test("an edited kubeconfig's token is used, but never one that is meant for another server", async () => {

@@ -26,7 +26,7 @@ export interface Credentials extends Endpoint {
   readonly namespace: string;
   /** Sent with every request, as for impersonation. */
   readonly headers?: OutgoingHttpHeaders;
-  /** Called for each request, so that a rotated token or certificate is used at once. */
+  /** Called for each request, since a token or a certificate may be rotated. */
   readonly secrets: () => Secrets | Promise<Secrets>;
   /** Called after a 401. */
   readonly onRejected?: () => void;
