@@ -231,6 +231,21 @@ describe("a port deleted behind Patchbay's back", () => {
     expect(await pod.status()).not.toHaveProperty('lease');
   });
 
+  test('is not shown as ACTIVE in an outage that begins while the sweep is backing off', async () => {
+    const pod = await activePod();
+    let sweeps = 0;
+    cloud.gateway.intercept = async ({ line }, forward) => {
+      if (!line.includes('device_owner') || line.includes('device_id')) return forward();
+      sweeps++;
+    };
+    await expect.poll(() => sweeps).toBeGreaterThanOrEqual(3);
+    await pod.expectReason('Active');
+    cloud.gateway.intercept = async () => undefined;
+    await expect.poll(pod.status).toMatchObject({ state: 'UNKNOWN', usable: true });
+    cloud.gateway.reset();
+    await pod.expectReason('Active');
+  });
+
   test('is not confused with one that the credentials can no longer see', async () => {
     const pod = await activePod();
     const { portId, lease } = await pod.status();

@@ -2,7 +2,7 @@ import type { Node } from '../../../kube/core.ts';
 import type { EventRecorder } from '../../../kube/events.ts';
 import { Informer } from '../../../kube/informer.ts';
 import { keyOf } from '../../../kube/resource.ts';
-import { messageOf } from '../../../model/fault.ts';
+import { asFault, messageOf } from '../../../model/fault.ts';
 import { systemClock } from '../../../runtime/clock.ts';
 import type { Log } from '../../../runtime/log.ts';
 import type { Metrics } from '../../../runtime/metrics.ts';
@@ -57,7 +57,12 @@ export class PortController {
       longestRetryMs: 15_000,
       work: () => this.#resync(),
       onError: (_, error, failures) => {
-        if (failures > 1) return;
+        if (failures > 1) {
+          // Neutron may have been back between two tries, for long enough to show a port as ACTIVE again.
+          if (asFault(error).reason.endsWith('Unavailable'))
+            this.#enqueue(({ status }) => status?.state === 'ACTIVE');
+          return;
+        }
         log.warn({ cause: messageOf(error) }, "cannot sweep Neutron's ports; will retry");
         // Reconcile every object, so that none keeps a stale ACTIVE in its status.
         this.#listed.clear();
