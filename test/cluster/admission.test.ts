@@ -134,10 +134,10 @@ describe("w1's agent, with its own token", () => {
   });
 
   /** Why the write is refused, or nothing. */
-  async function refusalOf(write) {
+  async function refusalOf(write, bearer = token) {
     const kube = new KubeClient({
       ...(await loadCredentials(cluster.kubeconfig)),
-      secrets: () => ({ ca: readFileSync(pki('ca.crt'), 'utf8'), authorization: `Bearer ${token}` }),
+      secrets: () => ({ ca: readFileSync(pki('ca.crt'), 'utf8'), authorization: `Bearer ${bearer}` }),
     });
     return write(kube)
       .then(() => '', messageOf)
@@ -179,6 +179,23 @@ describe("w1's agent, with its own token", () => {
     expect(await withHolders([...theirs.spec.holders, ...mine.spec.holders])).toContain(
       'only through the IPAMClaim',
     );
+  });
+
+  test('makes a claim for its own node alone, and none with a token that names no node', async () => {
+    const claim = (nodes, bearer?) => {
+      const holders = nodes.map((node) => ({ node, id: 'a', interface: 'net1' }));
+      const body = {
+        metadata: { name: '203.0.113.9' },
+        spec: { address: '203.0.113.9', network: 'a/b', holders },
+      };
+      return refusalOf((kube) => kube.dryRunCreate(ADDRESS_CLAIMS, body), bearer);
+    };
+    expect(await claim(['w1'])).toBe('');
+    for (const nodes of [['w2'], ['w1', 'w2'], ['']])
+      expect(await claim(nodes)).toContain("only its own node's holders");
+    const unbound = await cluster.kubectl('create', 'token', '-n', 'patchbay-system', 'patchbay-agent');
+    for (const nodes of [['w1'], [''], []])
+      expect(await claim(nodes, unbound.trim())).toContain('must be bound to a Pod on a node');
   });
 
   test("cannot take the controller's Lease, read its certificate or edit a Node", async () => {

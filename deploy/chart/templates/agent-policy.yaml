@@ -23,6 +23,12 @@ spec:
   matchConditions:
     - name: from-an-agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:patchbay-agent'
+    # A Pod waits for this write. The validations below would allow it, and are a large part of its cost.
+    - name: not-a-new-claim-for-its-own-node
+      expression: >-
+        request.operation != 'CREATE' || request.resource.resource != 'addressclaims' ||
+        size(object.spec.holders) != 1 || object.spec.holders[0].node == '' ||
+        object.spec.holders[0].node != request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
