@@ -4,20 +4,26 @@ import koffi from 'koffi';
 import { Fault } from '../model/fault.ts';
 import { printable } from '../model/text.ts';
 
+const KNOWN = getSystemErrorMap();
+
+/** An errno's name, such as `ENODEV`. */
+export function codeOf(errno: number): string {
+  const named = errno === koffi.os.errno.EOPNOTSUPP ? 'EOPNOTSUPP' : KNOWN.get(-errno)?.[0];
+  return named ?? Object.entries(koffi.os.errno).find(([, n]) => n === errno)?.[0] ?? `E${errno}`;
+}
+
 /** A system call or netlink request that the kernel refused. */
 export class KernelError extends Fault {
   override readonly name = 'KernelError';
   readonly operation: string;
   readonly errno: number;
-  /** The errno's name, such as `ENODEV`. */
   readonly code: string;
   /** The kernel's own words, from an extended acknowledgement. */
   readonly explanation: string | undefined;
 
   constructor(operation: string, errno: number, explanation?: string) {
-    const [known, meaning] = getSystemErrorMap().get(-errno) ?? [];
-    const named = errno === koffi.os.errno.EOPNOTSUPP ? 'EOPNOTSUPP' : known;
-    const code = named ?? Object.entries(koffi.os.errno).find(([, n]) => n === errno)?.[0] ?? `E${errno}`;
+    const meaning = KNOWN.get(-errno)?.[1];
+    const code = codeOf(errno);
     super(
       'KernelRefused',
       printable(`cannot ${operation}: ${explanation ?? meaning ?? 'refused'} (${code})`),

@@ -41,14 +41,24 @@ interface Descriptors {
   holders: number;
 }
 
+/** By path. */
+const shared = new Map<string, Descriptors>();
+/** A loop over all sandboxes would otherwise keep thousands of descriptors until its turn ends. */
+const MOST_LINGERING = 100;
+
+function release(path: string, descriptors: Descriptors): void {
+  if (--descriptors.holders > 0) return;
+  if (shared.get(path) === descriptors) shared.delete(path);
+  for (const socket of descriptors.sockets.values()) socket.close();
+  closeSync(descriptors.fd);
+}
+
 /** An open network namespace. It keeps the namespace and its links alive until it is closed. */
 export class Namespace implements Disposable {
   readonly path: string;
   /** The kernel gives the number of a namespace that has ended to a later one. */
   readonly inode: number;
   #descriptors: Descriptors | undefined;
-  /** The last that `openShared` gave in this turn of the event loop. */
-  static #recent: Namespace | undefined;
 
   private constructor(path: string, descriptors: Descriptors) {
     this.path = path;
@@ -58,25 +68,20 @@ export class Namespace implements Disposable {
   }
 
   /**
-   * Like `open`, for callers that come one after another. The descriptors last until the end of the turn at least.
+   * Like `open`, but callers share the descriptors, which last until the end of the turn in which the last one lets go.
    * `locate` gives the place where this process finds the path.
    */
   static openShared(path: string, locate: (path: string) => string): Namespace | undefined {
-    const recent = Namespace.#recent;
     // An inode is not reused while it is open.
-    const isRecent = (at: string): boolean => recent?.path === at && inodeAt(at) === recent.inode;
-    const wasFound = isRecent(path);
-    const place = wasFound ? path : locate(path);
-    if (recent && (wasFound || isRecent(place))) return new Namespace(place, recent.#open);
-    const opened = Namespace.open(place);
-    recent?.close();
-    const kept = opened && new Namespace(place, opened.#open);
-    Namespace.#recent = kept;
-    if (kept)
-      setImmediate(() => {
-        if (Namespace.#recent === kept) Namespace.#recent = undefined;
-        kept.close();
-      });
+    const sharedAt = (at: string): Namespace | undefined => {
+      const known = shared.get(at);
+      return known && inodeAt(at) === known.inode ? new Namespace(at, known) : undefined;
+    };
+    const found = sharedAt(path);
+    if (found) return found;
+    const place = locate(path);
+    const opened = sharedAt(place) ?? Namespace.open(place);
+    if (opened) shared.set(place, opened.#open);
     return opened;
   }
 
@@ -148,9 +153,11 @@ export class Namespace implements Disposable {
   close(): void {
     const descriptors = this.#descriptors;
     this.#descriptors = undefined;
-    if (!descriptors || --descriptors.holders > 0) return;
-    for (const socket of descriptors.sockets.values()) socket.close();
-    closeSync(descriptors.fd);
+    if (!descriptors) return;
+    const lingers =
+      descriptors.holders === 1 && shared.get(this.path) === descriptors && shared.size <= MOST_LINGERING;
+    if (lingers) setImmediate(release, this.path, descriptors);
+    else release(this.path, descriptors);
   }
 
   [Symbol.dispose](): void {

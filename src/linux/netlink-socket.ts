@@ -12,6 +12,7 @@ import {
 } from './codec.ts';
 import {
   checked,
+  codeOf,
   KernelError,
   libc,
   setSocketOption,
@@ -117,8 +118,8 @@ export class NetlinkSocket {
         if (message.flags & NLM_F_DUMP_INTR) consistent = false;
         if (message.type === NLMSG_ERROR || message.type === NLMSG_DONE) {
           const { errno, explanation } = decodeOutcome(message);
-          const error = errno === 0 ? undefined : new KernelError(operation, errno, explanation);
-          if (error && !ignore.includes(error.code)) throw error;
+          if (errno !== 0 && !ignore.includes(codeOf(errno)))
+            throw new KernelError(operation, errno, explanation);
           return { replies, consistent };
         }
         replies.push(message.payload);

@@ -92,6 +92,17 @@ test("no call keeps a Pod's namespace alive", async () => {
   expect(namespaceId(host, pod.path)).toBeUndefined();
 });
 
+test('a loop over many Pods keeps few of their descriptors', async () => {
+  const { podNetns } = testNode();
+  const pod = namespace();
+  const open = () => readdirSync('/proc/self/fd').length;
+  const before = open();
+  // Each spelling of the path stands for another Pod.
+  for (let slashes = 0; slashes < 1000; slashes++) podNetns.identify('/'.repeat(slashes) + pod.path);
+  expect(open() - before).toBeLessThan(250);
+  await expect.poll(open).toBeLessThanOrEqual(before);
+});
+
 test("events tell of the host's links and of deletions in a Pod", async () => {
   const { node, host } = testNode();
   const pod = namespace();
