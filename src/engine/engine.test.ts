@@ -207,6 +207,20 @@ test('a sandbox is found by its Pod and its claims for as long as it has them', 
   expect(found()).toEqual([0, 0, 0]);
 });
 
+test('only the sandboxes from before an edit of a network are outdated by it', async () => {
+  const node = await nodeWith([entry('blue@a'), entry('blue@b'), entry('red@c')]);
+  const others = (name) => node.engine.recordsOutdatedBy(node.network(name)).map(({ key }) => key);
+  node.configs.set('blue', { ipam: pool('10.1.0.'), type: 'macvlan' });
+  expect(others('blue')).toEqual([]);
+  node.configs.set('blue', { type: 'macvlan', ipam: pool('10.9.0.') });
+  await node.add('later', [entry('blue@a')]);
+  expect([others('blue'), others('red')]).toEqual([['web'], []]);
+  await node.startAgent();
+  expect(others('blue')).toEqual(['web']);
+  await node.edit('web', [entry('red@c')]);
+  expect(others('blue')).toEqual([]);
+});
+
 test('under Kata nothing is changed or repaired, and each refused entry says so', async () => {
   const node = await MemoryNode.start();
   node.sandboxedRuntime = 'Kata';

@@ -1,5 +1,6 @@
 // The ways into the reconcile loop: CNI calls, edits, rollouts, kernel events and a restart.
 import AsyncLock from 'async-lock';
+import type { Network } from '../model/attachment.ts';
 import { asFault, Fault, messageOf } from '../model/fault.ts';
 import type { Lease } from '../model/lease.ts';
 import type { Problem } from '../model/plan.ts';
@@ -372,6 +373,10 @@ export class Engine implements Sandboxes {
 
   recordsClaiming(claim: string): SandboxRecord[] {
     return this.#index.find(`claim ${claim}`).map(({ record }) => record);
+  }
+
+  recordsOutdatedBy(network: Network): SandboxRecord[] {
+    return this.#index.findOutdatedBy(network).map(({ record }) => record);
   }
 
   #open(newSandbox: NewSandbox, netnsIdentity: NetnsIdentity | undefined): SandboxState {

@@ -1,16 +1,21 @@
-import { qualifiedName } from '../model/attachment.ts';
+import { type Network, qualifiedName } from '../model/attachment.ts';
+import { sameNetwork } from '../model/interface-names.ts';
+import { isOutdated } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import type { SandboxState } from './sandbox-state.ts';
 
 /** What sandboxes are looked up by. `link` is a host link that one depends on; `any-event` one whose every event matters. */
 export type Term =
-  | `${'sandbox' | 'pod' | 'network' | 'claim' | 'device' | 'link' | 'any-event'} ${string}`
+  | `${'sandbox' | 'pod' | 'network' | 'revision' | 'claim' | 'device' | 'link' | 'any-event'} ${string}`
   | 'retrying';
 
 /** The node's sandboxes. A scan of them for each reconcile, claim or link event would make a burst quadratic. */
 export class SandboxIndex {
   readonly #byKey = new Map<string, { readonly sandbox: SandboxState; terms: ReadonlySet<Term> }>();
   readonly #byTerm = new Map<Term, Set<SandboxState>>();
+  /** One copy of each revision of a network that is in use. */
+  readonly #revisions = new Map<Term, Network>();
+  #revisionsSeen = 0;
   /** The keys of those that changed since the last look-up. */
   readonly #changed = new Set<string>();
   readonly #needsAnyEvent: (attachment: AttachmentRecord) => boolean;
@@ -29,16 +34,23 @@ export class SandboxIndex {
 
   find(term: Term): SandboxState[] {
     // A sandbox has these two from its start, and its own change looks them up after each of its calls.
-    if (!term.startsWith('sandbox ') && !term.startsWith('pod '))
-      for (const key of this.#changed) this.#setTerms(key, this.#termsOf(key));
+    if (!term.startsWith('sandbox ') && !term.startsWith('pod ')) this.#catchUp();
     return [...(this.#byTerm.get(term) ?? [])];
+  }
+
+  /** Those with an attachment that was made from another revision of this network. */
+  findOutdatedBy(network: Network): SandboxState[] {
+    this.#catchUp();
+    const others = [...this.#revisions].filter(
+      ([, used]) => sameNetwork(used, network) && isOutdated(used, network),
+    );
+    return [...new Set(others.flatMap(([term]) => this.find(term)))];
   }
 
   add(sandbox: SandboxState): void {
     const { key } = sandbox.record;
     this.#byKey.set(key, { sandbox, terms: new Set() });
     this.#setTerms(key, this.#termsOf(key));
-    this.changed(key);
   }
 
   changed(key: string): void {
@@ -50,6 +62,10 @@ export class SandboxIndex {
     this.#byKey.delete(key);
   }
 
+  #catchUp(): void {
+    for (const key of this.#changed) this.#setTerms(key, this.#termsOf(key));
+  }
+
   #setTerms(key: string, terms: ReadonlySet<Term>): void {
     this.#changed.delete(key);
     const entry = this.#byKey.get(key);
@@ -57,11 +73,21 @@ export class SandboxIndex {
     for (const term of entry.terms) {
       const group = this.#byTerm.get(term);
       if (!terms.has(term)) group?.delete(entry.sandbox);
-      if (group?.size === 0) this.#byTerm.delete(term);
+      if (group?.size !== 0) continue;
+      this.#byTerm.delete(term);
+      this.#revisions.delete(term);
     }
     for (const term of terms)
       this.#byTerm.set(term, (this.#byTerm.get(term) ?? new Set<SandboxState>()).add(entry.sandbox));
     entry.terms = terms;
+  }
+
+  #revisionTerm(network: Network): Term {
+    for (const [term, used] of this.#revisions)
+      if (sameNetwork(used, network) && !isOutdated(used, network)) return term;
+    const term = `revision ${++this.#revisionsSeen}` as const;
+    this.#revisions.set(term, network);
+    return term;
   }
 
   #termsOf(key: string): Set<Term> {
@@ -72,7 +98,7 @@ export class SandboxIndex {
     for (const name of carriers?.hostLinks ?? []) terms.add(`link ${name}`);
     for (const attachment of record.attachments) {
       const { spec, link, lease, devices = [] } = attachment;
-      terms.add(`network ${qualifiedName(spec.network)}`);
+      terms.add(`network ${qualifiedName(spec.network)}`).add(this.#revisionTerm(spec.network));
       for (const device of devices) terms.add(`device ${device}`);
       for (const { claim } of lease?.ips ?? []) if (claim) terms.add(`claim ${claim}`);
       for (const name of link?.dependsOn ?? []) {

@@ -1,6 +1,7 @@
-import { type AttachmentSpec, qualifiedName, type Selection } from './attachment.ts';
+import type { AttachmentSpec, Selection } from './attachment.ts';
 import { same } from './equality.ts';
 
+type Named = Pick<Selection, 'namespace' | 'name'>;
 type Present = Pick<AttachmentSpec, 'interface' | 'selection'>;
 
 /** Whether two selections ask for the same thing, whatever they call the interface. */
@@ -15,8 +16,8 @@ export function sameRequest(a: Selection, b: Selection): boolean {
   return same(essence(a), essence(b));
 }
 
-export function sameNetwork(a: Selection, b: Selection): boolean {
-  return qualifiedName(a) === qualifiedName(b);
+export function sameNetwork(a: Named, b: Named): boolean {
+  return a.name === b.name && a.namespace === b.namespace;
 }
 
 /**

@@ -1,7 +1,7 @@
 // What is there: the journal's record of one sandbox, in format 2.
 import * as z from 'zod';
 import { Authority } from './access.ts';
-import { AttachmentSpec, Sandbox } from './attachment.ts';
+import { AttachmentSpec, type Network, Sandbox } from './attachment.ts';
 import { Lease } from './lease.ts';
 import { Former, Link } from './link.ts';
 import { NetnsIdentity } from './pod-netns.ts';
@@ -121,6 +121,8 @@ export interface Sandboxes {
   recordsOfPod(uid: string): SandboxRecord[];
   /** Those with an address whose `LeasedAddress.claim` is this, in any phase. */
   recordsClaiming(claim: string): SandboxRecord[];
+  /** Those with an attachment that was made from another revision of this network. */
+  recordsOutdatedBy(network: Network): SandboxRecord[];
   /** Has the sandbox reconciled, which also writes its Pod's status again. */
   wake(key: string): void;
   /** Has the sandbox's links checked, and repaired where they need it. */

@@ -77,7 +77,8 @@ export function open(context: NodeContext): AddressesNode {
     }),
     hostLocal: new HostLocalSource({ locate, withLock: withFileLock }, drivers, {
       occupied: guard.find,
-      earlier: (attachment) => earlierHostLocal(attachment, journal?.records() ?? []),
+      earlier: (attachment) =>
+        earlierHostLocal(attachment, journal?.recordsOutdatedBy(attachment.network) ?? []),
     }),
     guard,
     cluster,

@@ -9,6 +9,7 @@ import { findLink, type KernelLink } from '../../../linux/links.ts';
 import { listDefaultRoutes } from '../../../linux/routes.ts';
 import type { Attachment, Network } from '../../../model/attachment.ts';
 import type { Guard } from '../../../model/guard.ts';
+import { sameNetwork } from '../../../model/interface-names.ts';
 import { contains, familyOf, type Ip, parseCidr, parseIp } from '../../../model/ip.ts';
 import type { LeasedAddress } from '../../../model/lease.ts';
 import { memoized } from '../../../model/memo.ts';
@@ -95,26 +96,20 @@ function ofPrimary(ips: readonly LeasedAddress[], onHost: OnHost, podCidrs: read
 /** What host-local gave other Pods under another version of the attachment's network. */
 export function earlierHostLocal(
   { network, sandbox }: Attachment,
-  records: Iterable<SandboxRecord>,
+  records: readonly SandboxRecord[],
 ): LeasedAddress[] {
-  const isEarlier = (used: Network): boolean =>
-    used !== network &&
-    used.name === network.name &&
-    used.namespace === network.namespace &&
-    isOutdated(used, network);
-  // Each claim goes through all of the node's attachments, so this makes no garbage.
-  const earlier: LeasedAddress[] = [];
-  for (const record of records)
-    for (const { source, spec, lease } of record.attachments)
-      if (source?.name === 'host-local' && isEarlier(spec.network) && record.sandbox.id !== sandbox.id)
-        earlier.push(...(lease?.ips ?? []));
-  return earlier;
+  const isEarlier = (used: Network): boolean => sameNetwork(used, network) && isOutdated(used, network);
+  return records
+    .filter((record) => record.sandbox.id !== sandbox.id)
+    .flatMap(({ attachments }) => attachments)
+    .filter(({ source, spec }) => source?.name === 'host-local' && isEarlier(spec.network))
+    .flatMap(({ lease }) => lease?.ips ?? []);
 }
 
 export class OccupiedAddresses implements Guard {
   readonly #deps: OccupiedDeps;
   #reading: { readonly onHost: OnHost; readonly until: number } | undefined;
-  #lastPrimary: { ips: unknown; onHost: OnHost; node: unknown; occupied: Occupied[] } | undefined;
+  readonly #primaries = new WeakMap<object, { onHost: OnHost; node: unknown; occupied: Occupied[] }>();
 
   constructor(deps: OccupiedDeps) {
     this.#deps = deps;
@@ -143,12 +138,12 @@ export class OccupiedAddresses implements Guard {
     for (const { address } of addresses) requireUnoccupied(occupied, cidrOf(address));
   }
 
-  /** A Pod's attachments ask one after another, and each of them twice. */
+  /** Each attachment of a Pod asks twice. */
   #ofPrimary(ips: readonly LeasedAddress[], onHost: OnHost, node: Node | undefined): readonly Occupied[] {
-    const last = this.#lastPrimary;
-    if (last?.ips === ips && last.onHost === onHost && last.node === node) return last.occupied;
+    const last = this.#primaries.get(ips);
+    if (last?.onHost === onHost && last.node === node) return last.occupied;
     const occupied = ofPrimary(ips, onHost, node?.spec?.podCIDRs ?? []);
-    this.#lastPrimary = { ips, onHost, node, occupied };
+    this.#primaries.set(ips, { onHost, node, occupied });
     return occupied;
   }
 
