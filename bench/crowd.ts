@@ -7,7 +7,7 @@ import { scrape } from '../lab/metrics.ts';
 import { callLine, countAddresses, withPatchbay } from './runtime.ts';
 import { upTo } from './statistics.ts';
 
-const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=1', 'MALLOC_ARENA_MAX=1'];
+const CHART_ENV = ['NODE_OPTIONS=--max-semi-space-size=2', 'MALLOC_ARENA_MAX=1'];
 
 const METRICS_PORT = 9641;
 

@@ -38,6 +38,7 @@ import { followAnnotations } from '../pods/triggers.ts';
 import { systemClock } from '../runtime/clock.ts';
 import { hostRoot, pathUnder } from '../runtime/host-path.ts';
 import type { AgentContext } from './context.ts';
+import { collectionPostponer } from './v8.ts';
 
 const OBSTACLE_RECHECK_MS = 3000;
 const ClusterNetwork = PodSettings.pick({ clusterNetwork: true });
@@ -157,7 +158,7 @@ export function startPods(
   });
   engine.onReconciled((outcome) => reporter.report(outcome));
   for (const { claims } of halves) claims?.onRefusal((pod, fault) => reporter.startFailed(pod, fault));
-  followAnnotations(engine, { pods, nads, resolver });
+  followAnnotations(engine, { pods, nads, resolver, onEdit: collectionPostponer(idleGate) });
   const multus = new MultusAdoption(engine, networks, new MultusCache(options.multusDir));
   keepDefaultNetworksFile(options.stateDir, settings, log);
   const isAwaiting = (id: string): boolean => isAwaitingRecord(options.runDir, id);

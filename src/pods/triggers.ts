@@ -22,9 +22,9 @@ function differs(before: Metadata | undefined, after: Metadata | undefined, anno
 
 export function followAnnotations(
   engine: Engine,
-  watched: { pods: Informer<Pod>; nads: Informer<Nad>; resolver: Resolver },
+  watched: { pods: Informer<Pod>; nads: Informer<Nad>; resolver: Resolver; onEdit: () => void },
 ): void {
-  const { pods, nads, resolver } = watched;
+  const { pods, nads, resolver, onEdit } = watched;
   pods.onChange((before, after) => {
     // CRI-O sends Patchbay no DEL for a Pod that started without it. A reconcile finds that its namespace is gone.
     if (before && !after) for (const { key } of sandboxesOf(engine, before)) engine.wake(key);
@@ -34,6 +34,7 @@ export function followAnnotations(
     // A new address means a new sandbox, and perhaps an old one whose DEL bypassed Patchbay.
     const moved = before?.status?.podIP !== undefined && before.status.podIP !== after.status?.podIP;
     if (!edited && !paused && !moved) return;
+    if (before && edited) onEdit();
     for (const { key } of sandboxesOf(engine, after)) {
       if (paused) engine.checkLinks(key);
       else if (before && edited) engine.followEdit(key);

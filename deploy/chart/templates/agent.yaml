@@ -55,7 +55,7 @@ spec:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             # Left to their defaults, V8's young generation and glibc's arenas keep about 30 MiB after one burst.
-            - {name: NODE_OPTIONS, value: --max-semi-space-size=1}
+            - {name: NODE_OPTIONS, value: --max-semi-space-size=2}
             - {name: MALLOC_ARENA_MAX, value: "1"}
             {{- if .Values.apiServer.host }}
             {{- include "patchbay.apiServer" . | nindent 12 }}

@@ -1,9 +1,9 @@
 import { setMaxListeners } from 'node:events';
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { setFlagsFromString } from 'node:v8';
 import { type Command, Option } from 'commander';
 import type { AgentOptions } from '../../agent/options.ts';
+import { tuneV8 } from '../../agent/v8.ts';
 import type { ControllerOptions } from '../../controller/options.ts';
 import { modeOption } from './options.ts';
 
@@ -52,10 +52,7 @@ export function addRoleCommands(program: Command, dist: URL): void {
   agent.action(async () => {
     if (process.getuid?.() !== 0)
       throw new Error('the agent manages network interfaces, and must run as root');
-    // On a node with much memory, V8 lets garbage grow to several times the live heap, and keeps those pages.
-    // The first flag never allows less than 8 MiB, so the second collects at a share of that. NODE_OPTIONS takes neither.
-    setFlagsFromString('--heap-growing-percent=35');
-    setFlagsFromString('--incremental-marking-hard-trigger=40');
+    tuneV8();
     const { runAgent } = await import('../../agent/run.ts');
     const shim = fileURLToPath(new URL(`shim/patchbay-${process.arch}`, dist));
     await runUntilStopped((signal) => runAgent(agent.optsWithGlobals<AgentOptions>(), shim, signal));
