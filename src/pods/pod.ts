@@ -21,10 +21,16 @@ export function podRefOf(pod: Pod): PodRef {
   return { namespace, name, uid: kubeletUid(pod), controller };
 }
 
+/** The annotation that was read last. A Pod's versions, and a workload's Pods, come one after another with the same. */
+let last: { readonly text?: string; readonly namespace: string; readonly read: Selections } | undefined;
+
 /** Throws if the annotation does not parse. */
-export const selectionsOf = memoized(({ metadata }: Pod): Selections =>
-  parseNetworksAnnotation(metadata.annotations?.[NETWORKS_ANNOTATION], metadata.namespace ?? ''),
-);
+export const selectionsOf = memoized(({ metadata: { annotations, namespace = '' } }: Pod): Selections => {
+  const text = annotations?.[NETWORKS_ANNOTATION];
+  if (last?.namespace !== namespace || last.text !== text)
+    last = { text, namespace, read: parseNetworksAnnotation(text, namespace) };
+  return last.read;
+});
 
 /** True also where the annotation does not parse, since that must be reported. */
 export function asksForNetworks(pod: Pod): boolean {
