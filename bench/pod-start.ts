@@ -16,7 +16,7 @@ const PODS = 40;
 async function untilRunning({ api }: Cluster, { name }: Namespace): Promise<void> {
   const running = new Set<string | undefined>();
   const watch = await api.stream(
-    `/api/v1/namespaces/${name}/pods?watch=1&fieldSelector=status.phase=Running`,
+    `/api/v1/namespaces/${name}/pods?watch=1&resourceVersion=0&fieldSelector=status.phase=Running`,
   );
   for await (const line of createInterface(watch)) {
     if (running.add(trustJson<{ object: V1Pod }>(line).object.metadata?.name).size < PODS) continue;

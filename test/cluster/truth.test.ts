@@ -59,8 +59,9 @@ async function ownParent(worker, name) {
 
 /** Gives each state of the Pod's condition since this call, also one that a poll could miss. */
 async function followReadiness({ name }) {
+  // With no version, the server ends the watch if its cache is behind an etcd that reports no progress.
   const watch = await cluster.api.stream(
-    `/api/v1/namespaces/${ns.name}/pods?watch=1&fieldSelector=metadata.name=${name}`,
+    `/api/v1/namespaces/${ns.name}/pods?watch=1&resourceVersion=0&fieldSelector=metadata.name=${name}`,
   );
   onTestFinished(() => void watch.destroy());
   let text = '';
