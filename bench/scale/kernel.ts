@@ -10,6 +10,7 @@ export function simulatedNetns(real: PodNetns): PodNetns {
     ...real,
     identify: () => ({ inode: 1 }),
     links: async (netns) => linksIn.get(netns) ?? [],
+    indexOf: (netns, name) => linksIn.get(netns)?.find((link) => link.name === name)?.index,
     configure: async () => {},
     defaultRoutes: async () => [],
     probe: async () => [],

@@ -9,14 +9,14 @@ import type { Change, Plan, Problem } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import { addressesOf } from '../model/status.ts';
 import type { Clock } from '../runtime/clock.ts';
+import { Additions } from './additions.ts';
 import { admitClaimed, admitMade } from './admit.ts';
 import { type Claims, transferable } from './claims.ts';
 import type { Cleanup } from './cleanup.ts';
-import { Convoy } from './convoy.ts';
 import type { Grants } from './grants.ts';
 import { onlyStepsDiffer, replugCause } from './in-place.ts';
 import type { EngineDeps } from './inputs.ts';
-import { hasExecutedMembers, type Links } from './link.ts';
+import type { Links } from './link.ts';
 import type { Observer, Work } from './outcome.ts';
 import { AttachmentFault, problemOf, subjectOf } from './problem.ts';
 import { allTo } from './record-writer.ts';
@@ -24,7 +24,7 @@ import type { Repair } from './repair.ts';
 import type { Failure } from './retries.ts';
 import type { SandboxState } from './sandbox-state.ts';
 import { warnerFor } from './steps.ts';
-import type { Assignment, Chain, Providers } from './providers.ts';
+import type { Assignment, Providers } from './providers.ts';
 
 export interface ApplierDeps extends Pick<EngineDeps, 'afterReply'> {
   readonly providers: Providers;
@@ -59,13 +59,6 @@ interface Addition extends Assigned {
 
 function isInPlace(strategy: Strategy): strategy is Strategy & { readonly kind: 'update' | 'steps-only' } {
   return strategy.kind === 'update' || strategy.kind === 'steps-only';
-}
-
-function needsNoRecordAfterBoot(chain: Chain): boolean {
-  const { driver, addresses } = chain;
-  return (
-    !!driver.endsWithBoot && (!addresses || !!addresses.source.needsNoSync) && !hasExecutedMembers(chain)
-  );
 }
 
 function workOf({ leaving, arriving }: Change): Work {
@@ -105,11 +98,11 @@ function notifyRemoved(sandbox: SandboxState, { spec }: AttachmentRecord): void 
 
 export class Applier {
   readonly #deps: ApplierDeps;
-  readonly #convoy: Convoy;
+  readonly #additions: Additions;
 
   constructor(deps: ApplierDeps) {
     this.#deps = deps;
-    this.#convoy = new Convoy(deps.clock);
+    this.#additions = new Additions({ ...deps, claim: (sandbox, id) => this.#claim(sandbox, id, []) });
   }
 
   /** For a starting sandbox: all or nothing. What a failure leaves is for the next cleanup. */
@@ -223,7 +216,7 @@ export class Applier {
     for (const { network } of arriving) await afterGc(network.config.name);
 
     await (leaving.length === 0
-      ? this.#addAll(sandbox, additions, live)
+      ? this.#additions.make(sandbox, additions, live)
       : this.#replace(sandbox, additions, leaving));
     for (const { id } of additions) await admitMade(providers, links.chainOf(sandbox, id), writer.get(id));
     const others = writer.inPhase('attached').filter(({ id }) => !leaving.some((one) => one.id === id));
@@ -283,42 +276,6 @@ export class Applier {
     if (!before.shortOfAddresses && onlyStepsDiffer(old, next)) return { kind: 'steps-only', before };
     const cause = replugCause(old, next);
     return cause === undefined ? { kind: 'update', before } : { kind: 'replug', before, cause };
-  }
-
-  /** With nothing leaving, one journal write covers all. */
-  async #addAll(sandbox: SandboxState, additions: readonly Addition[], live: boolean): Promise<void> {
-    const { links } = this.#deps;
-    const { writer } = sandbox;
-    // A delegate cannot tell that a Pod's earlier sandbox has ended, so a claim with no record would stay with the Pod.
-    const isFleeting =
-      sandbox.record.origin !== 'delegate' &&
-      additions.every(({ id }) => needsNoRecordAfterBoot(links.chainOf(sandbox, id)));
-    await writer.commit(allTo('adding', additions), isFleeting ? 'background' : 'intent');
-    const plugAll = (): Promise<void> => this.#claimAndPlug(sandbox, additions, live);
-    // The others wait for a disk, a plugin or a server more than for the CPU.
-    if (!live || !isFleeting) return plugAll();
-    // No event is followed for a link that is not committed, so one that has waited is checked.
-    if (await this.#convoy.join(plugAll)) sandbox.dirty.add('links');
-  }
-
-  /** The claims run side by side while the links are made in order. */
-  async #claimAndPlug(sandbox: SandboxState, additions: readonly Addition[], live: boolean): Promise<void> {
-    const { links } = this.#deps;
-    const { writer } = sandbox;
-    const claimed = additions.map(({ id }) => this.#claim(sandbox, id, []));
-    const allClaimed = Promise.allSettled(claimed);
-    let begun = 0;
-    try {
-      for (const { id } of additions) {
-        await claimed[begun];
-        begun++;
-        await links.plug(sandbox, id, { live });
-      }
-    } catch (error) {
-      await allClaimed;
-      writer.move(...allTo('claiming', additions.slice(begun)));
-      throw error;
-    }
   }
 
   /** The new addresses are claimed before any working link is touched. */

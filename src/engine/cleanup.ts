@@ -79,15 +79,14 @@ export class Cleanup {
     for (const { id } of failed) sandbox.writer.update(id, { undoFailures: MAX_UNDO_FAILURES });
     if (failed.length > 0) await this.run(sandbox);
 
-    const links = await this.#podNetns.links(sandbox.netns);
     for (const spec of specs) {
       const inUse = (why: string) => new AttachmentFault(problemOf(spec, new Fault('InterfaceInUse', why)));
       if (removing(spec.interface).length > 0)
         throw inUse('the interface that had this name is still being removed');
       // A guest's host leaves a placeholder under the name, which the attachment's steps know how to treat.
       if (spec.selection.guest) continue;
-      const holder = links.find(({ name }) => name === spec.interface);
-      if (holder && !leaving.some(({ link }) => link?.index === holder.index))
+      const holder = this.#podNetns.indexOf(sandbox.netns, spec.interface);
+      if (holder !== undefined && !leaving.some(({ link }) => link?.index === holder))
         throw inUse('the Pod already has a link of this name; choose another "interface"');
     }
   }

@@ -30,12 +30,12 @@ test('a failure waits for nothing, and holds up nothing', async () => {
 });
 
 test('slow work is waited for only at its beginning', async () => {
-  const ends = await endsOf({ takes: 10_000 }, { at: 100, takes: 10 }, { at: 300, takes: 10 });
-  expect(ends).toEqual([10_000, CONVOY_MS, 310]);
+  const ends = await endsOf({ takes: 10_000 }, { at: 100, takes: 10 }, { at: 600, takes: 10 });
+  expect(ends).toEqual([10_000, CONVOY_MS, 610]);
 });
 
 test('a steady stream of work holds none for long', async () => {
-  const ends = await endsOf(...Array.from({ length: 50 }, (_, at) => ({ at: 10 * at, takes: 15 })));
+  const ends = await endsOf(...Array.from({ length: 100 }, (_, at) => ({ at: 10 * at, takes: 15 })));
   expect(ends[0]).toBe(CONVOY_MS);
 });
 

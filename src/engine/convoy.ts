@@ -1,7 +1,7 @@
 import type { Clock } from '../runtime/clock.ts';
 
 /** From its own beginning, no work waits or is waited for longer than this. */
-export const CONVOY_MS = 250;
+export const CONVOY_MS = 500;
 
 /** Lets hot-plugs that come together all get their addresses before any of them spends CPU on what follows. */
 export class Convoy {

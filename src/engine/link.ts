@@ -100,8 +100,15 @@ export class Links {
     return dip ? { ...chain, linkJob: { ...chain.linkJob, lowestMtuBelow: dip.mtu } } : chain;
   }
 
-  /** Makes the link with its addresses, and applies all steps but the `last`. After a failure, call `unplug`. */
-  async plug(sandbox: SandboxState, id: number, { live }: { readonly live: boolean }): Promise<void> {
+  /**
+   * Makes the link with its addresses, and applies all steps but the `last`. After a failure, call `unplug`.
+   * The link stays down until `claimed` resolves.
+   */
+  async plug(
+    sandbox: SandboxState,
+    id: number,
+    { live, claimed }: { readonly live: boolean; readonly claimed?: Promise<void> },
+  ): Promise<void> {
     // A new link gets all of its addresses, and those that were withdrawn from the last one are probed again.
     const record = sandbox.writer.get(id);
     if (record.conflicts) sandbox.writer.update(id, { conflicts: keptConflicts(record) });
@@ -125,7 +132,7 @@ export class Links {
       const { driver, linkJob } = this.chainOf(sandbox, id);
       const former = linkJob.former?.link;
       const warn = warnerFor(sandbox, chain.attachment);
-      const job = { ...linkJob, live, mac: linkJob.mac ?? former?.mac, beforeUp, warn };
+      const job = { ...linkJob, live, mac: linkJob.mac ?? former?.mac, beforeUp, claimed, warn };
       const { result, ...link } = await sandbox.call('create', chain.attachment, () =>
         driver.create(job, former),
       );

@@ -77,6 +77,11 @@ export class Retries {
     return this.#retries.size > 0;
   }
 
+  /** Whether the work that is running has failed before. */
+  get isRetrying(): boolean {
+    return this.#isRetrying;
+  }
+
   /** Runs the work unless it is still backing off, and returns its latest problem. */
   async attempt(key: string, work: () => Promise<Failure | undefined>): Promise<Problem | undefined> {
     this.#attempted.add(key);

@@ -50,6 +50,13 @@ export function linuxPodNetns(host: Host): PodNetns {
       return [...links.values()];
     },
 
+    indexOf(netns, name) {
+      using sandbox = openSandbox(host, netns);
+      const link = findLink(sandbox, name);
+      // The kernel also finds a link by an alternative name.
+      return link?.name === name ? link.index : undefined;
+    },
+
     async configure(netns, index, change) {
       using sandbox = openSandbox(host, netns);
       await configureLink(sandbox, index, change);

@@ -36,10 +36,12 @@ export interface AddressSource {
   readonly servesBareRequests?: boolean;
   /** True where a claim need not wait for the journal's disk: it is freed with no record, or is not synced itself. */
   readonly needsNoSync?: boolean;
+  /** True where a claim waits for a server, and dictates no MAC, MTU or VLAN. The link can then be made meanwhile. */
+  readonly leavesLinkAlone?: boolean;
 
   /**
    * True where addresses can be had only through the link, as with DHCP. They are then claimed once the link is up
-   * and released with it, also for a repair. Otherwise they are claimed before the link is made, and outlast it.
+   * and released with it, also for a repair. Otherwise they are claimed before the link is up, and outlast it.
    */
   readonly needsLink?: boolean;
   /** Set where a link's addresses cannot be changed in place, to the reason that the replug's Event gives. */

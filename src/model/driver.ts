@@ -22,6 +22,8 @@ export interface LinkJob extends LinkRequest, CallContext {
   readonly lowestMtuBelow?: number;
   /** `create` awaits this once the link is in the sandbox, before it sets it up. Absent where no step needs that. */
   readonly beforeUp?: (index: number) => Promise<void>;
+  /** For a driver that `overlapsClaims`, while the lease is still empty. `create` awaits it before `beforeUp`. */
+  readonly claimed?: Promise<void>;
 }
 
 export interface Preparation {
@@ -63,6 +65,8 @@ export interface Driver {
   readonly needsOnlyParentState?: boolean;
   /** True where a reboot leaves nothing of its links, so that making one need not wait for the journal's disk. */
   readonly endsWithBoot?: boolean;
+  /** True where `create` needs none of the lease's addresses, and awaits `claimed`. */
+  readonly overlapsClaims?: boolean;
 
   /** True where `remove` may also free the addresses that are claimed under the interface's name. */
   readonly mayReleaseAddresses?: boolean;

@@ -75,6 +75,8 @@ export interface PodNetns {
   /** What tells this namespace from a later one at the same path, or undefined if there is none. */
   identify(netns: string): NetnsIdentity | undefined;
   links(netns: string): Promise<readonly PodLink[]>;
+  /** Undefined where no link has that name. */
+  indexOf(netns: string, name: string): number | undefined;
   /** Addresses that stay, and their routes, lose no packet. */
   configure(netns: string, index: number, change: AddressChange): Promise<void>;
   /** The name of a host link's bridge or bond, null where it has none, and undefined where there is no such link. */

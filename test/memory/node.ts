@@ -135,11 +135,12 @@ export class MemoryNode {
       ...fakeDriver(world, effect, name),
       grant: this.#options.grant,
       endsWithBoot: this.#options.endingWithBoot?.includes(name),
+      overlapsClaims: name === 'macvlan',
     }));
     const native = {
       drivers: [...drivers, { ...fakeDriver(world, effect, 'standalone'), standalone: true }],
       sources: [
-        { ...fakePool(world, effect), needsNoSync: this.#options.poolNeedsNoSync },
+        { ...fakePool(world, effect), needsNoSync: this.#options.poolNeedsNoSync, leavesLinkAlone: true },
         ...(this.#options.addressSources?.(running) ?? []),
       ],
       guards: this.guards,

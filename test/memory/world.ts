@@ -94,6 +94,7 @@ export function fakePodNetns(world, effect, sleep) {
   return {
     identify: (netns) => at(netns) && { inode: at(netns).inode },
     links: async (netns) => structuredClone([...at(netns).links.values()]),
+    indexOf: (netns, name) => world.linkNamed(netns, name)?.index,
     defaultRoutes: async (netns) => [...at(netns).routes],
     carrier(netns, { index }) {
       const { outage } = world.link(netns, index) ?? {};
@@ -171,6 +172,7 @@ export function fakeDriver(world, effect, name) {
       const fields = { name: attachment.interface, kind: name, mac, mtu: plugin.mtu ?? 1500 };
       const link = await effect('create link', () => world.addLink(attachment.sandbox.netns, fields));
       if (plugin.warning) job.warn(plugin.warning);
+      await job.claimed;
       await job.beforeUp?.(link.index);
       await effect('set up', () => (link.up = true));
       return recordOf(link, job);

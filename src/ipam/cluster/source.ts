@@ -91,6 +91,7 @@ export class ClusterSource implements AddressSource {
   readonly name = CLUSTER_SOURCE;
   readonly servesPlugins = true;
   readonly needsNoSync = true;
+  readonly leavesLinkAlone = true;
   readonly #deps: ClusterSourceDeps;
   readonly #claimer: Claimer;
 

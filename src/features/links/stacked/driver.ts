@@ -114,7 +114,7 @@ async function createInSandbox(
   sandbox: Namespace,
   link: NewLink,
   job: LinkJob,
-): Promise<number> {
+): Promise<KernelLink> {
   const tag = ownerTag(job);
   const into = owner === sandbox ? undefined : sandbox;
   let name = link.name;
@@ -126,17 +126,26 @@ async function createInSandbox(
     name = tag;
     createLink(owner, { ...link, name, into });
   }
-  const { index } = getLink(sandbox, name);
+  const { index, mtu } = getLink(sandbox, name);
   if (name === tag) setLink(sandbox, index, { name: link.name });
+  await job.claimed;
   await job.beforeUp?.(index);
   setLink(sandbox, index, { alias: tag, up: true });
-  return index;
+  const made = await whenRunning(sandbox, index);
+  // The kernel does not raise it again, and no repair would know what it was.
+  if (job.claimed && made.mtu < mtu)
+    throw new Fault(
+      'InvalidNetwork',
+      "the parent link's MTU fell while the link was being made; it will be tried again",
+    );
+  return made;
 }
 
 class StackedDriver<Config extends StackedConfig> implements Driver {
   readonly name: string;
   readonly needsOnlyParentState = true;
   readonly endsWithBoot = true;
+  readonly overlapsClaims = true;
   readonly #host: Host;
   readonly #kind: StackedKind<Config>;
 
@@ -176,14 +185,11 @@ class StackedDriver<Config extends StackedConfig> implements Driver {
       data,
     };
     try {
-      const made = await whenRunning(sandbox, await createInSandbox(owner, sandbox, link, job));
+      const nsid = namespaceId(this.#host, sandbox.path);
+      const made = await createInSandbox(owner, sandbox, link, job);
       const first = requested.mac === undefined ? made.mac : unrequestedMac(job.attachment, former);
       const dependsOn = config.linkInContainer ? [] : [parent.name];
-      const details = {
-        unrequestedMac: first,
-        nsid: namespaceId(this.#host, sandbox.path),
-        alias: made.alias,
-      };
+      const details = { unrequestedMac: first, nsid, alias: made.alias };
       return { ...recordOf(made), hostInterfaces: [], dependsOn, details };
     } catch (error) {
       throw explained(error, this.name, parent);
