@@ -7,7 +7,7 @@ import type { Informer } from '../kube/informer.ts';
 import type { Host } from '../linux/host.ts';
 import { HostLinks, isGeneratedName, isUplink } from '../linux/host-links.ts';
 import { alternativeNames, type KernelLink } from '../linux/links.ts';
-import { listDefaultRoutes } from '../linux/routes.ts';
+import { firstDefaultRoute } from '../linux/routes.ts';
 import type { Network } from '../model/attachment.ts';
 import type { Driver } from '../model/driver.ts';
 import { Fault, messageOf } from '../model/fault.ts';
@@ -77,7 +77,7 @@ export function readInventory(
 ): NodeInventory {
   const networks = nads.flatMap(networkOf);
   const named = new Set(networks.flatMap(linksNamedBy));
-  const [route] = listDefaultRoutes(host);
+  const route = firstDefaultRoute(host);
   const podLike = [...named].filter((name) => typeof name === 'string').filter(isGeneratedName);
   const all = hostLinks.read([...podLike, ...(route?.index ? [route.index] : [])]);
   const lower = lowerLinks(all);

@@ -180,10 +180,18 @@ export async function listRoutes(namespace: Namespace, index?: number): Promise<
   return routes;
 }
 
+function* eachDefaultRoute(namespace: Namespace): Generator<KernelRoute, undefined> {
+  for (const route of dumpRoutes(namespace, (reply) => reply.readUInt8(1) === 0))
+    if (route.table === MAIN_TABLE) yield route;
+}
+
 export function listDefaultRoutes(namespace: Namespace): KernelRoute[] {
-  return [...dumpRoutes(namespace, (reply) => reply.readUInt8(1) === 0)].filter(
-    ({ table }) => table === MAIN_TABLE,
-  );
+  return [...eachDefaultRoute(namespace)];
+}
+
+/** Where IPv4 has one, the IPv6 tables are not read. A node has three routes there for each Pod's veth. */
+export function firstDefaultRoute(namespace: Namespace): KernelRoute | undefined {
+  return eachDefaultRoute(namespace).next().value;
 }
 
 /** A route or so for each link that has any but the kernel's own, in any table. The others are not decoded. */

@@ -14,7 +14,7 @@ import {
   setLink,
 } from '../../../linux/links.ts';
 import type { Namespace } from '../../../linux/namespace.ts';
-import { listDefaultRoutes } from '../../../linux/routes.ts';
+import { firstDefaultRoute } from '../../../linux/routes.ts';
 import { deleteStrandedLink } from '../../../linux/stranded-link.ts';
 import { whenRunning } from '../../../linux/veth.ts';
 import { ownerHash } from '../../../model/attachment.ts';
@@ -41,7 +41,7 @@ const Location = z.object({ nsid: z.int(), index: z.int(), alias: z.string() });
 function findParent(owner: Namespace, { master, linkInContainer }: StackedConfig): KernelLink {
   const where = linkInContainer ? 'the Pod' : 'this node';
   if (master === undefined) {
-    const [route] = listDefaultRoutes(owner);
+    const route = firstDefaultRoute(owner);
     if (route) return getLink(owner, route.index);
     throw new Fault(
       'LinkNotFound',
