@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import type { Metrics } from '../runtime/metrics.ts';
+import { inTurns } from '../runtime/scheduler.ts';
 import { type Fault, faultAbout } from '../model/fault.ts';
 import { faultOfIssues } from '../model/schema.ts';
 import type { Credentials } from './credentials.ts';
@@ -263,12 +264,12 @@ export class KubeClient {
       const path = queryPath(resource, query, from);
       const call = { method: 'GET', path, large: true, thenWatch: query.thenWatch } as const;
       const page = Page.parse(await this.#transport.json(call));
-      for (const item of page.items ?? []) {
+      await inTurns(page.items ?? [], (item) => {
         const { object, unreadable } = decode(resource, item);
         if (!unreadable) items.push(object);
         else if (query.onUnreadable) query.onUnreadable(unreadable);
         else throw unreadable.fault;
-      }
+      });
       if (!page.metadata.continue) return { items, resourceVersion: page.metadata.resourceVersion };
       from = { limit: PAGE_SIZE, continue: page.metadata.continue };
     }

@@ -36,9 +36,10 @@ test("frees a sandbox's leases, also new ones, but not the primary's or one that
 
 test('the DELs after a reboot do not each read every lease', async () => {
   const { lease, release, left } = node();
-  for (let host = 0; host < 100; host++) lease('blue', host, `s${host}`);
+  for (let host = 0; host < 250; host++) lease('blue', host, `s${host}`);
   vi.mocked(readFileSync).mockClear();
-  for (let host = 0; host < 100; host++) await release(`s${host}`);
+  await Promise.all(Array.from({ length: 150 }, (_, host) => release(`s${host}`)));
+  for (let host = 150; host < 250; host++) await release(`s${host}`);
   expect(left('blue')).toEqual([]);
-  expect(readFileSync).toHaveBeenCalledTimes(200);
+  expect(readFileSync).toHaveBeenCalledTimes(500);
 });

@@ -3,6 +3,7 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Ip, parseIp } from '../../model/ip.ts';
 import { exists } from '../../runtime/files.ts';
+import { inTurns } from '../../runtime/scheduler.ts';
 import { LeaseFolder } from './lease-folder.ts';
 import type { HostFiles } from './source.ts';
 
@@ -29,7 +30,7 @@ export class UnrecordedLeases {
       if (!entry.isDirectory() || entry.name === primary) continue;
       const path = join(parent, entry.name);
       const folder = new LeaseFolder(path);
-      const own = this.#leasesOf(sandbox, path);
+      const own = await this.#leasesOf(sandbox, path);
       // A runtime repeats its DELs, and those must not wait for every network's lock.
       if (own.length === 0) continue;
       await this.#files.withLock(join(path, 'lock'), () => {
@@ -38,14 +39,17 @@ export class UnrecordedLeases {
     }
   }
 
-  #leasesOf(sandbox: string, path: string): Ip[] {
-    const known = this.#owners.get(path);
-    const read = (name: string): string | undefined => {
-      const ip = parseIp(name);
-      return ip && new LeaseFolder(path).ownerOf(ip)?.sandbox;
-    };
-    const owners = new Map(readdirSync(path).map((name) => [name, known?.get(name) || read(name)]));
+  async #leasesOf(sandbox: string, path: string): Promise<Ip[]> {
+    const owners = this.#owners.get(path) ?? new Map<string, string | undefined>();
     this.#owners.set(path, owners);
-    return [...owners].flatMap(([name, owner]) => (owner === sandbox && parseIp(name)) || []);
+    const names = new Set(readdirSync(path));
+    for (const name of owners.keys()) if (!names.has(name)) owners.delete(name);
+    const unread = [...names].filter((name) => !owners.get(name));
+    await inTurns(unread, (name) => {
+      // Another DEL may have read it meanwhile.
+      const ip = owners.get(name) ? undefined : parseIp(name);
+      if (ip) owners.set(name, new LeaseFolder(path).ownerOf(ip)?.sandbox);
+    });
+    return [...names].flatMap((name) => (owners.get(name) === sandbox && parseIp(name)) || []);
   }
 }
