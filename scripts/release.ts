@@ -8,13 +8,13 @@ import { type Architecture, ARCHITECTURES, goArch } from './host/architecture.ts
 import { ensureCompiler, ensureDebianPackages } from './host/debian.ts';
 import { attempt, findProgram, run } from './host/process.ts';
 import { repository, scratchFolder, tsx } from './host/workspace.ts';
-import { staticLibraries } from './release/debian.ts';
+import { compilerRuntime, unpackMusl } from './release/debian.ts';
 import { baseLayersIn, buildBase, buildImage } from './release/image.ts';
 import { NODE_VERSION } from './release/node.ts';
 import { bundledPackages, installKoffi } from './release/npm.ts';
 import { type Image, packImage, sha256 } from './release/oci.ts';
 import { type Component, cycloneDx } from './release/sbom.ts';
-import { compileShim } from './shim.ts';
+import { compileShim, NATIVE_COMPILER } from './shim.ts';
 
 const { name, version } = manifest;
 const options = program
@@ -40,20 +40,26 @@ const options = program
 const out = resolve(options.out);
 const image = `${options.image}:${version}`;
 
+/** Returns what is linked into it. */
+async function buildShim(dist: string, architecture: Architecture): Promise<Component[]> {
+  const { gnu } = ARCHITECTURES[architecture];
+  const compiler = architecture === goArch ? NATIVE_COMPILER : `${gnu}-gcc`;
+  if (architecture !== goArch && !findProgram(compiler))
+    await ensureDebianPackages([`gcc-${gnu.replace('_', '-')}`]);
+  using root = scratchFolder('musl');
+  const musl = await unpackMusl(root.path, architecture);
+  compileShim(dist, architecture, compiler, root.path);
+  cpSync(join(root.path, 'usr/share/doc/musl-dev/copyright'), join(dist, 'shim/musl-copyright'));
+  return [musl, ...(await compilerRuntime(compiler))];
+}
+
 /** Lays out the npm package in `staged`, and returns what is compiled into it. */
 async function stagePackage(staged: string): Promise<Component[]> {
   await ensureCompiler();
   await run([...tsx, join(repository, 'scripts/build.ts'), join(staged, 'dist')]);
   const components = bundledPackages(join(staged, 'dist'));
-  components.push(...(await staticLibraries(process.env['CC'] ?? 'cc')));
-  for (const architecture of options.arch.filter((one) => one !== goArch)) {
-    const { node, gnu } = ARCHITECTURES[architecture];
-    const compiler = `${gnu}-gcc`;
-    const missing = findProgram(compiler) ? [] : [`gcc-${gnu.replace('_', '-')}`];
-    await ensureDebianPackages([...missing, `libc6-dev-${architecture}-cross`]);
-    compileShim(join(staged, 'dist'), node, compiler);
-    components.push(...(await staticLibraries(compiler)));
-  }
+  for (const architecture of new Set([goArch, ...options.arch]))
+    components.push(...(await buildShim(join(staged, 'dist'), architecture)));
   for (const path of ['deploy', 'examples', 'LICENSE', 'README.md'])
     cpSync(join(repository, path), join(staged, path), { recursive: true });
   for (const values of ['dist', 'deploy'].map((folder) => join(staged, folder, 'chart/values.yaml')))

@@ -46,8 +46,9 @@ export async function ensureDebianPackages(packages: readonly string[]): Promise
   await run(install, { env });
 }
 
-/** A C compiler and a static libc, for the shim. */
+/** A C compiler and a static libc, for the shim. On Debian it gets musl, as a release's does. */
 export async function ensureCompiler(): Promise<void> {
+  if (findProgram('apt-get')) await ensureDebianPackages(['musl-dev']);
   if (!findProgram('cc')) return ensureDebianPackages(['gcc', 'libc6-dev']);
   const libc = await run(['cc', '-print-file-name=libc.a']);
   if (!libc.startsWith('/')) await ensureDebianPackages(['libc6-dev']);

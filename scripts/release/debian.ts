@@ -8,12 +8,15 @@ import { type Component, purl } from './sbom.ts';
 
 /** base-files has os-release. */
 const PACKAGES = ['base-files', 'busybox-static', 'libc6', 'libgcc-s1', 'libstdc++6', 'wireguard-go'];
+/** Linked into the shim, and not installed in the image. */
+const MUSL = 'musl-dev';
+const DOWNLOADS = [...PACKAGES, MUSL];
 
 /** With package lists of its own, so that the machine's stay as they are. */
 function downloadPackages(architecture: Architecture): Promise<string> {
   const today = new Date().toISOString().slice(0, 10);
-  return cached(`debian/${architecture}`, `${PACKAGES.join(' ')} ${today}`, async (folder) => {
-    console.error(`Downloading with apt-get for ${architecture}: ${PACKAGES.join(' ')}`);
+  return cached(`debian/${architecture}`, `${DOWNLOADS.join(' ')} ${today}`, async (folder) => {
+    console.error(`Downloading with apt-get for ${architecture}: ${DOWNLOADS.join(' ')}`);
     mkdirSync(join(folder, 'lists/partial'), { recursive: true });
     const settings = {
       'Dir::State': folder,
@@ -24,8 +27,12 @@ function downloadPackages(architecture: Architecture): Promise<string> {
     };
     const apt = ['apt-get', '-qq', ...Object.entries(settings).flatMap((pair) => ['-o', pair.join('=')])];
     await run([...apt, 'update']);
-    await run([...apt, 'download', ...PACKAGES], { cwd: folder });
+    await run([...apt, 'download', ...DOWNLOADS], { cwd: folder });
   });
+}
+
+function debIn(folder: string, name: string): string {
+  return join(folder, readdirSync(folder).find((file) => file.startsWith(`${name}_`)) ?? `${name}.deb`);
 }
 
 /** A field of a package's control entry or, with `=`, of os-release. */
@@ -91,28 +98,33 @@ export async function addDebianPackages(root: string, architecture: Architecture
   // Format 1 has the architecture in the file names of Multi-Arch packages.
   writeFileSync(join(database, 'info/format'), '1\n');
   const entries: string[] = [];
-  for (const deb of readdirSync(folder).filter((name) => name.endsWith('.deb')))
-    entries.push(await unpack(join(folder, deb), root));
+  for (const name of PACKAGES) entries.push(await unpack(debIn(folder, name), root));
   writeFileSync(join(database, 'status'), entries.map((entry) => `${entry}\n`).join(''));
   const system = systemIn(root);
   return [system, ...entries.map((entry) => componentOf(entry, system))];
 }
 
-/** This machine's packages whose code `compiler` links into a static program. */
-export async function staticLibraries(compiler: string): Promise<Component[]> {
-  const components: Component[] = [];
-  for (const archive of ['libc.a', 'libgcc.a']) {
-    const path = (await run([compiler, `-print-file-name=${archive}`])).trim();
-    if (!existsSync(path)) continue;
-    const description = `${archive}, linked statically into the CNI shim`;
-    const owner = await attempt(['dpkg-query', '--search', realpathSync(path)]);
-    if (owner.code !== 0) {
-      console.error(`The SBOM has no version for ${path}, which belongs to no Debian package.`);
-      components.push({ type: 'library', name: archive, description });
-      continue;
-    }
-    const control = await run(['dpkg-query', '--status', owner.stdout.slice(0, owner.stdout.indexOf(': '))]);
-    components.push({ ...componentOf(control, systemIn('/')), description });
+const inShim = (archive: string): string => `${archive}, linked statically into the CNI shim`;
+
+/** Puts musl's headers, archives and licence in `root`. */
+export async function unpackMusl(root: string, architecture: Architecture): Promise<Component> {
+  const deb = debIn(await downloadPackages(architecture), MUSL);
+  await run(['dpkg-deb', '--extract', deb, root]);
+  const control = await run(['dpkg-deb', '--field', deb]);
+  return { ...componentOf(control, systemIn('/')), description: inShim('libc.a') };
+}
+
+/** This machine's package with the code that `compiler` adds to a static program, if it is GCC. */
+export async function compilerRuntime(compiler: string): Promise<Component[]> {
+  const archive = 'libgcc.a';
+  const path = (await run([compiler, `-print-file-name=${archive}`])).trim();
+  if (!existsSync(path)) return [];
+  const description = inShim(archive);
+  const owner = await attempt(['dpkg-query', '--search', realpathSync(path)]);
+  if (owner.code !== 0) {
+    console.error(`The SBOM has no version for ${path}, which belongs to no Debian package.`);
+    return [{ type: 'library', name: archive, description }];
   }
-  return components;
+  const control = await run(['dpkg-query', '--status', owner.stdout.slice(0, owner.stdout.indexOf(': '))]);
+  return [{ ...componentOf(control, systemIn('/')), description }];
 }

@@ -18,6 +18,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { DRIVER } from '../../src/features/dra/settings.ts';
 import { kubeletCheckpoint } from '../memory/dra.ts';
 import { attempt, run } from '../../lab/process.ts';
+import { compileShim } from '../../scripts/shim.ts';
 import { endLeftoverPlugins, Executor } from '../../src/cni/exec.ts';
 import { launch } from '../../src/linux/spawn.ts';
 import { serveCni } from '../../src/cni/server.ts';
@@ -36,10 +37,12 @@ import { silentLog } from '../../src/runtime/log.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'shim-'));
 const folders = { bin: join(root, 'bin'), run: root, state: root, spool: join(root, 'spool') };
-const [built, shim, socket] = [join(root, 'built'), join(folders.bin, 'patchbay'), join(root, 'cni.sock')];
+const built = join(root, `shim/patchbay-${process.arch}`);
+const [shim, socket] = [join(folders.bin, 'patchbay'), join(root, 'cni.sock')];
 
-beforeAll(async () => {
-  await run(['cc', '-static', '-o', built, join(import.meta.dirname, '../../shim/shim.c')]);
+beforeAll(() => {
+  mkdirSync(join(root, 'shim'));
+  compileShim(root);
   mkdirSync(folders.spool);
   installShim(built, folders);
 });

@@ -87,7 +87,7 @@ test("the SBOM lists the image's Debian packages and the shim's static libraries
   const installed = await dpkgQuery('--show', '--showformat=${Package}@${Version}\n');
   expect(listed('deb')).toEqual(expect.arrayContaining(installed));
   expect(listed('deb').filter((one) => !installed.includes(one))).toEqual([
-    expect.stringMatching(/^libc6-dev@\d/),
+    expect.stringMatching(/^musl-dev@\d/),
     expect.stringMatching(/^libgcc-\d+-dev@\d/),
   ]);
 });
