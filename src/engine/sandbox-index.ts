@@ -1,5 +1,4 @@
 import { type Network, qualifiedName } from '../model/attachment.ts';
-import { sameNetwork } from '../model/interface-names.ts';
 import { isOutdated } from '../model/plan.ts';
 import type { AttachmentRecord } from '../model/record.ts';
 import type { SandboxState } from './sandbox-state.ts';
@@ -9,12 +8,14 @@ export type Term =
   | `${'sandbox' | 'pod' | 'network' | 'revision' | 'claim' | 'device' | 'link' | 'any-event'} ${string}`
   | 'retrying';
 
+const networkTerm = (network: Network): Term => `network ${qualifiedName(network)}`;
+
 /** The node's sandboxes. A scan of them for each reconcile, claim or link event would make a burst quadratic. */
 export class SandboxIndex {
   readonly #byKey = new Map<string, { readonly sandbox: SandboxState; terms: ReadonlySet<Term> }>();
   readonly #byTerm = new Map<Term, Set<SandboxState>>();
-  /** One copy of each revision of a network that is in use. */
-  readonly #revisions = new Map<Term, Network>();
+  /** By a network's term: one copy of each of its revisions that is in use. */
+  readonly #revisions = new Map<Term, Map<Term, Network>>();
   #revisionsSeen = 0;
   /** The keys of those that changed since the last look-up. */
   readonly #changed = new Set<string>();
@@ -41,9 +42,8 @@ export class SandboxIndex {
   /** Those with an attachment that was made from another revision of this network. */
   findOutdatedBy(network: Network): SandboxState[] {
     this.#catchUp();
-    const others = [...this.#revisions].filter(
-      ([, used]) => sameNetwork(used, network) && isOutdated(used, network),
-    );
+    const revisions = [...(this.#revisions.get(networkTerm(network)) ?? [])];
+    const others = revisions.filter(([, used]) => isOutdated(used, network));
     return [...new Set(others.flatMap(([term]) => this.find(term)))];
   }
 
@@ -73,20 +73,26 @@ export class SandboxIndex {
     for (const term of entry.terms) {
       const group = this.#byTerm.get(term);
       if (!terms.has(term)) group?.delete(entry.sandbox);
-      if (group?.size !== 0) continue;
-      this.#byTerm.delete(term);
-      this.#revisions.delete(term);
+      if (group?.size === 0) this.#byTerm.delete(term);
     }
     for (const term of terms)
       this.#byTerm.set(term, (this.#byTerm.get(term) ?? new Set<SandboxState>()).add(entry.sandbox));
+    for (const term of entry.terms) this.#dropUnusedRevisions(term);
     entry.terms = terms;
   }
 
+  #dropUnusedRevisions(network: Term): void {
+    const revisions = this.#revisions.get(network);
+    if (!revisions) return;
+    for (const term of revisions.keys()) if (!this.#byTerm.has(term)) revisions.delete(term);
+    if (revisions.size === 0) this.#revisions.delete(network);
+  }
+
   #revisionTerm(network: Network): Term {
-    for (const [term, used] of this.#revisions)
-      if (sameNetwork(used, network) && !isOutdated(used, network)) return term;
+    const revisions = this.#revisions.get(networkTerm(network)) ?? new Map<Term, Network>();
+    for (const [term, used] of revisions) if (!isOutdated(used, network)) return term;
     const term = `revision ${++this.#revisionsSeen}` as const;
-    this.#revisions.set(term, network);
+    this.#revisions.set(networkTerm(network), revisions.set(term, network));
     return term;
   }
 
@@ -98,7 +104,7 @@ export class SandboxIndex {
     for (const name of carriers?.hostLinks ?? []) terms.add(`link ${name}`);
     for (const attachment of record.attachments) {
       const { spec, link, lease, devices = [] } = attachment;
-      terms.add(`network ${qualifiedName(spec.network)}`).add(this.#revisionTerm(spec.network));
+      terms.add(networkTerm(spec.network)).add(this.#revisionTerm(spec.network));
       for (const device of devices) terms.add(`device ${device}`);
       for (const { claim } of lease?.ips ?? []) if (claim) terms.add(`claim ${claim}`);
       for (const name of link?.dependsOn ?? []) {
