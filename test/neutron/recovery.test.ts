@@ -232,18 +232,21 @@ describe("a port deleted behind Patchbay's back", () => {
   });
 
   test('is not shown as ACTIVE in an outage that begins while the sweep is backing off', async () => {
-    const pod = await activePod();
+    const pods = [await activePod(), await attachOne()];
+    await pods[1].plug(1);
+    const areActive = () => Promise.all(pods.map((pod) => pod.expectReason('Active')));
+    await areActive();
     let sweeps = 0;
     cloud.gateway.intercept = async ({ line }, forward) => {
       if (!line.includes('device_owner') || line.includes('device_id')) return forward();
       sweeps++;
     };
     await expect.poll(() => sweeps).toBeGreaterThanOrEqual(3);
-    await pod.expectReason('Active');
+    await areActive();
     cloud.gateway.intercept = async () => undefined;
-    await expect.poll(pod.status).toMatchObject({ state: 'UNKNOWN', usable: true });
+    for (const pod of pods) await expect.poll(pod.status).toMatchObject({ state: 'UNKNOWN', usable: true });
     cloud.gateway.reset();
-    await pod.expectReason('Active');
+    await areActive();
   });
 
   test('is not confused with one that the credentials can no longer see', async () => {

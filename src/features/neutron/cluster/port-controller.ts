@@ -26,6 +26,9 @@ export interface PortControllerDeps extends ConnectorDeps {
 /** Pods are not watched, so each NeutronPort checks this often that its Pod still exists. */
 const RECHECK_MS = 300_000;
 
+const isActive = ({ status }: NeutronPort): boolean => status?.state === 'ACTIVE';
+const isOutage = (error: unknown): boolean => /^(Keystone|Neutron)Unavailable$/.test(asFault(error).reason);
+
 /** Reconciles a NeutronPort when it, its port, its Node or the settings change. */
 export class PortController {
   readonly #deps: PortControllerDeps;
@@ -37,6 +40,8 @@ export class PortController {
   readonly #resyncs: WorkQueue;
   /** How each object's ports looked in the last listing, by its UID. */
   #listed = new Map<string, string>();
+  /** The one ACTIVE port that is checked while sweeps fail. A Neutron that is only too slow for a listing gets no more calls. */
+  #canary: string | undefined;
 
   constructor(deps: PortControllerDeps) {
     const { kube, log, signal, events, metrics } = deps;
@@ -50,7 +55,12 @@ export class PortController {
       concurrency: 8,
       longestRetryMs: 15_000,
       work: (key) => this.#reconcile(key),
-      onError: (key, error) => log.debug({ key, cause: messageOf(error) }, 'a NeutronPort is not ready'),
+      onError: (key, error) => {
+        log.debug({ key, cause: messageOf(error) }, 'a NeutronPort is not ready');
+        if (key !== this.#canary || !isOutage(error)) return;
+        this.#canary = undefined;
+        this.#enqueue(isActive);
+      },
     });
     this.#resyncs = new WorkQueue({
       signal,
@@ -59,8 +69,9 @@ export class PortController {
       onError: (_, error, failures) => {
         if (failures > 1) {
           // Neutron may have been back between two tries, for long enough to show a port as ACTIVE again.
-          if (asFault(error).reason.endsWith('Unavailable'))
-            this.#enqueue(({ status }) => status?.state === 'ACTIVE');
+          const active = isOutage(error) ? this.#objects.list().find(isActive) : undefined;
+          this.#canary = active && keyOf(active.metadata);
+          if (this.#canary) this.#queue.add(this.#canary);
           return;
         }
         log.warn({ cause: messageOf(error) }, "cannot sweep Neutron's ports; will retry");
