@@ -26,7 +26,8 @@ export interface PortControllerDeps extends ConnectorDeps {
 /** Pods are not watched, so each NeutronPort checks this often that its Pod still exists. */
 const RECHECK_MS = 300_000;
 
-const isActive = ({ status }: NeutronPort): boolean => status?.state === 'ACTIVE';
+const isActive = ({ metadata, status }: NeutronPort): boolean =>
+  status?.state === 'ACTIVE' && !metadata.deletionTimestamp;
 const isOutage = (error: unknown): boolean => /^(Keystone|Neutron)Unavailable$/.test(asFault(error).reason);
 
 /** Reconciles a NeutronPort when it, its port, its Node or the settings change. */
