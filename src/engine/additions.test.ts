@@ -50,6 +50,14 @@ test('a full pool leaves no link, and its retries make none', async () => {
   expectConsistent(node, ['web']);
 });
 
+test('a Pod that had to start without its network gets no link while the claim still fails', async () => {
+  const node = await withSlowClaims(new Fault('ApiUnavailable', 'no reply'));
+  const added = node.add('late', [entry('blue@a')], { canFallBackToPrimary: () => true });
+  await node.clock.advance(60_000);
+  await added;
+  expect([node.problems('late'), linksMade(node)]).toEqual([['a ApiUnavailable'], 0]);
+});
+
 test.each([
   [undefined, 'a LinkNotFound'],
   [FULL, 'a AddressUnavailable'],

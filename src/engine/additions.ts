@@ -58,11 +58,12 @@ export class Additions {
     const { links, claim } = this.#deps;
     const claims = additions.map(({ id }) => ({ id, claimed: claim(sandbox, id) }));
     const allClaimed = Promise.allSettled(claims.map(({ claimed }) => claimed));
+    // A retry would put a link into the Pod again and again, for as long as its claim fails.
+    const isFirstTry = !sandbox.retries.isRetrying && !sandbox.fellBack;
     let begun = 0;
     try {
       for (const { id, claimed } of claims) {
-        // A retry would put a link into the Pod again and again, for as long as its pool is full.
-        const overlaps = live && !sandbox.retries.isRetrying && mayOverlapClaim(links.chainOf(sandbox, id));
+        const overlaps = live && isFirstTry && mayOverlapClaim(links.chainOf(sandbox, id));
         await (overlaps ? Promise.race([claimed, this.#requestsSent()]) : claimed);
         begun++;
         await links.plug(sandbox, id, { live, claimed: overlaps ? claimed : undefined });

@@ -187,8 +187,10 @@ export class Engine implements Sandboxes {
       await this.#reconcile(sandbox, { start });
       if (start.primaryOnly) this.wake(sandbox.record.key);
     } catch (error) {
-      if (!start.primaryOnly && start.canFallBackToPrimary?.(asFault(error)))
+      if (!start.primaryOnly && start.canFallBackToPrimary?.(asFault(error))) {
+        sandbox.fellBack = true;
         return this.#startOrUndo(sandbox, { spec: start.spec, primaryOnly: true });
+      }
       await this.#tearDown(sandbox);
       throw error;
     }

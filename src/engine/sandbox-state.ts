@@ -42,6 +42,8 @@ export class SandboxState {
   readonly mtuDips = new Map<number, { readonly mtu: number }>();
   /** The Warnings of the last reconcile. */
   warnings: ReadonlySet<string> = new Set();
+  /** Whether its ADD failed to attach its additional networks, and went on without them. */
+  fellBack = false;
   /** When the work that holds the lock began. */
   #busySince = 0;
   /** When that work began, or last finished a call. */
