@@ -5,7 +5,15 @@ import { offerDevices } from '../../lab/device-plugin.ts';
 import { deviceClass, DRIVER, oneCard, published, serveIdleDriver, sliceOf } from '../../lab/dra.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
 import { ContainerRuntime } from '../../src/kubelet/cri.ts';
-import { claimsOf, extendWebhookTimeouts, journalOf, pool, readiness, useSettings } from './steps.ts';
+import {
+  claimsOf,
+  extendWebhookTimeouts,
+  journalOf,
+  pool,
+  readiness,
+  untilKubeletsWatchNodes,
+  useSettings,
+} from './steps.ts';
 
 const cluster = useCluster();
 const { api } = cluster;
@@ -209,6 +217,7 @@ test('a Pod that may not have its card, or could not use it, says why and can be
 });
 
 test("another driver's device reaches a NAD by its resourceName, and placement requests none for it", async () => {
+  await untilKubeletsWatchNodes(cluster);
   onTestFinished(await extendWebhookTimeouts(cluster));
   await using ns = await cluster.namespace().create({ admission: true });
   const socket = await serveIdleDriver(worker, OTHER);

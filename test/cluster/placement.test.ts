@@ -1,7 +1,7 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { offerDevices } from '../../lab/device-plugin.ts';
 import { useCluster } from '../../lab/fixture.ts';
-import { extendWebhookTimeouts, killService, placementOf } from './steps.ts';
+import { extendWebhookTimeouts, killService, placementOf, untilKubeletsWatchNodes } from './steps.ts';
 
 const cluster = useCluster();
 const PLACED = { 'patchbay.dev/placement': 'true' };
@@ -13,6 +13,8 @@ const scheduled = (networks, nodeAffinity = {}) => ({
   spec: { nodeName: undefined, affinity: { nodeAffinity } },
 });
 const nodeOf = async (pod) => (await pod.object()).spec.nodeName;
+
+beforeAll(() => untilKubeletsWatchNodes(cluster));
 
 async function addParent(name) {
   const worker = cluster.worker(name);

@@ -2,7 +2,14 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { netnsOf } from '../../lab/cluster/layout.ts';
 import { DhcpServer } from '../../lab/dhcp.ts';
 import { testNamespace, useCluster } from '../../lab/fixture.ts';
-import { claimsOf, eventLines, extendWebhookTimeouts, placementOf, readiness } from './steps.ts';
+import {
+  claimsOf,
+  eventLines,
+  extendWebhookTimeouts,
+  placementOf,
+  readiness,
+  untilKubeletsWatchNodes,
+} from './steps.ts';
 
 const cluster = useCluster();
 beforeAll(() => extendWebhookTimeouts(cluster));
@@ -152,6 +159,7 @@ test("a Bridge network joins Pods, nodes and the wire, and gives the nodes' card
 });
 
 test('the scheduler puts a Pod on the one node that has its network, where it gets a DHCP lease', async () => {
+  await untilKubeletsWatchNodes(cluster);
   await using server = await DhcpServer.start(cluster.switch, { link: 'unlike', subnet: '198.18.74' });
   const [ns] = await network('office', { type: 'Macvlan', parent: { name: CARDS.w2 }, ipam: { dhcp: {} } });
   await api.patch('Namespace', ns.name, { metadata: { labels: { 'patchbay.dev/admission': null } } });

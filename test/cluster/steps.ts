@@ -147,6 +147,35 @@ export async function extendWebhookTimeouts({ api }) {
   };
 }
 
+/**
+ * Before 1.35, a kubelet fails for good a Pod that requires a label which it has not yet seen on its Node. Its watch of the
+ * Node can come back a minute later than that of the Pods, after an earlier file stopped the API server.
+ */
+export async function untilKubeletsWatchNodes(cluster) {
+  await using ns = await cluster.createNamespace();
+  const setLabel = (node, value) =>
+    cluster.api.patch('Node', node, { metadata: { labels: { witness: value } } });
+  let count = 0;
+  const admitsWitness = async (node) => {
+    const spec = { nodeSelector: { witness: ns.name }, hostNetwork: true };
+    const pod = await ns.createPod(`witness-${count++}`, { node, spec });
+    await until(`the kubelet's answer to ${pod.key}`, async () => (await pod.object()).status.startTime);
+    const { phase } = (await pod.object()).status;
+    await pod.forceDelete();
+    return phase !== 'Failed';
+  };
+  await Promise.all(
+    cluster.workers.map(async ({ name }) => {
+      await setLabel(name, ns.name);
+      await until(`${name} to see its label`, () => admitsWitness(name), {
+        timeout: 150_000,
+        interval: 1000,
+      });
+      await setLabel(name, null);
+    }),
+  );
+}
+
 /** The affinity that admission would give a new Pod now, as JSON. Admission decides from caches that may lag. */
 export async function placementOf(cluster, ns, networks) {
   const pod = {
